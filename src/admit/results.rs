@@ -1,0 +1,61 @@
+//! What a tool result may hold: its shape, its size, and no credential.
+
+use super::finding::{Findings, report};
+use crate::{
+    policy::Policy,
+    protocol::{Block, Json},
+};
+
+impl Findings {
+    /// A result's size is that of its text and data, so it does not depend on who wrote the JSON.
+    pub fn result_content(
+        &mut self,
+        result: Json<'_>,
+        content: Json<'_>,
+        structured: Json<'_>,
+        policy: Option<&Policy>,
+    ) {
+        let mut bytes = structured.raw().len();
+        self.credentials(structured, policy);
+        for json in content.items() {
+            bytes += match self.result_block(json) {
+                Block::Text { text } => self.text(text, policy),
+                Block::Media { data, .. } => data.as_str().map_or(0, |data| data.len()),
+                _ => {
+                    let [text, blob] = json.get("resource").fields(["text", "blob"]);
+                    self.credentials(json.get("uri"), policy);
+                    self.text(text, policy) + blob.as_str().map_or(0, |blob| blob.len())
+                }
+            };
+        }
+        if let Some(max) =
+            policy.map(|policy| policy.budget.max_result_bytes).filter(|&max| bytes as u64 > max)
+        {
+            report!(
+                self,
+                ResultBudget,
+                Policy,
+                result,
+                "this result holds {bytes} bytes; max_result_bytes is {max}"
+            );
+        }
+    }
+
+    fn credentials(&mut self, value: Json<'_>, policy: Option<&Policy>) {
+        for text in value.strings() {
+            self.text(text, policy);
+        }
+    }
+
+    /// Looks for a credential in a string, and returns its length.
+    #[inline]
+    fn text(&mut self, json: Json<'_>, policy: Option<&Policy>) -> usize {
+        let Some((policy, text)) = policy.and_then(|policy| Some((policy, json.as_str()?))) else {
+            return 0;
+        };
+        if policy.redactor.finds(&text) {
+            report!(self, SensitiveData, Policy, json, "this text matches a credential pattern");
+        }
+        text.len()
+    }
+}

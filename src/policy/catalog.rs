@@ -1,0 +1,217 @@
+//! The fixed set of tools that a run may call.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Schema, SchemaError};
+use crate::protocol::WriteJson;
+
+/// What a tool can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    /// Nothing.
+    Read,
+    /// Nothing, but it drafts a change.
+    Preview,
+    /// Something. Each call needs approval and runs alone, and none runs after an untrusted result.
+    Commit,
+}
+
+/// Why a tool or a catalog was refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum CatalogError {
+    #[error("the tool name {0:?} must be 1 to 128 of the characters A-Z a-z 0-9 _ - .")]
+    Name(String),
+    #[error("the input schema of {0} is unusable: {1}")]
+    Schema(String, SchemaError),
+    #[error("two tools are named {0}")]
+    Repeated(String),
+    #[error("the nested loop {0} lists {1}, which is not in the catalog")]
+    Unlisted(String, String),
+}
+
+/// A tool's declaration. Running it is the driver's job. Clones share the compiled schema.
+#[derive(Clone, Debug)]
+pub struct Tool {
+    declared: Arc<Declared>,
+    pub(crate) class: Class,
+    pub(crate) cost: u64,
+    pub(crate) max_calls: Option<u64>,
+    pub(crate) trusted: bool,
+    exclusive: bool,
+}
+
+#[derive(Debug)]
+struct Declared {
+    name: CompactString,
+    /// The entry in a request's `tools`.
+    definition: String,
+    schema: Schema,
+    /// The tools of a nested loop.
+    nested: Option<Vec<CompactString>>,
+}
+
+impl Tool {
+    /// A [`Class::Read`] tool whose results are untrusted.
+    pub fn new(name: &str, description: &str, input_schema: &Value) -> Result<Self, CatalogError> {
+        Self::declare(name, description, input_schema, None)
+    }
+
+    /// A tool that hands its `prompt` to a loop within this one and returns that loop's answer.
+    ///
+    /// The inner loop draws on the same budget, and gets only those of `tools` that its parent has.
+    pub fn nested(name: &str, description: &str, tools: &[&str]) -> Result<Self, CatalogError> {
+        let schema = json!({
+            "type": "object",
+            "properties": { "prompt": { "type": "string" } },
+            "required": ["prompt"],
+            "additionalProperties": false,
+        });
+        let mut tools: Vec<_> = tools.iter().map(CompactString::new).collect();
+        tools.sort_unstable();
+        // Its answer is only as untrusted as the results behind it, which already count.
+        Self::declare(name, description, &schema, Some(tools))
+            .map(|tool| tool.exclusive().trusted())
+    }
+
+    fn declare(
+        name: &str,
+        description: &str,
+        schema: &Value,
+        nested: Option<Vec<CompactString>>,
+    ) -> Result<Self, CatalogError> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        if !(1..=128).contains(&name.len()) || !name.bytes().all(allowed) {
+            return Err(CatalogError::Name(name.into()));
+        }
+        let mut definition = String::new();
+        definition.raw(r#"{"name":"#).string(name).raw(r#","description":"#).string(description);
+        definition.raw(r#","inputSchema":"#).raw(&schema.to_string()).raw("}");
+        let schema =
+            Schema::compile(schema).map_err(|error| CatalogError::Schema(name.into(), error))?;
+        Ok(Self {
+            declared: Arc::new(Declared { name: name.into(), definition, schema, nested }),
+            class: Class::Read,
+            cost: 0,
+            max_calls: None,
+            trusted: false,
+            exclusive: false,
+        })
+    }
+
+    /// Sets what the tool can change.
+    pub fn class(self, class: Class) -> Self {
+        Self { class, ..self }
+    }
+
+    /// Sets what each call adds to the run's spend.
+    pub fn cost(self, cost: u64) -> Self {
+        Self { cost, ..self }
+    }
+
+    /// Sets this tool's own ceiling on calls, in place of `max_calls_per_tool`.
+    pub fn max_calls(self, max_calls: u64) -> Self {
+        Self { max_calls: Some(max_calls), ..self }
+    }
+
+    /// Declares that no outsider can write into this tool's results.
+    pub fn trusted(self) -> Self {
+        Self { trusted: true, ..self }
+    }
+
+    /// Runs each call alone: after the calls before it, and before those after it.
+    pub fn exclusive(self) -> Self {
+        Self { exclusive: true, ..self }
+    }
+
+    /// The tool's name.
+    pub fn name(&self) -> &str {
+        &self.declared.name
+    }
+
+    /// Everything declared about the tool, for a harness to hold the loop to.
+    pub fn traits(&self) -> Traits<'_> {
+        Traits {
+            definition: &self.declared.definition,
+            class: self.class,
+            cost: self.cost,
+            max_calls: self.max_calls,
+            trusted: self.trusted,
+            exclusive: self.exclusive,
+            nested: self.declared.nested.as_deref(),
+        }
+    }
+
+    pub(crate) fn runs_alone(&self) -> bool {
+        self.exclusive || self.class == Class::Commit
+    }
+
+    pub(crate) fn schema(&self) -> &Schema {
+        &self.declared.schema
+    }
+
+    /// Whether this nested loop lists the tool `name`.
+    pub(crate) fn lends(&self, name: &str) -> bool {
+        self.traits()
+            .nested
+            .is_some_and(|tools| tools.binary_search_by(|tool| tool.as_str().cmp(name)).is_ok())
+    }
+}
+
+/// What was declared about a [`Tool`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Traits<'a> {
+    /// The tool's entry in a request's `tools`, as JSON.
+    pub definition: &'a str,
+    pub class: Class,
+    pub cost: u64,
+    pub max_calls: Option<u64>,
+    pub trusted: bool,
+    pub exclusive: bool,
+    /// The tools of a nested loop.
+    pub nested: Option<&'a [CompactString]>,
+}
+
+/// The allowlist of a run. A name that the model makes up never widens it.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    tools: Vec<Tool>,
+    by_name: BTreeMap<CompactString, usize>,
+}
+
+impl Catalog {
+    /// The model is offered `tools` in this order.
+    pub fn new(tools: impl IntoIterator<Item = Tool>) -> Result<Self, CatalogError> {
+        let mut catalog = Self { tools: tools.into_iter().collect(), by_name: BTreeMap::new() };
+        for (index, tool) in catalog.tools.iter().enumerate() {
+            if catalog.by_name.insert(tool.name().into(), index).is_some() {
+                return Err(CatalogError::Repeated(tool.name().into()));
+            }
+        }
+        for tool in &catalog.tools {
+            let mut lent = tool.traits().nested.into_iter().flatten();
+            if let Some(name) = lent.find(|name| catalog.get(name).is_none()) {
+                return Err(CatalogError::Unlisted(tool.name().into(), name.to_string()));
+            }
+        }
+        Ok(catalog)
+    }
+
+    /// Every tool, in order.
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    /// The tool of that name.
+    pub fn get(&self, name: &str) -> Option<&Tool> {
+        self.tools.get(*self.by_name.get(name)?)
+    }
+}

@@ -1,0 +1,60 @@
+//! What a run may do: its budgets, its tools, and what must not leave them.
+
+mod budget;
+mod catalog;
+mod file;
+mod redact;
+mod schema;
+
+use std::sync::Arc;
+
+pub use budget::{Budget, Limit};
+pub use catalog::{Catalog, CatalogError, Class, Tool, Traits};
+pub use file::PolicyError;
+pub use redact::Redactor;
+pub use schema::{Schema, SchemaError};
+
+/// The limits and rules of a run. The default is finite in every respect.
+///
+/// ```
+/// let policy = samploop::Policy::from_toml("[budget]\nmax_requests = 3")?;
+/// assert_eq!(policy.budget.max_requests, 3);
+/// # Ok::<(), samploop::policy::PolicyError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Policy {
+    /// Names this policy in terminal records.
+    pub version: Arc<str>,
+    /// Who may authorize a new run after one ends without an answer.
+    pub owner: Arc<str>,
+    /// The ceilings.
+    pub budget: Budget,
+    /// Removes credentials from tool results.
+    pub redactor: Redactor,
+    /// Stop reasons that a final answer may have, beside the usual words for a finished turn.
+    pub extra_stop_reasons: Vec<String>,
+    /// Whether audit events hold tool inputs and results as well as their digests.
+    pub audit_payloads: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            version: "default".into(),
+            owner: "the server's operator".into(),
+            budget: Budget::default(),
+            redactor: Redactor::default(),
+            extra_stop_reasons: Vec::new(),
+            audit_payloads: false,
+        }
+    }
+}
+
+impl Policy {
+    /// Whether an answer that stopped for `reason` is complete.
+    pub(crate) fn accepts_stop(&self, reason: &str) -> bool {
+        matches!(reason, "endTurn" | "stopSequence" | "end_turn" | "stop_sequence" | "stop")
+            || self.extra_stop_reasons.iter().any(|extra| extra == reason)
+    }
+}
