@@ -1,0 +1,80 @@
+//! What a run asks of its driver.
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+use super::{Audit, Record};
+use crate::protocol::RunId;
+
+/// Names one request or call within a run. The driver maps it to ids of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key(pub u64);
+
+/// Something for the driver to do, in the order given.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Action {
+    /// Send `sampling/createMessage` with these params, under a new id.
+    Sample { request: Key, params: String },
+    /// Cancel that request.
+    CancelRequest(Key),
+    /// Ask the approver whether this commit may run.
+    Approve(Call),
+    /// Run a tool. Calls that are given together may overlap.
+    Execute(Call),
+    /// Stop that call, or stop asking for its approval.
+    Abort(Key),
+    /// Log this.
+    Audit(Audit),
+    /// The run is over. This is the last action, and comes exactly once.
+    Finish(Box<Record>),
+}
+
+/// A call whose tool is in the catalog and whose input fits the tool's schema.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub(super) run: RunId,
+    pub(super) key: Key,
+    pub(super) id: CompactString,
+    pub(super) tool: CompactString,
+    pub(super) input: String,
+    pub(super) principal: CompactString,
+}
+
+impl Call {
+    /// A call outside any run, for testing an authorizer.
+    pub fn new(principal: &str, tool: &str, input: &str) -> Self {
+        let (run, key, id) = (crate::protocol::Hex([0; 16]), Key(0), CompactString::default());
+        Self { run, key, id, tool: tool.into(), input: input.into(), principal: principal.into() }
+    }
+
+    /// The key under which to report back.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+
+    /// The tool use's id in the history.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The tool's name.
+    pub fn tool(&self) -> &str {
+        &self.tool
+    }
+
+    /// The model's input, as the text of a JSON object.
+    pub fn input(&self) -> &str {
+        &self.input
+    }
+
+    /// Who the run acts for. It never comes from the model.
+    pub fn principal(&self) -> &str {
+        &self.principal
+    }
+
+    /// Unique to this call and the same on every replica, for a backend that drops repeats.
+    pub fn idempotency_key(&self) -> String {
+        format!("{}-{}", self.run, self.key.0)
+    }
+}

@@ -1,0 +1,112 @@
+//! The trail of what the model asked for and what the loop allowed.
+
+use compact_str::CompactString;
+use serde::Serialize;
+
+use super::Key;
+use crate::{
+    admit::Rule,
+    policy::{Limit, Policy},
+    protocol::{Digest, Mode, RunId},
+};
+
+/// One decision of one run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[allow(missing_docs)]
+pub struct Audit {
+    pub run: RunId,
+    #[serde(flatten)]
+    pub event: AuditEvent,
+}
+
+/// A round is `Requested`, `Replied`, then `Checked` for each use and `Executed` for each that ran.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum AuditEvent {
+    Requested {
+        request: Key,
+        depth: u64,
+        mode: Mode,
+        allowlist: Vec<CompactString>,
+    },
+    Replied {
+        request: Key,
+        decision: Decision,
+        stop_reason: Option<CompactString>,
+        tool_use_ids: Vec<CompactString>,
+        reply: Option<Payload>,
+    },
+    Checked {
+        tool_use_id: CompactString,
+        tool: CompactString,
+        refusal: Option<Refusal>,
+        input: Payload,
+    },
+    Executed {
+        tool_use_id: CompactString,
+        outcome: Execution,
+        result: Option<Payload>,
+    },
+}
+
+/// What became of a sampling request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum Decision {
+    Accepted,
+    Rejected(Rule),
+    /// The reply was over `max_bytes_in`.
+    TooLarge,
+    Denied,
+    Failed,
+    Unanswered,
+}
+
+/// Why a tool use did not run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum Refusal {
+    UnknownTool,
+    InvalidInput,
+    Unauthorized,
+    /// A commit, after an untrusted result.
+    Withdrawn,
+    /// A commit, with no approver, or one who refused or did not answer in time.
+    NotApproved,
+    Budget(Limit),
+}
+
+/// How a call that ran ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum Execution {
+    Succeeded,
+    Failed,
+    TimedOut,
+    /// The run ended first.
+    Aborted,
+}
+
+/// Stands for a reply, an input or a result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Payload {
+    /// The digest of its text.
+    pub sha256: Digest,
+    /// The text, redacted, if the policy has `audit_payloads`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl Payload {
+    pub(super) fn of(text: &str, policy: &Policy) -> Self {
+        Self {
+            sha256: Digest::of(text),
+            text: policy.audit_payloads.then(|| policy.redactor.redact(text).into_owned()),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What a driver tells a run.
+
+use serde::{Deserialize, Serialize};
+
+use super::Key;
+use crate::protocol::{Json, RpcError};
+
+/// Something that happened. One that a run is not waiting for changes nothing.
+#[derive(Debug)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Event<'a> {
+    /// A sampling request was answered. Sampling reports no `usage`; a provider does.
+    Reply { request: Key, result: Json<'a>, usage: Option<Usage> },
+    /// A sampling request was answered with an error.
+    Failed { request: Key, failure: Failure },
+    /// The client came back without the answer (2026-07-28), so it is asked for again.
+    Unanswered { request: Key },
+    /// The approver decided.
+    Approval { call: Key, granted: bool },
+    /// A tool finished.
+    ToolDone { call: Key, result: ToolResult },
+    /// The caller no longer wants the answer.
+    Cancel,
+    /// The connection is gone.
+    Disconnect,
+    /// Only time has passed; see [`Run::wake_at`](super::Run::wake_at).
+    Tick,
+}
+
+/// Tokens as a provider counted them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+/// Why a sampling request got no reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Failure {
+    /// A person or a policy said no. Never sent again.
+    Denied,
+    /// The client or its provider failed. Sent again up to `max_retries` times.
+    Provider,
+    /// The provider is rate-limited or overloaded. Sent again while the budget lasts.
+    Busy {
+        /// How long to wait first.
+        retry_after_ms: u64,
+    },
+    /// Sending it again cannot help, as with a wrong key.
+    Permanent,
+}
+
+impl Failure {
+    /// What a JSON-RPC error `code` from the client means.
+    pub fn from_code(code: i64) -> Self {
+        if code == i64::from(RpcError::DENIED) { Self::Denied } else { Self::Provider }
+    }
+}
+
+/// How a tool finished. Whatever reaches the model is first redacted and cut to size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ToolResult {
+    /// Text.
+    Text(String),
+    /// Data, which the model reads as JSON text.
+    Json(serde_json::Value),
+    /// An image. One that is too large becomes an error, since it cannot be cut.
+    Image {
+        /// The file's bytes.
+        bytes: Vec<u8>,
+        /// Such as `image/png`.
+        mime_type: String,
+    },
+    /// A failure, in words meant for the model.
+    Error(String),
+    /// A failure whose text stays on the server.
+    Internal(String),
+}

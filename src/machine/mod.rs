@@ -1,0 +1,31 @@
+//! The loop itself: events in, actions out. See [`Run`] for the calling order.
+
+mod action;
+mod audit;
+mod calls;
+mod config;
+mod event;
+mod record;
+mod reply;
+mod request;
+mod result;
+mod run;
+mod state;
+mod task;
+
+pub use action::{Action, Call, Key};
+pub use audit::{Audit, AuditEvent, Decision, Execution, Payload, Refusal};
+pub use config::{Loop, ModelPreferences};
+pub use event::{Event, Failure, ToolResult, Usage};
+pub use record::{Answer, Counters, Ending, Record, Timeout};
+pub(crate) use run::lacking;
+pub use run::{ResumeError, Run};
+pub(crate) use state::State;
+pub use task::{HistoryError, Task};
+
+/// A point in time, in milliseconds. Any epoch will do that every process holding a run shares.
+pub type Millis = u64;
+
+/// Replies and seeded histories nest at most this deep, so that a request that repeats them
+/// stays within the 127 levels that parsers accept.
+const MAX_NESTING: usize = 100;

@@ -1,0 +1,184 @@
+//! Everything that a run remembers. Its layout is a stored format: see [`State::VERSION`].
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Counters, Ending, Key, Millis, Record};
+use crate::{
+    policy::Limit,
+    protocol::{Digest, Mode, Peer, RunId, WriteJson},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub id: RunId,
+    pub peer: Peer,
+    /// Whether this is the fallback, which has no tools.
+    pub plain: bool,
+    pub(super) principal: CompactString,
+    pub(super) goal: String,
+    pub(super) fallback_answer: Option<String>,
+    pub(super) policy_version: Arc<str>,
+    pub(super) policy_owner: Arc<str>,
+    pub(super) started: Millis,
+    pub deadline: Millis,
+    /// The latest time seen, so that a clock that steps back extends nothing.
+    pub(super) now: Millis,
+    pub(super) next_key: u64,
+    pub(super) counters: Counters,
+    pub(super) calls_per_tool: BTreeMap<CompactString, u64>,
+    /// The tokens of the last exchange, which the next request repeats. Zero without usage.
+    pub(super) context_tokens: u64,
+    /// Whether an untrusted result has been seen, at any depth.
+    pub(super) tainted: bool,
+    pub(super) renamed_ids: Vec<(String, String)>,
+    /// The innermost loop.
+    pub(super) frame: Frame,
+    /// The loops around it, outermost first, each in the middle of a turn.
+    pub(super) parents: Vec<Parent>,
+    pub(super) awaiting: Awaiting,
+}
+
+/// One loop's conversation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Frame {
+    /// Whole rounds only, between commas.
+    pub history: String,
+    pub ids: BTreeSet<CompactString>,
+    /// The mode of the next request, if no ceiling is near.
+    pub mode: Mode,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Parent {
+    pub frame: Frame,
+    pub turn: Turn,
+    /// The nested tool that it is waiting for.
+    pub tool: CompactString,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) enum Awaiting {
+    Reply {
+        request: Key,
+        mode: Mode,
+        forced_by: Option<Limit>,
+        expires: Millis,
+    },
+    Backoff {
+        until: Millis,
+    },
+    Calls(Turn),
+    /// The run has ended, or is between two of the other states.
+    #[default]
+    Nothing,
+}
+
+/// An assistant message whose uses are being answered. They start in order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Turn {
+    pub message: String,
+    pub uses: Vec<Use>,
+    /// The key of the first use; the others follow.
+    pub first_key: u64,
+    /// The first use that has not been started or refused.
+    pub next: usize,
+    /// The first use without a result. All share one timeout, so it is the next to expire.
+    pub oldest: usize,
+    pub running: u64,
+    /// Whether the call that was started last must run alone.
+    pub alone: bool,
+    /// When the approval of `next` expires, if it has been asked for.
+    pub approval: Option<Millis>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Use {
+    pub id: CompactString,
+    pub tool: CompactString,
+    pub input: String,
+    /// Set while it runs.
+    pub expires: Option<Millis>,
+    pub result: Option<String>,
+}
+
+impl Frame {
+    pub fn new(mut history: String, prompt: &str, mode: Mode) -> Self {
+        history.reserve(prompt.len() + 1024);
+        history.raw(r#"{"role":"user","content":{"type":"text","text":"#).string(prompt).raw("}}");
+        Self { history, ids: BTreeSet::new(), mode }
+    }
+}
+
+impl Turn {
+    pub fn key(&self, index: usize) -> Key {
+        Key(self.first_key.wrapping_add(index as u64))
+    }
+
+    pub fn index(&self, key: Key) -> Option<usize> {
+        key.0.checked_sub(self.first_key)?.try_into().ok()
+    }
+
+    pub fn expires(&self) -> Option<Millis> {
+        self.approval.or_else(|| self.uses.get(self.oldest)?.expires)
+    }
+}
+
+impl State {
+    /// Raise it with any change to these types, and keep reading the earlier layouts.
+    pub const VERSION: u8 = 1;
+
+    pub(super) fn depth(&self) -> u64 {
+        self.parents.len() as u64 + 1
+    }
+
+    pub(super) fn take_keys(&mut self, count: usize) -> u64 {
+        let first = self.next_key;
+        self.next_key = first.wrapping_add(count as u64);
+        first
+    }
+
+    /// The request in flight.
+    pub fn request(&self) -> Option<Key> {
+        match self.awaiting {
+            Awaiting::Reply { request, .. } => Some(request),
+            _ => None,
+        }
+    }
+
+    /// When the run next has to act without being told anything.
+    pub fn wake_at(&self) -> Option<Millis> {
+        let expires = match &self.awaiting {
+            Awaiting::Reply { expires: at, .. } | Awaiting::Backoff { until: at } => *at,
+            Awaiting::Calls(turn) => turn.expires().unwrap_or(Millis::MAX),
+            Awaiting::Nothing => return None,
+        };
+        Some(expires.min(self.deadline))
+    }
+
+    pub fn record(&self, reason: Ending, answer: Option<Answer>, now: Millis) -> Record {
+        let outermost = self.parents.first().map_or(&self.frame, |parent| &parent.frame);
+        let transcript = ["[", &outermost.history, "]"].concat();
+        Record {
+            version: 1,
+            run: self.id,
+            principal: self.principal.as_str().into(),
+            revision: self.peer.revision,
+            capabilities: self.peer.capabilities,
+            reason,
+            answer,
+            counters: Counters { elapsed_ms: now.saturating_sub(self.started), ..self.counters },
+            unresolved_goal: (reason != Ending::Answered).then(|| self.goal.clone()),
+            transcript_sha256: Digest::of(&transcript),
+            transcript,
+            renamed_ids: self.renamed_ids.clone(),
+            policy_version: self.policy_version.clone(),
+            policy_owner: self.policy_owner.clone(),
+        }
+    }
+}
