@@ -1,0 +1,1 @@
+//! Holds a provider adapter to lossless translation.

@@ -1,0 +1,108 @@
+//! `requestState`: `v1.`, then unpadded URL-safe base64 of a key id, a nonce, the state encrypted
+//! with XChaCha20-Poly1305, and its tag.
+
+use std::fmt;
+
+use base64_simd::URL_SAFE_NO_PAD;
+use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
+
+use super::Expired;
+use crate::{
+    machine::{Ending, Millis, Record, State},
+    protocol::Digest,
+};
+
+const PREFIX: &str = "v1.";
+const _: () = assert!(State::VERSION == 1, "the prefix names the state's layout");
+
+/// With the history beside it, a message stays well below the 10 MiB that TypeScript peers refuse.
+pub(super) const MAX_BYTES: usize = 4 << 20;
+
+/// The key that seals state, and other keys that still open it.
+///
+/// To rotate, first let every replica accept the new key, then seal with it, and drop the old one
+/// once `deadline_ms` has passed.
+#[derive(Clone)]
+pub struct Keyring {
+    sealing: Key,
+    others: Vec<Key>,
+}
+
+#[derive(Clone)]
+struct Key {
+    id: [u8; 4],
+    cipher: XChaCha20Poly1305,
+}
+
+impl Key {
+    fn new(secret: [u8; 32]) -> Self {
+        let [a, b, c, d, ..] = Digest::of([b"samploop key id", &secret[..]].concat()).0;
+        Self { id: [a, b, c, d], cipher: XChaCha20Poly1305::new(&secret.into()) }
+    }
+}
+
+impl Keyring {
+    /// Seals with `secret`, which must be 32 random bytes.
+    pub fn new(secret: [u8; 32]) -> Self {
+        Self { sealing: Key::new(secret), others: Vec::new() }
+    }
+
+    /// Also opens what was sealed with `secret`.
+    pub fn accepting(mut self, secret: [u8; 32]) -> Self {
+        self.others.push(Key::new(secret));
+        self
+    }
+
+    /// The terminal record of a run that a ledger has let expire, if its key is still here.
+    pub fn record_of(&self, expired: &Expired, now: Millis) -> Option<Record> {
+        let (_, state) = self.open(&expired.state)?;
+        Some(state.record(
+            if expired.claimed { Ending::Interrupted } else { Ending::Abandoned },
+            None,
+            now,
+        ))
+    }
+
+    pub(super) fn seal(&self, origin: Digest, state: &State, nonce: [u8; 24]) -> Option<String> {
+        let mut bytes = Vec::with_capacity(1536);
+        bytes.extend(self.sealing.id.iter().chain(&nonce));
+        let header = bytes.len();
+        let mut bytes = postcard::to_extend(&(origin.0, state), bytes).ok()?;
+        let body = bytes.get_mut(header..)?.into();
+        let tag = self
+            .sealing
+            .cipher
+            .encrypt_inout_detached(&nonce.into(), PREFIX.as_bytes(), body)
+            .ok()?;
+        bytes.extend(tag);
+        let mut sealed = String::from(PREFIX);
+        URL_SAFE_NO_PAD.encode_append(bytes, &mut sealed);
+        Some(sealed)
+    }
+
+    /// The state and the origin that it is bound to.
+    pub(super) fn open(&self, sealed: &str) -> Option<(Digest, State)> {
+        let encoded = sealed.strip_prefix(PREFIX).filter(|_| sealed.len() <= MAX_BYTES)?;
+        let mut bytes = URL_SAFE_NO_PAD.decode_to_vec(encoded).ok()?;
+        let (id, rest) = bytes.split_first_chunk_mut::<4>()?;
+        let (nonce, rest) = rest.split_first_chunk_mut::<24>()?;
+        let (body, tag) = rest.split_last_chunk_mut::<16>()?;
+        let key = std::iter::once(&self.sealing).chain(&self.others).find(|key| key.id == *id)?;
+        key.cipher
+            .decrypt_inout_detached(
+                &(*nonce).into(),
+                PREFIX.as_bytes(),
+                (&mut *body).into(),
+                &(*tag).into(),
+            )
+            .ok()?;
+        let (origin, state) = postcard::from_bytes(body).ok()?;
+        Some((crate::protocol::Hex(origin), state))
+    }
+}
+
+impl fmt::Debug for Keyring {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Keyring").finish_non_exhaustive()
+    }
+}

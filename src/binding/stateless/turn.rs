@@ -1,0 +1,169 @@
+//! The server's work on one request: up to the next sampling request, or to the end.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+
+use super::{
+    Entry, Issue, Keyring, LedgerError, Request, Response, Spend, Ticket, seal::MAX_BYTES,
+};
+use crate::{
+    binding::{outer::no_answer, tool_result},
+    machine::{Action, Ending, Event, Key, Loop, Millis, Record, Run, Task},
+    policy::Limit,
+    protocol::{Digest, RpcError, RunId, SAMPLING_METHOD, WriteJson},
+};
+
+/// A [`Run`] for as long as one request lasts.
+#[derive(Debug)]
+pub struct Turn {
+    run: Run,
+    origin: Digest,
+    spent: Option<Spend>,
+    outcome: Option<Outcome>,
+}
+
+#[derive(Debug)]
+enum Outcome {
+    Sample { request: Key, params: String },
+    Finished(Box<Record>),
+}
+
+/// A finished turn, waiting for the ledger.
+#[derive(Debug)]
+pub struct Conclusion {
+    entry: Entry,
+    run: Run,
+    record: Option<Box<Record>>,
+    request_bytes: usize,
+}
+
+impl Turn {
+    /// Starts a run for a request without state, or refuses it with -32021.
+    pub fn begin(
+        config: Arc<Loop>,
+        task: Task,
+        request: &Request<'_>,
+        id: RunId,
+        now: Millis,
+    ) -> Result<Self, RpcError> {
+        request.check_capabilities(task.has_fallback_prompt())?;
+        let task = task.with_principal(request.principal);
+        Ok(Self::new(Run::start(config, task, request.peer, id, now), request.origin(), None))
+    }
+
+    pub(super) fn new(run: Run, origin: Digest, spent: Option<Spend>) -> Self {
+        Self { run, origin, spent, outcome: None }
+    }
+
+    /// As [`Run::handle`].
+    pub fn handle(&mut self, now: Millis, event: Event<'_>) {
+        self.run.handle(now, event);
+    }
+
+    /// As [`Run::wake_at`].
+    pub fn wake_at(&self) -> Option<Millis> {
+        self.run.wake_at()
+    }
+
+    /// As [`Run::poll`], but only `Approve`, `Execute`, `Abort` and `Audit` come out.
+    pub fn poll(&mut self) -> Option<Action> {
+        loop {
+            match self.run.poll()? {
+                Action::Sample { request, params } => {
+                    self.outcome = Some(Outcome::Sample { request, params })
+                }
+                Action::Finish(record) => self.outcome = Some(Outcome::Finished(record)),
+                // On this revision a sampling request cannot be withdrawn.
+                Action::CancelRequest(_) => {}
+                action => return Some(action),
+            }
+        }
+    }
+
+    /// Whether [`poll`](Self::poll) has reached the end of the turn.
+    pub fn is_over(&self) -> bool {
+        self.outcome.is_some()
+    }
+
+    /// Seals the run under a random `nonce`, or takes its record. A turn that is not
+    /// [over](Self::is_over) is interrupted.
+    pub fn conclude(self, keys: &Keyring, nonce: [u8; 24], now: Millis) -> Conclusion {
+        let Self { mut run, origin, spent, outcome } = self;
+        let record = match outcome {
+            Some(Outcome::Finished(record)) => record,
+            None => Box::new(run.state.record(Ending::Interrupted, None, now)),
+            Some(Outcome::Sample { request, params }) => {
+                let max = run.config().policy().budget.max_state_bytes.min(MAX_BYTES as u64);
+                let state =
+                    keys.seal(origin, &run.state, nonce).filter(|state| state.len() as u64 <= max);
+                if let Some((state, expires)) = state.zip(run.wake_at()) {
+                    let result = input_required(request, &params, &state);
+                    let next = Some(Issue {
+                        ticket: Ticket { run: run.state.id, request },
+                        state,
+                        expires,
+                    });
+                    return Conclusion {
+                        entry: Entry { spent, result, next },
+                        run,
+                        record: None,
+                        request_bytes: params.len(),
+                    };
+                }
+                Box::new(run.retract(params.len(), Ending::Exhausted(Limit::StateBytes)))
+            }
+        };
+        Conclusion {
+            entry: Entry { spent, result: tool_result(&record), next: None },
+            run,
+            record: Some(record),
+            request_bytes: 0,
+        }
+    }
+}
+
+impl Conclusion {
+    /// What to commit to the ledger.
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    /// The response, given how the commit went, and the run's record if it is this turn's to write.
+    pub fn deliver(
+        mut self,
+        committed: Result<(), LedgerError>,
+    ) -> (Response, Option<Box<Record>>) {
+        match (committed, self.entry.spent, self.record) {
+            (Ok(()), _, record) | (_, None, record @ Some(_)) => (Ok(self.entry.result), record),
+            // The spent state is still listed, so its record comes when it expires.
+            (Err(_), Some(spent), _) => {
+                (Ok(no_answer(spent.ticket.run, Ending::Interrupted, true)), None)
+            }
+            (Err(_), None, None) => {
+                let error = RpcError::new(
+                    RpcError::INTERNAL,
+                    "The server cannot start another run now. Try again later.",
+                );
+                (
+                    Err(error),
+                    Some(Box::new(self.run.retract(self.request_bytes, Ending::Interrupted))),
+                )
+            }
+        }
+    }
+}
+
+pub(super) fn input_key(request: Key) -> CompactString {
+    let mut key = CompactString::const_new("sample-");
+    key.push_str(itoa::Buffer::new().format(request.0));
+    key
+}
+
+fn input_required(request: Key, params: &str, state: &str) -> String {
+    let mut result = String::with_capacity(params.len() + state.len() + 160);
+    result.raw(r#"{"resultType":"input_required","inputRequests":{""#).raw(&input_key(request));
+    result.raw(r#"":{"method":""#).raw(SAMPLING_METHOD).raw(r#"","params":"#).raw(params);
+    result.raw(r#"}},"requestState":""#).raw(state).raw(r#""}"#);
+    result
+}
