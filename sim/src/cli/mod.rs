@@ -3,6 +3,9 @@
 // Commands are where real time and real processes come in.
 #![allow(clippy::disallowed_methods)]
 
+mod check;
+mod output;
+pub mod policy;
 mod serve;
 
 use std::process::ExitCode;
@@ -15,6 +18,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "samploop", version, max_term_width = 100)]
 enum Command {
+    /// Judge logs of MCP traffic, or single requests
+    Check(check::Args),
     /// Run the reference server
     Serve(serve::Args),
 }
@@ -28,6 +33,7 @@ pub enum Exit {
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Check(args) => check::run(args),
         Command::Serve(args) => serve::run(args),
     };
     match outcome {

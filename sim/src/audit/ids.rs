@@ -1,0 +1,61 @@
+//! JSON-RPC ids, and which of them a sender has used.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+use samploop::protocol::Json;
+
+use super::hash;
+
+/// `1` and `"1"` are different ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Id {
+    Integer(i64),
+    Text(u64),
+}
+
+impl Id {
+    pub fn read(id: Json<'_>) -> Option<Self> {
+        match id.as_i64() {
+            // It was clamped, so only its digits tell it from its neighbours.
+            Some(i64::MAX | i64::MIN) => Some(Self::Text(!hash(id.raw()))),
+            Some(integer) => Some(Self::Integer(integer)),
+            None => super::hash_of(id).map(Self::Text),
+        }
+    }
+
+    /// The same digits under the other type.
+    pub fn retyped(id: Json<'_>) -> Option<Self> {
+        match id.as_str() {
+            Some(text) => text.parse().ok().map(Self::Integer),
+            None => Some(Self::Text(hash(id.raw()))),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Used {
+    /// Most senders count upwards, which needs no memory.
+    counted: Range<i64>,
+    others: FxHashSet<Id>,
+}
+
+impl Used {
+    /// Returns false if `id` has been used before.
+    pub fn insert(&mut self, id: Id) -> bool {
+        match id {
+            Id::Integer(integer) if self.counted.contains(&integer) => return false,
+            Id::Integer(integer) if self.counted.is_empty() => self.counted = integer..integer + 1,
+            Id::Integer(integer) if integer == self.counted.end && !self.others.contains(&id) => {
+                self.counted.end += 1
+            }
+            _ => return self.others.insert(id),
+        }
+        true
+    }
+
+    pub fn clear(&mut self) {
+        self.counted = 0..0;
+        self.others.clear();
+    }
+}

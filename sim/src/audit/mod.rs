@@ -1,0 +1,240 @@
+//! The judge that reads wire traffic alone, as a stream: `admit`, plus the rules that span messages.
+//!
+//! A *run* is what one outer call sampled. A *thread* is one growing history within it. Where the
+//! traffic does not show which run or thread a request belongs to, the rules that need to know are
+//! skipped rather than guessed.
+
+mod calls;
+mod ids;
+mod lineage;
+mod rpc;
+mod run;
+mod sampling;
+mod skip;
+mod stateless;
+mod tools;
+
+use std::{collections::BTreeMap, fmt};
+
+pub use run::Stop;
+use samploop::{
+    Budget, Policy,
+    admit::{self, Level, Party, Rule},
+    protocol::{Document, Json},
+};
+
+/// The most runs and unanswered requests that may be open at once.
+pub const MAX_OPEN: usize = 100_000;
+
+/// Follows one connection, or one log.
+pub struct Audit {
+    policy: Policy,
+    session: rpc::Session,
+    calls: calls::Calls,
+    parked: stateless::Parked,
+    runs: BTreeMap<run::RunKey, Box<run::Run>>,
+    lineage: lineage::Lineage,
+    tools: tools::ToolSets,
+    tally: run::Tally,
+    /// Names runs, threads and calls in the order of their start.
+    serial: u64,
+    line: u64,
+    /// What the current message has broken, by offset, before pointers are worked out.
+    fresh: Vec<(Party, admit::Finding)>,
+    findings: Vec<Finding>,
+}
+
+/// A broken rule, and who broke it where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Finding {
+    pub rule: Rule,
+    pub level: Level,
+    pub party: Party,
+    /// The number that the message was observed under.
+    pub line: u64,
+    /// Where the faulty value starts, in bytes from the start of the message's document.
+    pub offset: usize,
+    /// The JSON Pointer to that value from the message.
+    pub pointer: String,
+    pub message: String,
+}
+
+/// Why a message could not be judged.
+#[derive(Debug)]
+pub enum Error {
+    /// It is not JSON.
+    Json(serde_json::Error),
+    /// More than [`MAX_OPEN`] runs or requests are open.
+    TooManyOpen,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Json(error) => error.fmt(formatter),
+            Self::TooManyOpen => {
+                write!(formatter, "more than {MAX_OPEN} runs or requests are open at once")
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl Default for Audit {
+    /// An audit with no numeric budget, which looks for the common shapes of credentials.
+    fn default() -> Self {
+        Self::new(Self::unlimited_policy())
+    }
+}
+
+impl Audit {
+    /// An audit that also holds the traffic to `policy`.
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            session: Default::default(),
+            calls: Default::default(),
+            parked: Default::default(),
+            runs: Default::default(),
+            lineage: Default::default(),
+            tools: Default::default(),
+            tally: Default::default(),
+            serial: 0,
+            line: 0,
+            fresh: Vec::new(),
+            findings: Vec::new(),
+        }
+    }
+
+    /// The base on which to read a policy file, so that only the limits that it states apply.
+    pub fn unlimited_policy() -> Policy {
+        let mut policy = Policy::default();
+        policy.budget = Budget::UNLIMITED;
+        policy
+    }
+
+    /// The policy, to change between connections.
+    pub fn policy_mut(&mut self) -> &mut Policy {
+        &mut self.policy
+    }
+
+    /// Judges the next message. `from` is its sender, if the log says.
+    ///
+    /// Beside JSON-RPC it takes a bare `params` object or result. Returns whether it was any of those.
+    pub fn observe(
+        &mut self,
+        line: u64,
+        from: Option<Party>,
+        message: Json<'_>,
+    ) -> Result<bool, Error> {
+        let recognised = self.judge(line, from, message, None)?;
+        self.locate(message, |offset| offset);
+        Ok(recognised)
+    }
+
+    /// Like [`observe`](Self::observe), but a history that has been seen is not even parsed again.
+    pub fn observe_text(
+        &mut self,
+        line: u64,
+        from: Option<Party>,
+        text: &str,
+    ) -> Result<bool, Error> {
+        if let Some((skip, shortened)) = self.shorten(text)
+            && let Ok(document) = Document::parse(&shortened)
+            && skip.is_history_of(document.root())
+        {
+            self.judge(line, from, document.root(), Some(&skip))?;
+            if !self.fresh.is_empty() {
+                let whole = Document::parse(text).map_err(Error::Json)?;
+                self.locate(whole.root(), |offset| skip.restore(offset));
+            }
+            return Ok(true);
+        }
+        self.observe(line, from, Document::parse(text).map_err(Error::Json)?.root())
+    }
+
+    /// The findings since the last call, earliest message first and then in the order of the rules.
+    pub fn findings(&mut self) -> std::vec::Drain<'_, Finding> {
+        self.findings.drain(..)
+    }
+
+    /// Ends the traffic, and readies the audit for another connection. Returns why the earliest run
+    /// without an answer stopped, or `None` if every run was answered.
+    pub fn finish(&mut self) -> Option<Stop> {
+        self.end_session();
+        self.findings.clear();
+        std::mem::take(&mut self.tally).stop()
+    }
+
+    fn judge(
+        &mut self,
+        line: u64,
+        from: Option<Party>,
+        message: Json<'_>,
+        skip: Option<&skip::Skip<'_>>,
+    ) -> Result<bool, Error> {
+        if self.runs.len().max(self.session.unanswered()) > MAX_OPEN {
+            return Err(Error::TooManyOpen);
+        }
+        self.line = line;
+        Ok(self.message(from, message, skip))
+    }
+
+    fn locate(&mut self, message: Json<'_>, restore: impl Fn(usize) -> usize) {
+        self.fresh.sort_by_key(|(_, finding)| finding.rule);
+        for (party, admit::Finding { rule, level, offset, message: cause }) in self.fresh.drain(..)
+        {
+            let offset = restore(offset);
+            let pointer = message.pointer_to(offset);
+            self.findings.push(Finding {
+                rule,
+                level,
+                party,
+                line: self.line,
+                offset,
+                pointer,
+                message: cause,
+            });
+        }
+    }
+
+    #[cold]
+    fn report(
+        &mut self,
+        party: Party,
+        rule: Rule,
+        level: Level,
+        at: Json<'_>,
+        message: impl ToString,
+    ) {
+        self.fresh.push((
+            party,
+            admit::Finding { rule, level, offset: at.offset(), message: message.to_string() },
+        ));
+    }
+
+    fn end_session(&mut self) {
+        while let Some((&key, _)) = self.runs.first_key_value() {
+            self.close_run(key);
+        }
+        self.session.clear();
+        self.calls = Default::default();
+        self.parked.clear();
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+fn hash(text: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
+}
+
+/// The hash of a string's decoded text.
+fn hash_of(string: Json<'_>) -> Option<u64> {
+    string.as_str().map(|text| hash(&text))
+}

@@ -1,0 +1,200 @@
+//! What is remembered of a run, and the verdict on it. No payload is kept.
+
+use std::collections::BTreeMap;
+
+use samploop::{
+    admit::{History, Level, Party, Rule},
+    protocol::Json,
+};
+use serde::Serialize;
+
+use super::{Audit, lineage::Prefix, sampling::PendingUse};
+
+pub(super) type RunKey = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct ThreadKey {
+    pub run: RunKey,
+    pub serial: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Run {
+    /// The hash of `_meta["samploop/run"]`.
+    pub stamp: Option<u64>,
+    /// Whether its outer call is known, which will close it.
+    pub owned: bool,
+    /// Whether its requests may have been taken for another run's.
+    pub confused: bool,
+    pub cancelled: bool,
+    /// Those without a final answer.
+    pub threads: Vec<Thread>,
+    pub last: Outcome,
+    pub requests: u64,
+    pub tokens: u64,
+    pub calls: u64,
+    pub calls_per_tool: BTreeMap<u64, u64>,
+    pub waiting: Option<super::stateless::Waiting>,
+}
+
+#[derive(Default)]
+pub(super) struct Thread {
+    pub serial: u64,
+    pub depth: i64,
+    pub prefix: Prefix,
+    pub history: History,
+    pub last: Outcome,
+    /// Whether the last reply came after a cancel.
+    pub late: bool,
+    /// The uses of the last reply, sorted by id.
+    pub uses: Vec<PendingUse>,
+}
+
+/// What became of the last request.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Outcome {
+    #[default]
+    Waiting,
+    Uses,
+    Answered,
+    Denied,
+    Failed,
+    Cancelled,
+}
+
+/// Why traffic that broke no rule has no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stop {
+    /// The client answered with error -1.
+    Denied,
+    /// Either side cancelled.
+    Cancelled,
+    /// The client answered with another error.
+    ProviderError,
+    /// The run just stops, which is also how a denial looks on 2026-07-28.
+    Abandoned,
+    /// No sampling request was sent.
+    NoSampling,
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tally {
+    sampled: bool,
+    /// Whether anything but requests was seen. If not, no answer was to be expected.
+    pub two_way: bool,
+    earliest: Option<(RunKey, Stop)>,
+}
+
+impl Tally {
+    pub fn answered(&mut self) {
+        self.sampled = true;
+    }
+
+    pub fn stop(self) -> Option<Stop> {
+        match self.earliest {
+            _ if !self.sampled => Some(Stop::NoSampling),
+            Some((_, stop)) if self.two_way => Some(stop),
+            _ => None,
+        }
+    }
+}
+
+impl Run {
+    pub fn thread(&mut self, serial: u64) -> Option<&mut Thread> {
+        self.threads.iter_mut().rev().find(|thread| thread.serial == serial)
+    }
+
+    fn stop(&self) -> Option<Stop> {
+        let busy = self
+            .threads
+            .iter()
+            .any(|thread| matches!(thread.last, Outcome::Waiting | Outcome::Uses));
+        match self.last {
+            Outcome::Answered if !busy => None,
+            Outcome::Denied => Some(Stop::Denied),
+            Outcome::Cancelled => Some(Stop::Cancelled),
+            _ if self.cancelled => Some(Stop::Cancelled),
+            Outcome::Failed => Some(Stop::ProviderError),
+            _ => Some(Stop::Abandoned),
+        }
+    }
+}
+
+impl Audit {
+    pub(super) fn open_run(&mut self, run: Run) -> RunKey {
+        let key = self.next_serial();
+        self.lineage.enter(key, &run);
+        self.runs.insert(key, Box::new(run));
+        key
+    }
+
+    pub(super) fn close_run(&mut self, key: RunKey) {
+        let Some(run) = self.runs.remove(&key) else { return };
+        self.lineage.forget(key, &run);
+        self.calls.forget(key);
+        self.parked.forget(key, &run);
+        self.tally.sampled |= run.requests > 0;
+        if let Some(stop) = run.stop().filter(|_| run.requests > 0)
+            && self.tally.earliest.is_none_or(|(earliest, _)| key < earliest)
+        {
+            self.tally.earliest = Some((key, stop));
+        }
+    }
+
+    pub(super) fn cancel_run(&mut self, key: RunKey) {
+        self.tally.two_way = true;
+        if let Some(run) = self.runs.get_mut(&key) {
+            run.cancelled = true;
+            self.linger(key);
+        }
+    }
+
+    pub(super) fn cancel_request(&mut self, key: ThreadKey) {
+        self.tally.two_way = true;
+        let Some(run) = self.runs.get_mut(&key.run) else { return };
+        run.last = Outcome::Cancelled;
+        if let Some(thread) = run.thread(key.serial) {
+            thread.last = Outcome::Cancelled;
+        }
+    }
+
+    /// Ends a run with its outer call's `result`, which is absent for an error.
+    pub(super) fn outer_result(&mut self, key: RunKey, result: Json<'_>) {
+        let Some(run) = self.runs.get(&key) else { return };
+        let [failed, task, structured, content] =
+            result.fields(["isError", "task", "structuredContent", "content"]);
+        let succeeded = result.exists()
+            && !failed.is_true()
+            && !task.exists()
+            && !result.get("taskId").exists();
+        // After a denial or a failure, success is a fallback and claims nothing about the calls.
+        let claims =
+            succeeded && !run.confused && matches!(run.last, Outcome::Uses | Outcome::Answered);
+        let pending = run
+            .threads
+            .iter()
+            .filter(|thread| claims && thread.last == Outcome::Uses && !thread.late);
+        let mut pending = pending.filter(|thread| {
+            !thread.uses.iter().any(|tool_use| tool_use.is_answer(structured, content))
+        });
+        let dropped = pending
+            .next()
+            .and_then(|thread| thread.uses.first())
+            .map(|tool_use| tool_use.name.clone());
+        let was_cancelled = run.cancelled || run.last == Outcome::Cancelled;
+        if let Some(name) = dropped {
+            let cause = format_args!(
+                "the call succeeds, but the model's call to {name:?} was never answered"
+            );
+            self.report(Party::Server, Rule::PendingToolUse, Level::Policy, result, cause);
+        }
+        if was_cancelled { self.linger(key) } else { self.close_run(key) }
+    }
+}

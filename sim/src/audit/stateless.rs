@@ -1,0 +1,264 @@
+//! Revision 2026-07-28, where `requestState` ties a retry to its run.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use samploop::{
+    admit::{Context, Level, Party, Rule},
+    protocol::{Capabilities, Envelope, Json, Kind, Mode, Revision, RpcError, SAMPLING_METHOD},
+};
+use smallvec::SmallVec;
+
+use super::{
+    Audit, hash, hash_of,
+    ids::Id,
+    run::{Outcome, Run, RunKey},
+    sampling::{Asked, Origin},
+    skip::Skip,
+};
+
+const REVISION: Option<Revision> = Some(Revision::V2026_07_28);
+
+/// A call that awaits its response.
+pub(super) struct StatelessCall {
+    id: Option<Id>,
+    capabilities: Option<Capabilities>,
+    /// The hash of its method, name and arguments.
+    origin: u64,
+    run: Option<RunKey>,
+    /// Whether it spends a state a second time, so that its response repeats or forks a run.
+    replay: bool,
+    pub withdrawn: bool,
+}
+
+/// A run that awaits its retry.
+pub(super) struct Waiting {
+    id: Option<Id>,
+    origin: u64,
+    /// The hash of its state, or without one its origin.
+    token: u64,
+    /// By the hash of their keys.
+    asked: SmallVec<[(Option<u64>, Asked); 1]>,
+}
+
+#[derive(Default)]
+pub(super) struct Parked {
+    by_token: FxHashMap<u64, Vec<RunKey>>,
+    per_origin: FxHashMap<u64, usize>,
+    issued: FxHashSet<u64>,
+    /// Whether the log has shown a retry of a call from before its start.
+    mid_session: bool,
+}
+
+impl Parked {
+    pub fn clear(&mut self) {
+        self.by_token.clear();
+        self.per_origin.clear();
+        self.issued.clear();
+        self.mid_session = false;
+    }
+
+    pub fn forget(&mut self, key: RunKey, run: &Run) {
+        let Some(waiting) = &run.waiting else { return };
+        if let Some(runs) = self.by_token.get_mut(&waiting.token) {
+            runs.iter().rposition(|&run| run == key).map(|index| runs.remove(index));
+            if runs.is_empty() {
+                self.by_token.remove(&waiting.token);
+            }
+        }
+        match self.per_origin.get_mut(&waiting.origin) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.per_origin.remove(&waiting.origin)),
+        }
+    }
+}
+
+impl StatelessCall {
+    /// Stands for a call from before the start of the log.
+    pub fn unseen() -> Self {
+        Self { id: None, capabilities: None, origin: 0, run: None, replay: false, withdrawn: false }
+    }
+
+    pub fn withdraw(&mut self) -> Option<RunKey> {
+        self.withdrawn = true;
+        self.run
+    }
+}
+
+impl Audit {
+    pub(super) fn stateless_call(
+        &mut self,
+        envelope: Envelope<'_>,
+        version: Json<'_>,
+        capabilities: Json<'_>,
+    ) -> StatelessCall {
+        self.tally.two_way = true;
+        let [name, uri, arguments, state, responses] =
+            envelope.params.fields(["name", "uri", "arguments", "requestState", "inputResponses"]);
+        if capabilities.kind() != Kind::Object {
+            self.report(
+                Party::Client,
+                Rule::MalformedMessage,
+                Level::Must,
+                version,
+                "every request must declare clientCapabilities in _meta",
+            );
+        }
+        let origin = hash(name.raw())
+            ^ hash(uri.raw()).rotate_left(1)
+            ^ hash(arguments.raw()).rotate_left(2);
+        let (id, capabilities) = (Id::read(envelope.id), Some(Capabilities::read(capabilities)));
+        let mut call = StatelessCall { id, capabilities, origin, ..StatelessCall::unseen() };
+        if !state.exists() && !responses.exists() {
+            return call;
+        }
+
+        let token = hash_of(state).unwrap_or(origin);
+        // Servers whose state has no nonce give equal runs equal states; the id may tell them apart.
+        let candidates = self.parked.by_token.get(&token).map_or(&[][..], |runs| runs);
+        let same_id = |key: &RunKey| {
+            self.runs
+                .get(key)
+                .and_then(|run| run.waiting.as_ref())
+                .is_some_and(|waiting| waiting.id == id)
+        };
+        let reuses_id = matches!(candidates, [key] if same_id(key));
+        let twins = candidates.len() > 1;
+        call.run = candidates.last().copied();
+        let mut asked = SmallVec::new();
+        if let Some((key, run)) = call.run.and_then(|key| Some((key, self.runs.get_mut(&key)?))) {
+            self.parked.forget(key, run);
+            run.confused |= twins;
+            asked = run.waiting.take().map(|waiting| waiting.asked).unwrap_or_default();
+        } else if self.parked.issued.contains(&token) {
+            call.replay = true;
+        } else if self.parked.per_origin.contains_key(&origin) && !self.parked.mid_session {
+            let at = if state.exists() { state } else { envelope.params };
+            self.report(
+                Party::Client,
+                Rule::AlteredState,
+                Level::Must,
+                at,
+                "this retry does not carry the requestState that the server gave",
+            );
+        } else {
+            self.parked.mid_session = true;
+        }
+        if reuses_id {
+            self.report(
+                Party::Client,
+                Rule::DuplicateRequestId,
+                Level::Must,
+                envelope.id,
+                "a retry must not have the id of the request that it repeats",
+            );
+        }
+
+        for (key, reply) in responses.members() {
+            match asked.iter().position(|(asked, _)| *asked == hash_of(key)) {
+                Some(index) => self.sampling_response(&asked.remove(index).1, reply, Json::ABSENT),
+                // Extra keys are legal and mean nothing, but here nothing is known of the keys.
+                None if call.run.is_none() && reply.get("role").exists() => {
+                    self.admit_reply(reply, Mode::Auto, REVISION)
+                }
+                None => {}
+            }
+        }
+        // What was left unanswered may be asked again.
+        for (_, Asked { thread, .. }) in asked {
+            if let Some(thread) =
+                self.runs.get_mut(&thread.run).and_then(|run| run.thread(thread.serial))
+            {
+                thread.last = Outcome::Failed;
+            }
+        }
+        call
+    }
+
+    pub(super) fn stateless_response(
+        &mut self,
+        call: StatelessCall,
+        envelope: Envelope<'_>,
+        skip: Option<&Skip<'_>>,
+    ) {
+        let Envelope { result, error, .. } = envelope;
+        let kind = result.get("resultType");
+        if result.exists() && kind.kind() != Kind::String {
+            self.report(
+                Party::Server,
+                Rule::MalformedMessage,
+                Level::Must,
+                result,
+                "on 2026-07-28 every result needs a resultType",
+            );
+        }
+        let required = error.get("data").get("requiredCapabilities");
+        if error.get("code").as_i64() == Some(RpcError::MISSING_CAPABILITY.into())
+            && required.kind() != Kind::Object
+        {
+            self.report(
+                Party::Server,
+                Rule::MalformedMessage,
+                Level::Must,
+                error,
+                "data.requiredCapabilities must be a capabilities object",
+            );
+        }
+        if kind.is("input_required") || result.get("inputRequests").exists() {
+            self.stateless_result(call, result, skip);
+        } else if let Some(run) = call.run {
+            self.outer_result(run, result);
+        }
+    }
+
+    pub(super) fn stateless_result(
+        &mut self,
+        call: StatelessCall,
+        result: Json<'_>,
+        skip: Option<&Skip<'_>>,
+    ) {
+        let [requests, state] = result.fields(["inputRequests", "requestState"]);
+        let fits = |value: Json<'_>, kind| value.kind() == kind || !value.exists();
+        if !(requests.exists() || state.exists())
+            || !fits(requests, Kind::Object)
+            || !fits(state, Kind::String)
+        {
+            let cause =
+                "input_required needs an object of inputRequests, a string requestState, or both";
+            self.report(Party::Server, Rule::MalformedMessage, Level::Must, result, cause);
+        }
+        let key = call.run.filter(|key| self.runs.contains_key(key));
+        let key = key.unwrap_or_else(|| {
+            self.open_run(Run { owned: true, cancelled: call.withdrawn, ..Run::default() })
+        });
+        let context = Context { revision: REVISION, capabilities: call.capabilities, policy: None };
+        let mut asked = SmallVec::new();
+        for (name, request) in requests.members() {
+            let [method, params] = request.fields(["method", "params"]);
+            if method.is(SAMPLING_METHOD) {
+                asked.push((
+                    hash_of(name),
+                    self.sampling_request(request, params, context, Origin::Run(key), skip),
+                ));
+            } else if method.as_str().is_some_and(|method| method.starts_with("sampling/")) {
+                self.report(
+                    Party::Server,
+                    Rule::WrongMethod,
+                    Level::Must,
+                    method,
+                    "the only sampling method is sampling/createMessage",
+                );
+            }
+        }
+
+        let token = hash_of(state).unwrap_or(call.origin);
+        let is_new = self.parked.issued.insert(token);
+        let Some(run) = self.runs.get_mut(&key) else { return };
+        if call.replay && !is_new {
+            // A stored answer, given again. The run that got it first goes on.
+            run.requests = 0;
+            return self.close_run(key);
+        }
+        run.waiting = Some(Waiting { id: call.id, origin: call.origin, token, asked });
+        self.parked.by_token.entry(token).or_default().push(key);
+        *self.parked.per_origin.entry(call.origin).or_default() += 1;
+    }
+}

@@ -1,0 +1,1 @@
+//! Reads MCP traffic as other tools save it.

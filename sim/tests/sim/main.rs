@@ -1,0 +1,11 @@
+//! Tests of the audit and the simulator, through the library.
+
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod corpus;
+
+use std::path::{Path, PathBuf};
+
+fn corpus_dir(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus").join(path)
+}
