@@ -1,0 +1,238 @@
+//! Reads responses, and requests by Anthropic's rules.
+
+use std::collections::BTreeSet;
+
+use super::only_marks;
+use crate::{
+    admit::Rule,
+    machine::Usage,
+    protocol::{Json, Kind, Mode},
+    provider::{
+        Error,
+        api::{IMAGE_TYPES, is_blank},
+        chat::*,
+        from_sampling::ends_in_space,
+        judge::{Judge, narrow},
+    },
+};
+
+/// New block types keep coming, so only those known to belong to another format are refused.
+const FOREIGN: [&str; 7] =
+    ["image_url", "input_audio", "input_text", "output_text", "audio", "resource", "resource_link"];
+
+pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
+    let [role, content, model, stop, usage] =
+        body.fields(["role", "content", "model", "stop_reason", "usage"]);
+    if content.kind() != Kind::Array || !role.is("assistant") {
+        return Err(Error::UnreadableResponse("it is not a message from the assistant"));
+    }
+    let parts = content.items().map(|block| {
+        let [kind, words, id, name, input] = block.fields(["type", "text", "id", "name", "input"]);
+        let content = match (&*text(kind), words.as_str(), name.as_str()) {
+            ("text", Some(words), _) => Content::Text(words),
+            ("tool_use", _, Some(_)) if input.kind() != Kind::Object => {
+                return Err(Error::UnreadableArguments);
+            }
+            ("tool_use", _, Some(name)) => {
+                Content::Use(Use { id: text(id), name, input: input.raw().into(), extras: vec![] })
+            }
+            _ if is_thinking(block) => Content::Thinking(block),
+            _ => return Err(Error::UnreadableResponse("a block is not text, thinking or a call")),
+        };
+        Ok(content.at(block))
+    });
+    let [input, written, read, output] = usage
+        .fields([
+            "input_tokens",
+            "cache_creation_input_tokens",
+            "cache_read_input_tokens",
+            "output_tokens",
+        ])
+        .map(count);
+    let usage = input.zip(output).map(|(input, output_tokens)| Usage {
+        input_tokens: [written, read].into_iter().flatten().fold(input, u64::saturating_add),
+        output_tokens,
+    });
+    Ok(Answer {
+        model: text(model),
+        parts: parts.collect::<Result<_, _>>()?,
+        stop: stop.as_str(),
+        usage,
+    })
+}
+
+pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
+    let stops = judge.list(body, "stop_sequences");
+    let mut chat = judge.settings(body, stops);
+    if let Some(limit) = judge.field(body, "max_tokens", Kind::Number) {
+        chat.max_tokens = judge.max_tokens(limit, 0);
+    }
+    if given(body.get("system")).is_some() {
+        chat.system = Some(joined(&content(body, "system", judge), "\n").into());
+    }
+    tools(body, &mut chat, judge);
+
+    let messages = judge.messages(body);
+    let mut running = BTreeSet::new();
+    // Neighbours with one role are one turn.
+    for group in messages.chunk_by(|one, next| text(one.get("role")) == text(next.get("role"))) {
+        let (at, role) = (group[0].offset(), group[0].get("role"));
+        let assistant = role.is("assistant");
+        if !(assistant || role.is("user") || role.is("system") && !chat.turns.is_empty()) {
+            let message = "the role must be user or assistant; a system prompt goes in system";
+            judge.refuse(Rule::WrongRole, role.offset().max(at), message);
+        }
+        let (mut results, mut rest) = (Vec::new(), Vec::<Part<'_>>::new());
+        for &message in group {
+            let is_prefill =
+                assistant && messages.last().is_some_and(|last| last.offset() == message.offset());
+            let value = message.get("content");
+            let empty = match value.kind() {
+                Kind::Array => value.items().next().is_none(),
+                _ => value.as_str().is_some_and(|text| is_blank(&text)),
+            };
+            judge.require(!empty || is_prefill, value, "a message must have content");
+            if value.kind() != Kind::Array {
+                rest.extend(content(message, "content", judge));
+            }
+            for source in value.items() {
+                let Some(part) = block(source, judge) else { continue };
+                judge.require(!part.is_blank(), source, "a text block must not be blank");
+                let Content::Result { id, .. } = &part.content else {
+                    rest.push(part);
+                    continue;
+                };
+                // A call that is still running may be reported on again in any later turn.
+                let is_update = running.remove(id);
+                if source.get("status").is("running") {
+                    running.insert(id.clone());
+                }
+                if is_update {
+                    continue;
+                }
+                if !rest.is_empty() && !assistant {
+                    let message = "tool results must come before any other content of their turn";
+                    judge.refuse(Rule::MixedToolResult, part.at, message);
+                }
+                results.push(part);
+            }
+        }
+        // Sampling wants the results in a message of their own.
+        let only_results = rest.is_empty() && !results.is_empty();
+        if !results.is_empty() {
+            chat.turns.push(Turn { at, assistant, parts: results });
+        }
+        if !only_results {
+            chat.turns.push(Turn { at, assistant, parts: rest });
+        }
+    }
+    if let Some(&last) = messages.last() {
+        let message = "the assistant's last message must not end in white space";
+        judge.require(!ends_in_space(&chat.turns), last, message);
+    }
+    chat
+}
+
+fn tools<'a>(body: Json<'a>, chat: &mut Chat<'a>, judge: &mut Judge) {
+    let (tools, mut names) = (judge.list(body, "tools"), BTreeSet::new());
+    for tool in tools.items() {
+        let [kind, name] = tool.fields(["type", "name"]);
+        let is_new = name.as_str().is_none_or(|name| names.insert(name));
+        judge.require(is_new, name, "two tools have this name");
+        // Any other type is one of Anthropic's own tools.
+        if (given(kind).is_none() || kind.is("custom") || kind.is("function"))
+            && let Some(schema) = judge.field(tool, "input_schema", Kind::Object)
+        {
+            chat.tools.extend(judge.tool(tool, schema));
+        }
+    }
+    let Some(choice) = judge.optional(body, "tool_choice", Kind::Object) else { return };
+    match &*text(choice.get("type")) {
+        "auto" => chat.mode = Some(Mode::Auto),
+        "none" => chat.mode = Some(Mode::None),
+        "any" => {
+            judge.require(tools.items().next().is_some(), choice, "this tool_choice needs tools");
+            chat.mode = Some(Mode::Required);
+        }
+        "tool" => {
+            let name = text(choice.get("name"));
+            judge.require(names.contains(&name), choice, "tool_choice names no tool on offer");
+            narrow(chat, &[name], Mode::Required);
+        }
+        _ => drop(judge.require(false, choice, "the type must be auto, any, tool or none")),
+    }
+}
+
+/// A field that holds a string or blocks, outside a message's own blocks.
+fn content<'a>(parent: Json<'a>, key: &str, judge: &mut Judge) -> Vec<Part<'a>> {
+    let value = parent.get(key);
+    if let Some(words) = value.as_str() {
+        return vec![Content::Text(words).at(value)];
+    }
+    let at = if value.exists() { value } else { parent };
+    judge.require(
+        value.kind() == Kind::Array,
+        at,
+        "content must be a string or an array of blocks",
+    );
+    let read = |source| {
+        let part = block(source, judge)?;
+        judge.require(part.text() != Some(""), source, "a text block must not be empty");
+        let fits = !part.is_result() && part.as_use().is_none();
+        judge.require(fits, source, "a tool block belongs directly in a message").then_some(part)
+    };
+    value.items().filter_map(read).collect()
+}
+
+fn block<'a>(block: Json<'a>, judge: &mut Judge) -> Option<Part<'a>> {
+    let content = match &*judge.string(block, "type")? {
+        "text" => Content::Text(judge.string(block, "text")?),
+        "image" => {
+            let source = judge.field(block, "source", Kind::Object)?;
+            if !source.get("type").is("base64") {
+                return Some(Content::placeholder("image").at(block));
+            }
+            let mime_type = judge.string(source, "media_type")?;
+            let known = IMAGE_TYPES.contains(&&*mime_type);
+            judge.require(known, source, "an image must be JPEG, PNG, GIF or WebP");
+            Content::Image { mime_type, data: judge.string(source, "data")? }
+        }
+        "thinking" => {
+            judge.string(block, "signature");
+            Content::Thinking(block)
+        }
+        "redacted_thinking" => Content::Thinking(block),
+        "tool_use" => Content::Use(Use {
+            id: judge.id(block)?,
+            name: judge.string(block, "name").unwrap_or_default(),
+            input: judge.field(block, "input", Kind::Object).map_or("{}", Json::raw).into(),
+            extras: Vec::new(),
+        }),
+        "tool_result" => result(block, judge)?,
+        other => {
+            judge.require(!FOREIGN.contains(&other), block, "this type belongs to another format");
+            Content::placeholder(other)
+        }
+    };
+    Some(content.at(block))
+}
+
+fn result<'a>(block: Json<'a>, judge: &mut Judge) -> Option<Content<'a>> {
+    let id = judge.string(block, "tool_use_id")?;
+    let is_error = judge.optional(block, "is_error", Kind::Bool);
+    let [value, status] = block.fields(["content", "status"]);
+    let both = is_error.is_some() && given(status).is_some();
+    judge.require(!both, status, "status and is_error cannot be sent together");
+    let failed = is_error.is_some_and(Json::is_true) || status.is("failed");
+    let mut parts = given(value).map_or_else(Vec::new, |_| content(block, "content", judge));
+    if failed {
+        let has_content = parts.iter().any(|part| part.text() != Some(""));
+        judge.require(has_content, block, "an error result must have content");
+        let is_text = value.items().all(|block| block.get("type").is("text"));
+        judge.require(is_text, value, "an error result must hold only text");
+        if only_marks(&parts) {
+            parts.pop();
+        }
+    }
+    Some(Content::Result { id, parts, failed })
+}

@@ -1,0 +1,181 @@
+//! Reads admitted sampling messages, and refuses what an API has no place for.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Api, Error, Unsupported,
+    api::{IMAGE_TYPES, is_blank},
+    chat::*,
+    openai::audio_format,
+};
+use crate::protocol::{Block, Json, Kind, Mode};
+
+pub(super) fn params(api: Api, params: Json<'_>) -> Result<Chat<'_>, Error> {
+    let [messages, system, tools, choice, max_tokens, temperature, stops] = params.fields([
+        "messages",
+        "systemPrompt",
+        "tools",
+        "toolChoice",
+        "maxTokens",
+        "temperature",
+        "stopSequences",
+    ]);
+    let mut chat = Chat {
+        system: system.as_str().filter(|system| !is_blank(system)),
+        max_tokens: max_tokens.as_i64().unwrap_or(0),
+        temperature: given(temperature),
+        stops: stops.items().map(text).collect(),
+        ..Chat::default()
+    };
+    for message in messages.items() {
+        let turn = turn(api, message)?;
+        if api == Api::Anthropic && turn.parts.iter().all(Part::is_blank) {
+            return Err(Unsupported::EmptyMessage.at(turn.at));
+        }
+        chat.turns.push(turn);
+    }
+    let mut names = BTreeSet::new();
+    for tool in tools.items() {
+        let [name, description, schema] = tool.fields(["name", "description", "inputSchema"]);
+        if !names.insert(text(name)) {
+            return Err(Unsupported::DuplicateTool.at(name.offset()));
+        }
+        chat.tools.push(Tool { name: text(name), description: description.as_str(), schema });
+    }
+    // Providers refuse a choice without tools, and without tools `auto` and `none` say nothing.
+    let mode = Mode::of(params);
+    chat.mode = (choice.exists() && !chat.tools.is_empty()).then_some(mode);
+
+    let refusals = [
+        (chat.turns.is_empty(), Unsupported::NoMessages, messages),
+        (api == Api::Anthropic && ends_in_space(&chat.turns), Unsupported::TrailingSpace, messages),
+        (mode == Mode::Required && chat.tools.is_empty(), Unsupported::NoTools, choice),
+        (chat.max_tokens < 1, Unsupported::MaxTokens, max_tokens),
+        (
+            temperature.exists() && !api.allows_temperature(temperature),
+            Unsupported::Temperature,
+            temperature,
+        ),
+        (!api.allows_stops(&chat.stops), Unsupported::StopSequences, stops),
+        (params.deeper_than(MAX_NESTING), Unsupported::Nesting, params),
+    ];
+    match refusals.into_iter().find(|&(refused, ..)| refused) {
+        Some((_, what, value)) => Err(what.at(value.offset())),
+        None => Ok(chat),
+    }
+}
+
+/// Whether the model would have to go on from white space.
+pub(super) fn ends_in_space(turns: &[Turn<'_>]) -> bool {
+    let last = turns.last().filter(|turn| turn.assistant);
+    let last = last.and_then(|turn| turn.parts.iter().rfind(|part| !part.is_blank()));
+    last.and_then(Part::text).is_some_and(|text| text.ends_with(char::is_whitespace))
+}
+
+/// A message, or a result.
+pub(super) fn turn(api: Api, message: Json<'_>) -> Result<Turn<'_>, Error> {
+    let [role, content] = message.fields(["role", "content"]);
+    let assistant = role.is("assistant");
+    let (mut parts, mut first_use) = (Vec::new(), None);
+    for block in content.one_or_many() {
+        let part = part(api, block)?;
+        match &part.content {
+            Content::Image { .. } | Content::Audio { .. } if assistant => {
+                return Err(Unsupported::AssistantMedia.at(part.at));
+            }
+            Content::Text(_)
+                if api != Api::Anthropic && first_use.is_some() && !part.is_blank() =>
+            {
+                return Err(Unsupported::TextAfterUse.at(part.at));
+            }
+            Content::Use(_) => first_use = first_use.or(Some(block)),
+            _ => {}
+        }
+        parts.push(part);
+    }
+    if let Some(first_use) = first_use.filter(|_| api == Api::Anthropic) {
+        parts = with_thinking(parts, first_use.get("_meta").get(THINKING_KEY));
+    }
+    Ok(Turn { at: message.offset(), assistant, parts })
+}
+
+/// Puts each carried block back at its index. Only signed thinking is let through: `_meta` is the
+/// server's to write, and nobody approves it.
+fn with_thinking<'a>(parts: Vec<Part<'a>>, carried: Json<'a>) -> Vec<Part<'a>> {
+    let (mut rest, mut all) = (parts.into_iter(), Vec::new());
+    for [index, block] in carried.items().map(|entry| entry.fields(["index", "block"])) {
+        let seal = block.get(if block.get("type").is("thinking") { "signature" } else { "data" });
+        if is_thinking(block) && seal.kind() == Kind::String {
+            let index = count(index).and_then(|index| usize::try_from(index).ok()).unwrap_or(0);
+            all.extend(rest.by_ref().take(index.saturating_sub(all.len())));
+            all.push(Content::Thinking(block).at(block));
+        }
+    }
+    all.extend(rest);
+    all
+}
+
+fn part(api: Api, block: Json<'_>) -> Result<Part<'_>, Error> {
+    let refuse = |what: Unsupported| Err(what.at(block.offset()));
+    let (read, meta, _) = Block::with_extras(block);
+    let content = match read {
+        Block::Text { text: words } => Content::Text(text(words)),
+        Block::Media { data, mime_type } => {
+            let (data, mime_type) = (text(data), text(mime_type));
+            if block.get("type").is("audio") {
+                if api == Api::Anthropic || audio_format(&mime_type).is_none() {
+                    return refuse(Unsupported::Audio);
+                }
+                Content::Audio { mime_type, data }
+            } else if IMAGE_TYPES.contains(&&*mime_type) {
+                Content::Image { mime_type, data }
+            } else {
+                return refuse(Unsupported::ImageType);
+            }
+        }
+        Block::ToolUse { id, name, input } => {
+            let carried = meta.get(EXTRAS_KEY);
+            let extras = extras(carried, &MESSAGE_EXTRAS).chain(extras(carried, &CALL_EXTRAS));
+            let input = input.as_str().unwrap_or(input.raw().into());
+            Content::Use(Use { id: text(id), name: text(name), input, extras: extras.collect() })
+        }
+        Block::ToolResult { id, content, structured, is_error } => {
+            let failed = is_error.is_true();
+            Content::Result {
+                id: text(id),
+                parts: result(api, content, structured, failed)?,
+                failed,
+            }
+        }
+        Block::Other { .. } => return refuse(Unsupported::Resource),
+    };
+    Ok(content.at(block))
+}
+
+fn result<'a>(
+    api: Api,
+    content: Json<'a>,
+    structured: Json<'a>,
+    failed: bool,
+) -> Result<Vec<Part<'a>>, Error> {
+    let mut parts = Vec::new();
+    for block in content.items() {
+        let part = part(api, block)?;
+        match part.content {
+            Content::Audio { .. } => return Err(Unsupported::Audio.at(part.at)),
+            Content::Image { .. } if failed && api == Api::Anthropic => {
+                return Err(Unsupported::ImageInError.at(part.at));
+            }
+            _ => parts.push(part),
+        }
+    }
+    if structured.exists() {
+        let value = structured.to_value();
+        let repeats =
+            |text| serde_json::from_str(text).is_ok_and(|own: serde_json::Value| own == value);
+        if !parts.iter().filter_map(Part::text).any(repeats) {
+            parts.push(Content::Text(structured.raw().into()).at(structured));
+        }
+    }
+    Ok(parts)
+}

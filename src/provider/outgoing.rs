@@ -1,0 +1,81 @@
+//! A request to a provider, and what its response comes to.
+
+use super::{
+    Api, Error, Response, anthropic,
+    chat::{MAX_NESTING, given},
+    from_sampling,
+    names::Names,
+    openai, stop, to_sampling,
+};
+use crate::{
+    admit::{self, Context, Rule},
+    machine::Usage,
+    protocol::{Document, Json},
+};
+
+/// A sampling request, translated for a provider.
+#[derive(Clone, Debug)]
+pub struct Outgoing {
+    /// What to post to [`Api::path`].
+    pub body: String,
+    api: Api,
+    model: String,
+    names: Names,
+}
+
+/// A provider's answer, for [`Event::Reply`](crate::Event::Reply).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reply {
+    /// A sampling result, as JSON text on one line.
+    pub result: String,
+    /// The tokens counted, cached ones included, if the provider said.
+    pub usage: Option<Usage>,
+}
+
+impl Outgoing {
+    /// Translates sampling `params` into a request for `model`.
+    pub fn new(api: Api, model: &str, params: Json<'_>) -> Result<Self, Error> {
+        let mut findings = admit::request(params, &Context::default()).into_iter();
+        if let Some(finding) = findings.find(|finding| finding.rule != Rule::ReusedToolUseId) {
+            return Err(Error::Malformed(finding));
+        }
+        let mut chat = from_sampling::params(api, params)?;
+        let names = Names::apply(api, &mut chat);
+        let mut body = String::with_capacity(params.raw().len() + 128);
+        match api {
+            Api::Anthropic => anthropic::write::request(&mut body, model, &chat),
+            _ => openai::write::request(&mut body, api, model, &chat),
+        }
+        Ok(Self { body, api, model: model.into(), names })
+    }
+
+    /// What `response` comes to. An error gives the run its [`failure`](Error::failure).
+    pub fn outcome(&self, response: &Response<'_>) -> Result<Reply, Error> {
+        let document = Document::parse(response.body).ok();
+        let body = document.as_ref().map_or(Json::ABSENT, Document::root);
+        if !(200..300).contains(&response.status) || given(body.get("error")).is_some() {
+            return Err(Error::Http { status: response.status, failure: response.failure(body) });
+        }
+        if !body.exists() || body.deeper_than(MAX_NESTING) {
+            return Err(Error::UnreadableResponse("it is not JSON, or nests too deep"));
+        }
+        let mut answer = match self.api {
+            Api::Anthropic => anthropic::read::response(body)?,
+            _ => openai::read::response(body)?,
+        };
+        let mut reason = answer.stop.as_deref().map(stop::ours);
+        if answer.parts.iter().any(|part| part.as_use().is_some()) {
+            match reason {
+                Some(reason) if stop::is_interruption(reason) => {
+                    return Err(Error::InterruptedCall);
+                }
+                // A forced call ends in `stop`, and many servers look no further than the reason.
+                None | Some("endTurn") => reason = Some("toolUse"),
+                _ => {}
+            }
+            self.names.restore(&mut answer.parts);
+        }
+        let model = if answer.model.is_empty() { &*self.model } else { &*answer.model };
+        Ok(Reply { result: to_sampling::result(model, &answer.parts, reason), usage: answer.usage })
+    }
+}
