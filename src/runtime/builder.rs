@@ -1,0 +1,128 @@
+//! Puts a [`Runner`] together.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Mutex},
+};
+
+use super::{
+    AsyncTool, Error, Ledger, Runner,
+    clock::Clock,
+    runner::{Hooks, Shared, random},
+    stateless::Store,
+};
+use crate::{
+    binding::stateless::{Keyring, MemoryLedger},
+    machine::{Call, Loop, Record},
+    policy::{Catalog, Policy},
+};
+
+/// The settings of a [`Runner`].
+#[must_use]
+pub struct Builder {
+    config: Loop,
+    tools: Vec<AsyncTool>,
+    /// `None` stands for a key of this process alone.
+    keys: Option<Keyring>,
+    ledger: Box<dyn Ledger>,
+    pub(super) hooks: Hooks,
+}
+
+impl Runner {
+    /// Starts with no tools, the default policy, a random key and a ledger in memory.
+    pub fn builder() -> Builder {
+        Builder {
+            config: Loop::new(Catalog::default()),
+            tools: Vec::new(),
+            keys: None,
+            ledger: Box::new(Mutex::new(MemoryLedger::default())),
+            hooks: Hooks::default(),
+        }
+    }
+}
+
+impl Builder {
+    /// Adds a tool to the catalog.
+    pub fn tool(mut self, tool: AsyncTool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Replaces the policy.
+    pub fn policy(self, policy: Policy) -> Self {
+        self.configure(|config| config.with_policy(policy))
+    }
+
+    /// Sets anything else of the [`Loop`], such as its system prompt or authorizer. Its catalog
+    /// always comes from [`tool`](Self::tool).
+    pub fn configure(self, change: impl FnOnce(Loop) -> Loop) -> Self {
+        Self { config: change(self.config), ..self }
+    }
+
+    /// Asks `approver` before each commit runs. Without one, commits are refused.
+    pub fn approver<Verdict>(
+        mut self,
+        approver: impl Fn(Call) -> Verdict + Send + Sync + 'static,
+    ) -> Self
+    where
+        Verdict: Future<Output = bool> + Send + 'static,
+    {
+        self.hooks.approver = Some(Box::new(move |call| Box::pin(approver(call))));
+        self.configure(Loop::with_approval)
+    }
+
+    /// Hands `hook` the terminal record of each run. It must not block.
+    pub fn on_record(mut self, hook: impl Fn(&Record) + Send + Sync + 'static) -> Self {
+        self.hooks.on_record = Some(Box::new(hook));
+        self
+    }
+
+    /// Keeps 2026-07-28 runs in `ledger`, under a random key that never leaves this runner.
+    pub fn local_ledger(self, ledger: MemoryLedger) -> Self {
+        Self { keys: None, ledger: Box::new(Mutex::new(ledger)), ..self }
+    }
+
+    /// Lets every replica with these `keys` and this `ledger` continue a 2026-07-28 run. They come
+    /// together because a key alone would let each replica accept the same state once.
+    pub fn shared_ledger(self, keys: Keyring, ledger: impl Ledger + 'static) -> Self {
+        Self { keys: Some(keys), ledger: Box::new(ledger), ..self }
+    }
+
+    /// Checks the tools. Build once and clone: a run resumes only on a runner that has its key.
+    pub fn build(self) -> Result<Runner, Error> {
+        let (mut declared, mut bodies) = (Vec::new(), BTreeMap::new());
+        for AsyncTool { declared: tool, body } in self.tools {
+            let tool = tool?;
+            bodies.extend(body.map(|body| (tool.name().into(), body)));
+            declared.push(tool);
+        }
+        // A panic in the middle of a step would leave the run without a record.
+        let unguarded = self.config.clone();
+        let config =
+            self.config.with_catalog(Catalog::new(declared)?).with_authorizer(move |call| {
+                catch_unwind(AssertUnwindSafe(|| unguarded.authorizes(call))).unwrap_or(false)
+            });
+        let is_shared = self.keys.is_some();
+        let keys = self.keys.map_or_else(|| random().map(Keyring::new), Ok)?;
+        let runner = Runner(Arc::new(Shared {
+            config: config.into(),
+            bodies,
+            hooks: self.hooks,
+            clock: if is_shared { Clock::Wall } else { Clock::monotonic() },
+            store: Store { keys, ledger: self.ledger, is_shared, sweeper: Mutex::default() },
+        }));
+        // Other replicas may have left runs behind.
+        if is_shared {
+            runner.keep_sweeping();
+        }
+        Ok(runner)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Builder").field("tools", &self.tools).finish_non_exhaustive()
+    }
+}

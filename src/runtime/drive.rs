@@ -1,0 +1,210 @@
+//! Carries out a machine's actions and feeds it what comes of them.
+
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, pin::pin};
+
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{AbortHandle, Abortable},
+    stream::FuturesUnordered,
+};
+
+use super::{BoxFuture, Reply, Runner, Sample, Sampler, log};
+use crate::{
+    machine::{Action, AuditEvent, Event, Failure, Key, Millis, Record, Run, ToolResult},
+    protocol::{Document, Json},
+};
+
+/// A whole run, or one turn of it.
+pub(super) trait Machine {
+    /// What is left once it has no more to do here.
+    type Outcome;
+
+    fn handle(&mut self, now: Millis, event: Event<'_>);
+    fn poll(&mut self) -> Option<Action>;
+    /// `None` once it has no more to do here.
+    fn wake_at(&self) -> Option<Millis>;
+    /// Takes the outcome, given the record if `poll` gave one. Also called when nobody waits.
+    fn finish(self, runner: &Runner, record: Option<Box<Record>>) -> Self::Outcome;
+}
+
+/// Whoever waits for the run.
+pub(super) trait Caller {
+    /// Reports that the reply to `request` asked for `calls` tools. They start after that.
+    fn progress(&self, request: Key, calls: usize) -> impl Future<Output = ()> + Send;
+}
+
+/// Why the caller no longer waits.
+#[derive(Clone, Copy)]
+pub(super) enum Stop {
+    Cancel,
+    #[cfg_attr(not(feature = "rmcp"), expect(dead_code))]
+    Disconnect,
+}
+
+/// Drives `machine` until it has no more to do here. Dropping the future cancels it.
+pub(super) async fn drive<M: Machine>(
+    runner: &Runner,
+    machine: M,
+    sampler: Option<&dyn Sampler>,
+    caller: &impl Caller,
+    stop: impl Future<Output = Stop>,
+) -> Option<M::Outcome> {
+    let (shared, clock) = (&*runner.0, runner.0.clock);
+    // Declared before the work, so that tools are dropped before the record says that they were.
+    let mut guard = Guard { runner, machine: Some(machine), record: None };
+    let mut work = Work::default();
+    let mut stop = pin!(stop);
+    loop {
+        let machine = guard.machine.as_mut()?;
+        let mut round = None;
+        while let Some(action) = machine.poll() {
+            match action {
+                Action::Sample { request, params } => {
+                    work.start(request, sample(sampler?, params).map(Done::Sampled));
+                }
+                Action::Approve(call) => {
+                    work.start(call.key(), shared.approve(call).map(Done::Decided))
+                }
+                Action::Execute(call) => {
+                    work.start(call.key(), shared.execute(call).map(Done::Ran))
+                }
+                Action::CancelRequest(key) | Action::Abort(key) => work.abort(key),
+                Action::Audit(audit) => {
+                    log::audit(&audit);
+                    if let AuditEvent::Replied { request, tool_use_ids, .. } = audit.event {
+                        round = Some((request, tool_use_ids.len())).filter(|&(_, calls)| calls > 0);
+                    }
+                }
+                Action::Finish(record) => guard.record = Some(record),
+            }
+        }
+        let Some(wake_at) = machine.wake_at() else { break };
+        let next = async {
+            // Awaited in line, since a report must not overtake the response.
+            if let Some((request, calls)) = round {
+                caller.progress(request, calls).await;
+            }
+        };
+        tokio::select! {
+            // `stop` comes first, so that work which was queued after a cancel is never polled.
+            biased;
+            stop = &mut stop => {
+                let event = match stop {
+                    Stop::Cancel => Event::Cancel,
+                    Stop::Disconnect => Event::Disconnect,
+                };
+                machine.handle(clock.now(), event);
+            }
+            () = next, if round.is_some() => {}
+            Some((key, done)) = work.next(), if round.is_none() => done.report(key, machine, clock.now()),
+            () = clock.sleep_until(wake_at) => machine.handle(clock.now(), Event::Tick),
+        }
+    }
+    drop(work);
+    Some(guard.machine.take()?.finish(runner, guard.record.take()))
+}
+
+impl Machine for Run {
+    type Outcome = Option<Box<Record>>;
+
+    fn handle(&mut self, now: Millis, event: Event<'_>) {
+        self.handle(now, event);
+    }
+
+    fn poll(&mut self) -> Option<Action> {
+        self.poll()
+    }
+
+    fn wake_at(&self) -> Option<Millis> {
+        self.wake_at()
+    }
+
+    fn finish(self, runner: &Runner, record: Option<Box<Record>>) -> Self::Outcome {
+        record.inspect(|record| runner.0.publish(record))
+    }
+}
+
+impl Caller for () {
+    async fn progress(&self, _: Key, _: usize) {}
+}
+
+/// Cancels a machine whose driver is dropped.
+struct Guard<'a, M: Machine> {
+    runner: &'a Runner,
+    machine: Option<M>,
+    record: Option<Box<Record>>,
+}
+
+impl<M: Machine> Drop for Guard<'_, M> {
+    fn drop(&mut self) {
+        let Some(mut machine) = self.machine.take() else { return };
+        machine.handle(self.runner.0.clock.now(), Event::Cancel);
+        while let Some(action) = machine.poll() {
+            match action {
+                Action::Audit(audit) => log::audit(&audit),
+                Action::Finish(record) => self.record = Some(record),
+                _ => {}
+            }
+        }
+        machine.finish(self.runner, self.record.take());
+    }
+}
+
+/// The requests, approvals and calls in flight.
+#[derive(Default)]
+struct Work<'a> {
+    running: FuturesUnordered<Abortable<BoxFuture<'a, (Key, Done)>>>,
+    handles: BTreeMap<Key, AbortHandle>,
+}
+
+impl<'a> Work<'a> {
+    fn start(&mut self, key: Key, job: impl Future<Output = Done> + Send + 'a) {
+        let (handle, registration) = AbortHandle::new_pair();
+        self.handles.insert(key, handle);
+        self.running.push(Abortable::new(job.map(move |done| (key, done)).boxed(), registration));
+    }
+
+    fn abort(&mut self, key: Key) {
+        if let Some(handle) = self.handles.remove(&key) {
+            handle.abort();
+        }
+    }
+
+    async fn next(&mut self) -> Option<(Key, Done)> {
+        loop {
+            if let Ok((key, done)) = self.running.next().await? {
+                self.handles.remove(&key);
+                return Some((key, done));
+            }
+        }
+    }
+}
+
+enum Done {
+    Sampled(Result<Reply, Failure>),
+    Decided(bool),
+    Ran(ToolResult),
+}
+
+impl Done {
+    fn report(self, key: Key, machine: &mut impl Machine, now: Millis) {
+        match self {
+            Self::Sampled(Ok(Reply { result, usage })) => {
+                // Text that is not JSON is refused like any other reply without a shape.
+                let document = Document::parse(&result);
+                let result = document.as_ref().map_or(Json::ABSENT, Document::root);
+                machine.handle(now, Event::Reply { request: key, result, usage });
+            }
+            Self::Sampled(Err(failure)) => {
+                machine.handle(now, Event::Failed { request: key, failure })
+            }
+            Self::Decided(granted) => machine.handle(now, Event::Approval { call: key, granted }),
+            Self::Ran(result) => machine.handle(now, Event::ToolDone { call: key, result }),
+        }
+    }
+}
+
+async fn sample(sampler: &dyn Sampler, params: String) -> Result<Reply, Failure> {
+    let reply = AssertUnwindSafe(async { sampler.sample(Sample::new(params)).await });
+    reply.catch_unwind().await.unwrap_or(Err(Failure::Permanent))
+}

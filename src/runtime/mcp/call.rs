@@ -1,0 +1,173 @@
+//! Answers a `tools/call` with a run, on whichever revision it came.
+
+use rmcp::{
+    ErrorData, RoleServer,
+    model::{
+        CallToolRequestParams, CallToolResponse, CreateMessageRequest, CreateMessageRequestParams,
+        InputRequest, InputRequiredResult, ProgressNotificationParam,
+    },
+    service::RequestContext,
+};
+
+use super::{error_data, session::Session, unrepresentable};
+use crate::{
+    binding::{stateless::Request, tool_result},
+    machine::{Key, Task},
+    protocol::{Capabilities, Document, Json, Peer, Revision, RpcError},
+    runtime::{
+        Builder, Runner, Sampler,
+        drive::{Caller, Stop},
+    },
+};
+
+type Context = RequestContext<RoleServer>;
+type Authenticate = dyn Fn(&Context) -> Result<String, ErrorData> + Send + Sync;
+
+#[derive(Default)]
+pub(in crate::runtime) struct Hooks {
+    principal: Option<Box<Authenticate>>,
+    sampler: Option<Box<dyn Sampler>>,
+    /// Whether a client that can sample with tools goes before `sampler`.
+    prefers_client: bool,
+}
+
+impl Builder {
+    /// Names who each request acts for, from what the server's own authentication has put in
+    /// `context.extensions`. An error refuses the request. Without this hook, the task says who.
+    pub fn principal(
+        mut self,
+        hook: impl Fn(&RequestContext<RoleServer>) -> Result<String, ErrorData> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.mcp.principal = Some(Box::new(hook));
+        self
+    }
+
+    /// Answers each call with `sampler`, and never asks the client to sample.
+    pub fn sampler(mut self, sampler: impl Sampler + 'static) -> Self {
+        self.hooks.mcp.sampler = Some(Box::new(sampler));
+        self.hooks.mcp.prefers_client = false;
+        self
+    }
+
+    /// Uses `sampler` for a client that lacks `sampling.tools`. The choice is made once, before
+    /// the run, so a denial never leads to it.
+    pub fn fallback_sampler(mut self, sampler: impl Sampler + 'static) -> Self {
+        self.hooks.mcp.sampler = Some(Box::new(sampler));
+        self.hooks.mcp.prefers_client = true;
+        self
+    }
+}
+
+impl Runner {
+    /// Answers `request` by running `task`. Return this from `ServerHandler::call_tool`.
+    ///
+    /// On 2026-07-28 that method is called again for each round, and `task` counts only the first
+    /// time. Whatever else it does before this call is repeated.
+    pub async fn call_tool(
+        &self,
+        mut task: Task,
+        request: &CallToolRequestParams,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        if let Some(principal) = &self.0.hooks.mcp.principal {
+            task = task.with_principal(&principal(context)?);
+        }
+        let result = self.answer(task, request, context).await.map_err(error_data)?;
+        typed(&result).map_err(unrepresentable).map_err(error_data)
+    }
+
+    async fn answer(
+        &self,
+        task: Task,
+        request: &CallToolRequestParams,
+        context: &Context,
+    ) -> Result<String, RpcError> {
+        let (hooks, peer) = (&self.0.hooks.mcp, peer_of(context));
+        let state = request.request_state.as_deref().filter(|_| peer.revision.is_stateless());
+        let is_clients = state.is_some() || (hooks.prefers_client && peer.accepts_tools());
+        if let Some(sampler) = hooks.sampler.as_deref().filter(|_| !is_clients) {
+            let peer = Peer::with_tools(peer.revision.max(Revision::V2025_11_25));
+            return Ok(tool_result(
+                &self.run_for(task, peer, sampler, context, stop(context)).await?,
+            ));
+        }
+
+        if !peer.revision.is_stateless() {
+            let session = Session::new(&context.peer);
+            let stop = async {
+                tokio::select! {
+                    biased;
+                    () = session.lost() => Stop::Disconnect,
+                    stop = stop(context) => stop,
+                }
+            };
+            let record = self.run_for(task, peer, &session, context, stop).await?;
+            session.close().await;
+            return Ok(tool_result(&record));
+        }
+
+        let arguments = serde_json::to_string(&request.arguments).map_err(unrepresentable)?;
+        let responses = serde_json::to_string(&request.input_responses).map_err(unrepresentable)?;
+        let arguments = Document::parse(&arguments).map_err(unrepresentable)?;
+        let responses = Document::parse(&responses).map_err(unrepresentable)?;
+        let principal = task.principal().to_owned();
+        let request = Request {
+            peer,
+            principal: &principal,
+            tool: &request.name,
+            arguments: arguments.root(),
+            responses: if request.input_responses.is_some() {
+                responses.root()
+            } else {
+                Json::ABSENT
+            },
+        };
+        self.turn_for(task, &request, state, context, stop(context)).await
+    }
+}
+
+impl Caller for Context {
+    async fn progress(&self, request: Key, calls: usize) {
+        let Some(token) = self.meta.get_progress_token() else { return };
+        // Keys rise over the whole run, so this does too, even across 2026-07-28 retries.
+        let mut progress = ProgressNotificationParam::new(token, request.0 as f64 + 1.0);
+        let plural = if calls == 1 { "" } else { "s" };
+        progress.message = Some(format!("The model asked for {calls} tool call{plural}."));
+        // A caller that has gone is noticed elsewhere.
+        let _ = self.peer.notify_progress(progress).await;
+    }
+}
+
+/// rmcp fires the same token for a cancellation and for the end of the connection.
+async fn stop(context: &Context) -> Stop {
+    context.ct.cancelled().await;
+    if context.peer.is_transport_closed() { Stop::Disconnect } else { Stop::Cancel }
+}
+
+fn peer_of(context: &Context) -> Peer {
+    let revision = context.protocol_version().and_then(|version| Revision::parse(version.as_str()));
+    let sampling = context.client_capabilities().and_then(|capabilities| capabilities.sampling);
+    let capabilities = sampling.map_or_else(Capabilities::default, |sampling| Capabilities {
+        sampling: true,
+        tools: sampling.tools.is_some(),
+        context: sampling.context.is_some(),
+    });
+    Peer { revision: revision.unwrap_or(Revision::V2024_11_05), capabilities }
+}
+
+/// A handler can only return rmcp's types. They are built from the parts, since reading the whole
+/// would buffer the history once for each untagged enum around it.
+fn typed(result: &str) -> serde_json::Result<CallToolResponse> {
+    let document = Document::parse(result)?;
+    let [requests, state] = document.root().fields(["inputRequests", "requestState"]);
+    let Some(state) = state.as_str() else {
+        return serde_json::from_str(result).map(CallToolResponse::Complete);
+    };
+    let requests = requests.members().map(|(key, request)| {
+        let params: CreateMessageRequestParams = serde_json::from_str(request.get("params").raw())?;
+        let request = InputRequest::CreateMessage(CreateMessageRequest::new(params));
+        Ok((key.as_str().unwrap_or_default().into_owned(), request))
+    });
+    let requests = requests.collect::<serde_json::Result<_>>()?;
+    Ok(InputRequiredResult::new(Some(requests), Some(state.into_owned())).into())
+}

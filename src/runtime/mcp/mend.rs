@@ -1,0 +1,94 @@
+//! Replies that rmcp cannot parse. It drops them, and their runs would wait for a timeout.
+
+use std::{
+    io::{self, Cursor},
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use rmcp::{
+    model::{ClientJsonRpcMessage, RequestId},
+    transport::{async_rw::DEFAULT_MAX_LINE_LENGTH, io::StdioWriter},
+};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
+
+use crate::protocol::{Document, Envelope};
+
+/// The standard streams, as a transport for a server. See [`mend_reply`].
+pub fn stdio() -> (impl AsyncRead + Send + Unpin, StdioWriter) {
+    let (input, output) = rmcp::transport::io::stdio_pipes();
+    (mend_replies(input), output)
+}
+
+/// Passes each line of `input` through [`mend_reply`].
+pub fn mend_replies(
+    input: impl AsyncRead + Send + Unpin + 'static,
+) -> impl AsyncRead + Send + Unpin {
+    let lines = stream::try_unfold((BufReader::new(input), true), async |(mut input, at_start)| {
+        // A longer line goes on in pieces, and rmcp refuses it.
+        let mut line = Vec::new();
+        (&mut input).take(DEFAULT_MAX_LINE_LENGTH as u64).read_until(b'\n', &mut line).await?;
+        let at_end = line.ends_with(b"\n");
+        if let Some(mended) = (at_start && at_end).then(|| mend_reply(&line)).flatten() {
+            line = (mended + "\n").into_bytes();
+        }
+        Ok((!line.is_empty()).then_some((line, (input, at_end))))
+    });
+    Reader { lines: lines.fuse().boxed(), line: Cursor::default() }
+}
+
+/// What to give rmcp in place of `message`, if that is a response which rmcp would drop: one with
+/// half a surrogate pair, say, or an error without a code. The run that waits for it then ends as
+/// `malformed-message`. A message whose id cannot be read is left alone.
+pub fn mend_reply(message: &[u8]) -> Option<String> {
+    /// Skipping a value checks less than reading it.
+    #[derive(Deserialize)]
+    struct Head {
+        id: RequestId,
+        method: Option<IgnoredAny>,
+        params: Option<IgnoredAny>,
+    }
+
+    if is_plainly_fine(message) || serde_json::from_slice::<ClientJsonRpcMessage>(message).is_ok() {
+        return None;
+    }
+    let Head { id, method: None, params: None } = serde_json::from_slice(message).ok()? else {
+        return None;
+    };
+    Some(json!({ "jsonrpc": "2.0", "id": id, "result": "unreadable" }).to_string())
+}
+
+/// Spares nearly every message a second pass through rmcp's parser, which is far slower.
+fn is_plainly_fine(message: &[u8]) -> bool {
+    let document = str::from_utf8(message).ok().and_then(|text| Document::parse(text).ok());
+    document.is_some_and(|document| {
+        let Envelope { jsonrpc, method, result, .. } = Envelope::read(document.root());
+        method.exists()
+            || (jsonrpc.is("2.0") && result.exists() && document.root().members().count() == 3)
+    })
+}
+
+struct Reader {
+    lines: BoxStream<'static, io::Result<Vec<u8>>>,
+    line: Cursor<Vec<u8>>,
+}
+
+impl AsyncRead for Reader {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.line.position() == self.line.get_ref().len() as u64 {
+            let line = ready!(self.lines.poll_next_unpin(context)).transpose()?;
+            self.line = Cursor::new(line.unwrap_or_default());
+        }
+        Pin::new(&mut self.line).poll_read(context, buffer)
+    }
+}

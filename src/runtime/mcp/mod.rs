@@ -1,0 +1,28 @@
+//! The loop and the gate on rmcp.
+
+// rmcp marks every sampling type as deprecated, as 2026-07-28 does.
+#![allow(deprecated)]
+
+mod call;
+mod client;
+mod mend;
+mod server;
+mod session;
+
+pub(super) use call::Hooks;
+pub use client::GatedClient;
+pub use mend::{mend_replies, mend_reply, stdio};
+use rmcp::{ErrorData, model::ErrorCode};
+pub use server::Server;
+
+use crate::protocol::RpcError;
+
+fn error_data(error: impl Into<RpcError>) -> ErrorData {
+    let RpcError { code, message, data } = error.into();
+    ErrorData::new(ErrorCode(code), message, data)
+}
+
+/// A message that the rules admit and rmcp's types cannot hold.
+fn unrepresentable(error: serde_json::Error) -> RpcError {
+    RpcError::new(RpcError::INTERNAL, format!("rmcp cannot represent the message: {error}"))
+}

@@ -1,0 +1,144 @@
+//! A loop that can run.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use compact_str::CompactString;
+use futures_util::FutureExt;
+
+use super::{
+    BoxFuture, Sampler,
+    clock::Clock,
+    drive::{Caller, Stop, drive},
+    log,
+    stateless::Store,
+    tool::Body,
+};
+use crate::{
+    machine::{Call, Loop, Record, Run, Task, ToolResult},
+    policy::CatalogError,
+    protocol::{Hex, Peer, Revision, RpcError},
+};
+
+/// A [`Loop`], the bodies of its tools, and its ledger. Clones share all three.
+///
+/// Dropping the future of any of its methods cancels that run, which still gets its record.
+#[derive(Clone)]
+pub struct Runner(pub(super) Arc<Shared>);
+
+/// Why a [`Runner`] could not be built, or could not start a run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+    #[error("the system gave no random bytes: {0}")]
+    Random(String),
+    #[error("the run stopped without a record, which is a bug in samploop")]
+    Unfinished,
+}
+
+pub(super) struct Shared {
+    pub config: Arc<Loop>,
+    pub bodies: BTreeMap<CompactString, Body>,
+    pub hooks: Hooks,
+    pub clock: Clock,
+    pub store: Store,
+}
+
+type Approver = dyn Fn(Call) -> BoxFuture<'static, bool> + Send + Sync;
+type RecordHook = dyn Fn(&Record) + Send + Sync;
+
+#[derive(Default)]
+pub(super) struct Hooks {
+    pub approver: Option<Box<Approver>>,
+    pub on_record: Option<Box<RecordHook>>,
+    #[cfg(feature = "rmcp")]
+    pub mcp: super::mcp::Hooks,
+}
+
+impl Runner {
+    /// Runs `task` against `sampler`, until it ends or `cancel` completes.
+    pub async fn run(
+        &self,
+        task: Task,
+        sampler: &dyn Sampler,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Result<Record, Error> {
+        let peer = Peer::with_tools(Revision::V2025_11_25);
+        self.run_for(task, peer, sampler, &(), cancel.map(|()| Stop::Cancel)).await
+    }
+
+    /// The catalog, policy and settings, as a simulator takes them.
+    pub fn config(&self) -> &Arc<Loop> {
+        &self.0.config
+    }
+
+    pub(super) async fn run_for(
+        &self,
+        task: Task,
+        peer: Peer,
+        sampler: &dyn Sampler,
+        caller: &impl Caller,
+        stop: impl Future<Output = Stop>,
+    ) -> Result<Record, Error> {
+        let run = Run::start(self.0.config.clone(), task, peer, Hex(random()?), self.0.clock.now());
+        let record = drive(self, run, Some(sampler), caller, stop).await.flatten();
+        record.map(|record| *record).ok_or(Error::Unfinished)
+    }
+}
+
+impl Shared {
+    /// Runs the call's tool. Nothing happens before the first poll.
+    pub async fn execute(&self, call: Call) -> ToolResult {
+        let Some((name, body)) = self.bodies.get_key_value(call.tool()) else {
+            return ToolResult::Internal("the tool has no body".into());
+        };
+        let result = AssertUnwindSafe(async { body(call).await }).catch_unwind().await;
+        let result = result.unwrap_or_else(|_| ToolResult::Internal("the tool panicked".into()));
+        if let ToolResult::Internal(cause) = &result {
+            let redactor = &self.config.policy().redactor;
+            tracing::warn!(target: "samploop", tool = %name, cause = ?redactor.redact(cause), "a tool failed");
+        }
+        result
+    }
+
+    /// An approver that panics has not approved.
+    pub async fn approve(&self, call: Call) -> bool {
+        let Some(approver) = &self.hooks.approver else { return false };
+        AssertUnwindSafe(async { approver(call).await }).catch_unwind().await.unwrap_or(false)
+    }
+
+    pub fn publish(&self, record: &Record) {
+        log::record(record);
+        // This also runs in destructors and in the sweeper, which a panic must not take down.
+        if let Some(hook) = &self.hooks.on_record
+            && catch_unwind(AssertUnwindSafe(|| hook(record))).is_err()
+        {
+            tracing::error!(target: "samploop", run = %record.run, "the record hook panicked");
+        }
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Runner").field(&self.0.config).finish()
+    }
+}
+
+impl From<Error> for RpcError {
+    fn from(error: Error) -> Self {
+        Self::new(Self::INTERNAL, error.to_string())
+    }
+}
+
+pub(super) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| Error::Random(error.to_string()))?;
+    Ok(bytes)
+}

@@ -1,0 +1,55 @@
+//! Where replies come from.
+
+use super::BoxFuture;
+use crate::machine::{Failure, Usage};
+
+/// A model that answers sampling requests, such as a connection to a provider.
+///
+/// An async closure from [`Sample`] to `Result<Reply, Failure>` is one.
+pub trait Sampler: Send + Sync {
+    /// Answers one request. The future is dropped if the answer is no longer wanted.
+    fn sample(&self, request: Sample) -> BoxFuture<'_, Result<Reply, Failure>>;
+}
+
+/// One request to a [`Sampler`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The params of `sampling/createMessage`, as JSON.
+    pub params: String,
+    /// The model that a client's gate chose, if it has a list.
+    pub model: Option<String>,
+}
+
+/// A [`Sampler`]'s answer.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    /// The result of `sampling/createMessage`, as JSON.
+    pub result: String,
+    /// The tokens that it took, if they are known.
+    pub usage: Option<Usage>,
+}
+
+impl Sample {
+    /// A request that leaves the choice of model open.
+    pub fn new(params: impl Into<String>) -> Self {
+        Self { params: params.into(), model: None }
+    }
+}
+
+impl Reply {
+    /// A reply without usage.
+    pub fn new(result: impl Into<String>) -> Self {
+        Self { result: result.into(), usage: None }
+    }
+}
+
+impl<F, Answer> Sampler for F
+where
+    F: Fn(Sample) -> Answer + Send + Sync,
+    Answer: Future<Output = Result<Reply, Failure>> + Send + 'static,
+{
+    fn sample(&self, request: Sample) -> BoxFuture<'_, Result<Reply, Failure>> {
+        Box::pin(self(request))
+    }
+}

@@ -1,0 +1,188 @@
+//! One 2026-07-28 request, from the claim of its state to the commit of its result.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::FutureExt;
+use tokio::task::JoinHandle;
+
+use super::{
+    BoxFuture, Error, Ledger, Runner,
+    drive::{Caller, Machine, Stop, drive},
+    lock,
+    runner::{Shared, random},
+    try_spawn,
+};
+use crate::{
+    binding::stateless::{Expired, Keyring, LedgerError, Request, Response, Retry, Turn},
+    machine::{Action, Event, Millis, Record, Task},
+    protocol::{Hex, RpcError},
+};
+
+/// How late the record of an abandoned run may be.
+const SWEEP_PERIOD: Duration = Duration::from_millis(250);
+
+pub(super) struct Store {
+    pub keys: Keyring,
+    pub ledger: Box<dyn Ledger>,
+    /// Whether the runs in the ledger outlive this runner.
+    pub is_shared: bool,
+    pub sweeper: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Runner {
+    /// Answers one 2026-07-28 `tools/call`: starts `task`, or continues the run in `state`, the
+    /// request's `requestState`. The run is cancelled if `cancel` completes first.
+    pub async fn turn(
+        &self,
+        task: Task,
+        request: &Request<'_>,
+        state: Option<&str>,
+        cancel: impl Future<Output = ()> + Send,
+    ) -> Response {
+        self.turn_for(task, request, state, &(), cancel.map(|()| Stop::Cancel)).await
+    }
+
+    pub(super) async fn turn_for(
+        &self,
+        task: Task,
+        request: &Request<'_>,
+        state: Option<&str>,
+        caller: &impl Caller,
+        stop: impl Future<Output = Stop>,
+    ) -> Response {
+        let Shared { config, clock, store, .. } = &*self.0;
+        self.keep_sweeping();
+        let nonce = random()?;
+        let turn = match state {
+            None => Turn::begin(config.clone(), task, request, Hex(random()?), clock.now())?,
+            Some(sealed) => {
+                let retry = Retry::open(&store.keys, request, sealed, clock.now())?;
+                let claim = store.ledger.claim(retry.spend()).await.inspect_err(warn).map_err(|_| {
+                    let message = "The server cannot continue the run now. Send this request again later.";
+                    RpcError::new(RpcError::INTERNAL, message)
+                })?;
+                match retry.resume(claim, config.clone(), clock.now()) {
+                    Ok(turn) => turn,
+                    Err(response) => return response,
+                }
+            }
+        };
+        drive(self, Sealable { turn, nonce }, None, caller, stop)
+            .await
+            .ok_or(Error::Unfinished)?
+            .await
+    }
+
+    /// Starts the sweeper, unless it is running. It ends with the runner or with its runtime.
+    pub(super) fn keep_sweeping(&self) {
+        let mut sweeper = lock(&self.0.store.sweeper);
+        if sweeper.as_ref().is_none_or(JoinHandle::is_finished) {
+            let shared = Arc::downgrade(&self.0);
+            *sweeper = try_spawn(async move {
+                loop {
+                    tokio::time::sleep(SWEEP_PERIOD).await;
+                    let Some(shared) = shared.upgrade() else { break };
+                    shared.sweep().await;
+                }
+            });
+        }
+    }
+}
+
+impl Shared {
+    async fn sweep(&self) {
+        let now = self.clock.now();
+        while let Ok(Some(expired)) = self.store.ledger.take_expired(now).await.inspect_err(warn) {
+            self.publish_expired(&expired);
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn publish_expired(&self, expired: &Expired) {
+        match self.store.keys.record_of(expired, self.clock.now()) {
+            Some(record) => self.publish(&record),
+            None => {
+                tracing::error!(target: "samploop", "a run expired under a key that this replica lacks, so it has no record")
+            }
+        }
+    }
+}
+
+/// A key of this runner's own dies with it, and so do the runs that it sealed.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        while !self.store.is_shared
+            && let Some(Ok(Some(expired))) =
+                self.store.ledger.take_expired(Millis::MAX).now_or_never()
+        {
+            self.publish_expired(&expired);
+        }
+    }
+}
+
+/// A turn and its nonce, drawn beforehand so that nothing can fail once a tool has run.
+struct Sealable {
+    turn: Turn,
+    nonce: [u8; 24],
+}
+
+impl Machine for Sealable {
+    type Outcome = Commit;
+
+    fn handle(&mut self, now: Millis, event: Event<'_>) {
+        self.turn.handle(now, event);
+    }
+
+    fn poll(&mut self) -> Option<Action> {
+        self.turn.poll()
+    }
+
+    fn wake_at(&self) -> Option<Millis> {
+        self.turn.wake_at().filter(|_| !self.turn.is_over())
+    }
+
+    fn finish(self, runner: &Runner, _: Option<Box<Record>>) -> Commit {
+        let shared = runner.0.clone();
+        let conclusion = self.turn.conclude(&shared.store.keys, self.nonce, shared.clock.now());
+        Commit(Some(Box::pin(async move {
+            let committed = shared.store.ledger.commit(conclusion.entry()).await.inspect_err(warn);
+            let (response, record) = conclusion.deliver(committed);
+            record.inspect(|record| shared.publish(record));
+            response
+        })))
+    }
+}
+
+/// Goes on by itself if it is dropped, since the record depends on how the commit went.
+struct Commit(Option<BoxFuture<'static, Response>>);
+
+impl Future for Commit {
+    type Output = Response;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response> {
+        // Taken out, so that a commit that panics is not spawned again.
+        let Some(mut commit) = self.0.take() else { return Poll::Pending };
+        let response = commit.poll_unpin(context);
+        if response.is_pending() {
+            self.0 = Some(commit);
+        }
+        response
+    }
+}
+
+impl Drop for Commit {
+    fn drop(&mut self) {
+        if let Some(commit) = self.0.take() {
+            try_spawn(commit.map(drop));
+        }
+    }
+}
+
+fn warn(error: &LedgerError) {
+    tracing::warn!(target: "samploop", %error);
+}

@@ -1,0 +1,112 @@
+//! A client that writes JSON lines by hand.
+
+use rmcp::ServerHandler;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream},
+    time::{Duration, timeout},
+};
+
+use crate::fixture::{call, pipe};
+
+pub struct Wire {
+    stream: BufReader<DuplexStream>,
+    last_id: u64,
+}
+
+pub fn with_tools() -> Value {
+    json!({ "sampling": { "tools": {} } })
+}
+
+/// A first 2026-07-28 call.
+pub fn first(capabilities: Value) -> Value {
+    let mut params = call();
+    params["_meta"] = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": capabilities,
+    });
+    params
+}
+
+/// The retry that answers the `InputRequiredResult` in `response` with `reply`.
+pub fn retry(response: &Value, reply: Value) -> Value {
+    let key = response["result"]["inputRequests"].as_object().unwrap().keys().next().unwrap();
+    let mut params = first(with_tools());
+    params["inputResponses"] = json!({ key: reply });
+    params["requestState"] = response["result"]["requestState"].clone();
+    params
+}
+
+/// The params of the sampling request in `response`.
+pub fn sampling(response: &Value) -> &Value {
+    &response["result"]["inputRequests"].as_object().unwrap().values().next().unwrap()["params"]
+}
+
+impl Wire {
+    pub fn over(stream: DuplexStream) -> Self {
+        Self { stream: BufReader::new(stream), last_id: 0 }
+    }
+
+    pub fn to(server: impl ServerHandler) -> Self {
+        Self::over(pipe(server))
+    }
+
+    pub async fn session(server: impl ServerHandler, revision: &str, capabilities: Value) -> Self {
+        let mut wire = Self::to(server);
+        let client = json!({ "name": "wire", "version": "1" });
+        let params = json!({ "protocolVersion": revision, "capabilities": capabilities, "clientInfo": client });
+        wire.request("initialize", params).await;
+        assert_eq!(wire.receive().await["result"]["protocolVersion"], revision);
+        wire.send(json!({ "method": "notifications/initialized" })).await;
+        wire
+    }
+
+    pub async fn send_raw(&mut self, line: &[u8]) {
+        self.stream.write_all(&[line, b"\n"].concat()).await.unwrap();
+    }
+
+    pub async fn send(&mut self, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        self.send_raw(message.to_string().as_bytes()).await;
+    }
+
+    pub async fn request(&mut self, method: &str, params: Value) -> u64 {
+        self.last_id += 1;
+        self.send(json!({ "id": self.last_id, "method": method, "params": params })).await;
+        self.last_id
+    }
+
+    /// Sends a `tools/call`, and returns whatever comes next.
+    pub async fn call(&mut self, params: Value) -> Value {
+        self.request("tools/call", params).await;
+        self.receive().await
+    }
+
+    /// Answers `request`, and returns whatever comes next.
+    pub async fn reply(&mut self, request: &Value, result: Value) -> Value {
+        self.answer(request, result).await;
+        self.receive().await
+    }
+
+    pub async fn answer(&mut self, request: &Value, result: Value) {
+        self.send(json!({ "id": request["id"], "result": result })).await;
+    }
+
+    pub async fn cancel_last(&mut self) {
+        self.send(
+            json!({ "method": "notifications/cancelled", "params": { "requestId": self.last_id } }),
+        )
+        .await;
+    }
+
+    /// The next message, unless none comes well before the loop's own timeouts.
+    pub async fn try_receive(&mut self) -> Option<Value> {
+        let mut line = String::new();
+        timeout(Duration::from_secs(20), self.stream.read_line(&mut line)).await.ok()?.unwrap();
+        Some(serde_json::from_str(&line).unwrap())
+    }
+
+    pub async fn receive(&mut self) -> Value {
+        self.try_receive().await.expect("a message")
+    }
+}
