@@ -1,8 +1,88 @@
 //! `samploop serve`
 
-#[derive(clap::Args)]
-pub struct Args {}
+mod http;
+pub mod reference;
+pub mod tools;
 
-pub fn run(_: Args) -> anyhow::Result<super::Exit> {
-    anyhow::bail!("serve is not built yet")
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+use rmcp::{ServiceExt, service::ServerInitializeError};
+use samploop::{
+    Policy, Record,
+    runtime::{Runner, Server},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Serve Streamable HTTP instead of stdio, at HOST:PORT or a port on loopback (0 picks one)
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "0")]
+    http: Option<String>,
+    /// Take budgets and sensitive patterns from this TOML file
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Append each run's terminal record to this file, as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    records: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<super::Exit> {
+    let mut builder = Runner::builder();
+    if let Some(path) = &args.policy {
+        builder = builder
+            .policy(read_policy(path).with_context(|| format!("cannot use the policy {path:?}"))?);
+    }
+    if let Some(path) = &args.records {
+        let file = File::options().create(true).append(true).open(path);
+        let file = file.with_context(|| format!("cannot open {path:?}"))?;
+        builder = builder.on_record(move |record| {
+            if let Err(error) = append(&file, record) {
+                eprintln!("error: cannot write the record of run {}: {error}", record.run);
+            }
+        });
+    }
+    let server = reference::server(builder)?;
+
+    // A run is a chain of short steps, and handing each to another thread costs more than it saves.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async {
+        let (interrupt, mut interrupted) = tokio::sync::watch::channel(());
+        ctrlc::set_handler(move || interrupt.send_replace(()))?;
+        let serving = async {
+            match &args.http {
+                Some(address) => http::serve(server, address).await,
+                None => stdio(server).await,
+            }
+        };
+        tokio::select! {
+            served = serving => served,
+            _ = interrupted.changed() => Ok(()),
+        }
+    });
+    // This drops the open runs, which writes their records, and does not wait for a read of stdin.
+    runtime.shutdown_background();
+    served.map(|()| super::Exit::Clean)
+}
+
+async fn stdio(server: Server) -> anyhow::Result<()> {
+    match server.serve(samploop::runtime::stdio()).await {
+        Ok(service) => drop(service.waiting().await?),
+        // A client may leave without a word.
+        Err(ServerInitializeError::ConnectionClosed(_)) => {}
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+fn read_policy(path: &Path) -> anyhow::Result<Policy> {
+    Ok(Policy::from_toml(&fs::read_to_string(path)?)?)
+}
+
+/// In one write, so that servers can share the file.
+fn append(mut file: &File, record: &Record) -> std::io::Result<()> {
+    file.write_all((serde_json::to_string(record)? + "\n").as_bytes())
 }
