@@ -16,6 +16,7 @@ mod tools;
 
 use std::{collections::BTreeMap, fmt};
 
+pub(crate) use rpc::is_call;
 pub use run::Stop;
 use samploop::{
     Budget, Policy,
@@ -158,6 +159,20 @@ impl Audit {
     /// The findings since the last call, earliest message first and then in the order of the rules.
     pub fn findings(&mut self) -> std::vec::Drain<'_, Finding> {
         self.findings.drain(..)
+    }
+
+    /// Notes that a message is missing here. What follows is judged as if the log began there,
+    /// with the same revision and capabilities.
+    pub fn gap(&mut self) {
+        let peer = (self.session.revision, self.session.capabilities);
+        self.end_session();
+        (self.session.revision, self.session.capabilities) = peer;
+        self.parked.mid_session = true;
+    }
+
+    /// Notes that what follows is on another connection. The verdict covers them all.
+    pub fn disconnect(&mut self) {
+        self.end_session();
     }
 
     /// Ends the traffic, and readies the audit for another connection. Returns why the earliest run

@@ -23,8 +23,8 @@ pub(super) struct Session {
     opened: bool,
     /// Whether a request has named its revision in `_meta`.
     stateless: bool,
-    revision: Option<Revision>,
-    capabilities: Option<Capabilities>,
+    pub revision: Option<Revision>,
+    pub capabilities: Option<Capabilities>,
     /// By sender. `None` holds requests such as `ping`, which either side may have sent.
     pending: FxHashMap<(Option<Side>, Id), Pending>,
     used: [Used; 2],
@@ -59,6 +59,11 @@ impl Session {
         self.pending.clear();
         self.used.iter_mut().for_each(Used::clear);
     }
+}
+
+/// Whether a request with this method may sample before it is answered.
+pub(crate) fn is_call(method: &str) -> bool {
+    matches!(method, "tools/call" | "prompts/get" | "resources/read")
 }
 
 fn sender(method: &str) -> Option<Party> {
@@ -182,7 +187,7 @@ impl Audit {
             }
         }
 
-        let is_call = matches!(method, "tools/call" | "prompts/get" | "resources/read");
+        let is_call = is_call(method);
         self.session.stateless |= stateless;
         let pending = if method.starts_with("sampling/") {
             self.session_sampling(from, method, envelope, skip)

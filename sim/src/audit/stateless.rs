@@ -45,7 +45,7 @@ pub(super) struct Parked {
     per_origin: FxHashMap<u64, usize>,
     issued: FxHashSet<u64>,
     /// Whether the log has shown a retry of a call from before its start.
-    mid_session: bool,
+    pub mid_session: bool,
 }
 
 impl Parked {

@@ -1,12 +1,223 @@
 //! `samploop check`
 
+mod files;
+mod json;
+mod junit;
+mod terminal;
+mod verdict;
+
+use std::{collections::BTreeSet, io::Write, path::PathBuf};
+
+use samploop::{
+    Policy,
+    admit::{Level, Rule},
+    policy::Redactor,
+};
+
+use self::{
+    files::Source,
+    verdict::{FileReport, Unreadable, Verdict},
+};
+use super::{
+    Exit,
+    output::{Format, Output, print},
+};
+use crate::{
+    audit::{Audit, Finding},
+    logs::{self, Event, Message},
+    text::{Plain, thousands},
+};
+
+/// How many of a file's damaged messages are named.
+const MAX_ERRORS: usize = 20;
+
 #[derive(clap::Args)]
 pub struct Args {
+    /// Logs, saved requests or folders of them; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Also hold the traffic to the budgets and patterns in this TOML file
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Waive the policy and should findings of this rule; may be repeated
+    #[arg(long, value_name = "CODE", value_parser = rule, value_delimiter = ',')]
+    allow: Vec<Rule>,
     #[command(flatten)]
-    output: super::output::Output,
+    output: Output,
 }
 
-pub fn run(_: Args) -> anyhow::Result<super::Exit> {
-    super::output::print("")?;
-    anyhow::bail!("check is not built yet")
+/// The rule that has this code.
+pub fn rule(code: &str) -> Result<Rule, &'static str> {
+    let rule = Rule::ALL.iter().copied().find(|rule| rule.code() == code);
+    rule.ok_or("no rule has this code; `samploop list rules` shows them")
+}
+
+/// A form of the report. Findings are written as they come, since there may be millions.
+trait Report {
+    fn finding(&mut self, out: &mut String, found: &Found<'_>);
+    fn end(&mut self, out: &mut String, files: &[FileReport]) -> anyhow::Result<()>;
+}
+
+/// A finding, redacted, with all that a report may show of it.
+struct Found<'a> {
+    file: &'a str,
+    /// The file's place among those that `Report::end` gets.
+    index: usize,
+    finding: Finding,
+    message: &'a Message<'a>,
+    redactor: &'a Redactor,
+}
+
+struct Check<'a> {
+    policy: &'a Policy,
+    allow: &'a [Rule],
+    report: Box<dyn Report>,
+    /// What the report has written, and is yet to be printed.
+    out: String,
+    printed: anyhow::Result<()>,
+    files: Vec<FileReport>,
+    waived: u64,
+    unwaivable: BTreeSet<Rule>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    anyhow::ensure!(args.output.html.is_none(), "check cannot write --html yet");
+    let policy = super::policy::load(Audit::unlimited_policy(), args.policy.as_deref())?;
+    let report: Box<dyn Report> = match args.output.format {
+        Format::Text => Box::<terminal::Terminal>::default(),
+        Format::Json => Box::<json::Json>::default(),
+        Format::Junit => Box::<junit::Junit>::default(),
+    };
+    let mut check = Check {
+        policy: &policy,
+        allow: &args.allow,
+        report,
+        out: String::new(),
+        printed: Ok(()),
+        files: Vec::new(),
+        waived: 0,
+        unwaivable: BTreeSet::new(),
+    };
+    args.files.iter().for_each(|path| check.path(path));
+    check.end()
+}
+
+impl Check<'_> {
+    fn path(&mut self, path: &std::path::Path) {
+        let (before, mut skipped) = (self.files.len(), 0);
+        for source in files::under(path) {
+            let file = source.may_be_log().then(|| self.file(&source));
+            match file.filter(|file| !(source.in_folder && file.is_empty())) {
+                Some(file) => self.files.push(file),
+                None => skipped += 1,
+            }
+        }
+        let name = path.to_string_lossy();
+        if self.files.len() == before {
+            self.files.push(FileReport::new(&name));
+        } else if skipped > 0 {
+            self.say("note", format_args!("{name}: skipped {}", count(skipped, "other file")));
+        }
+        if let Some(mut file) = self.files.pop_if(|file| file.is_empty()) {
+            self.error(&mut file, None, "no MCP traffic was found in it");
+            self.files.push(file);
+        }
+    }
+
+    fn file(&mut self, source: &Source) -> FileReport {
+        let mut file = FileReport::new(&source.name());
+        match source.open() {
+            Ok(log) => {
+                file.summary = logs::read(log, self.policy, |event| match event {
+                    Event::Message(message, findings) => {
+                        findings
+                            .iter()
+                            .for_each(|finding| self.finding(&mut file, message, finding));
+                    }
+                    Event::Problem(problem) => {
+                        self.error(&mut file, Some(problem.line), &problem.cause)
+                    }
+                });
+            }
+            Err(error) => self.error(&mut file, None, &error.to_string()),
+        }
+        if let unnamed @ 1.. = file.damaged - file.errors.len() as u64 {
+            self.say(
+                "error",
+                format_args!("{}: and {}", file.name, count(unnamed, "more damaged line")),
+            );
+        }
+        if file.summary.echoes > 0 {
+            let lines = count(file.summary.echoes, "other line");
+            self.say("note", format_args!("{}: passed over messages quoted in {lines}", file.name));
+        }
+        file
+    }
+
+    fn finding(&mut self, file: &mut FileReport, message: &Message<'_>, finding: &Finding) {
+        if self.allow.contains(&finding.rule) {
+            if finding.level != Level::Must {
+                return self.waived += 1;
+            }
+            self.unwaivable.insert(finding.rule);
+        }
+        file.findings += 1;
+        file.blocker.get_or_insert(finding.rule);
+        let redactor = &self.policy.redactor;
+        let finding = Finding {
+            message: redactor.redact(&finding.message).into(),
+            pointer: redactor.redact(&finding.pointer).into(),
+            ..*finding
+        };
+        let found = Found { file: &file.name, index: self.files.len(), finding, message, redactor };
+        self.report.finding(&mut self.out, &found);
+        // The first come at once, for whoever is watching a live log.
+        if self.out.len() > 64 << 10 || file.findings <= 100 {
+            self.flush();
+        }
+    }
+
+    fn error(&mut self, file: &mut FileReport, line: Option<u64>, cause: &str) {
+        file.damaged += 1;
+        if file.errors.len() < MAX_ERRORS {
+            let message = self.policy.redactor.redact(cause).into();
+            let error = Unreadable { file: file.name.clone(), line, message };
+            self.say("error", format_args!("{error}"));
+            file.errors.push(error);
+        }
+    }
+
+    /// Writes to standard error, which is allowed to be closed.
+    fn say(&mut self, label: &str, text: std::fmt::Arguments<'_>) {
+        self.flush();
+        let _ = writeln!(std::io::stderr(), "{label}: {}", Plain(&text.to_string()));
+    }
+
+    fn flush(&mut self) {
+        if self.printed.is_ok() {
+            self.printed = print(&self.out);
+        }
+        self.out.clear();
+    }
+
+    fn end(mut self) -> anyhow::Result<Exit> {
+        for rule in std::mem::take(&mut self.unwaivable) {
+            self.say("note", format_args!("--allow {rule} does not waive a must"));
+        }
+        if self.waived > 0 {
+            self.say("note", format_args!("--allow waived {}", count(self.waived, "finding")));
+        }
+        self.report.end(&mut self.out, &self.files)?;
+        self.flush();
+        self.printed?;
+        match self.files.iter().filter(|file| file.damaged > 0).count() {
+            0 if matches!(Verdict::of(&self.files), Verdict::Blocked(_)) => Ok(Exit::Found),
+            0 => Ok(Exit::Clean),
+            files => anyhow::bail!("{} could not be judged in full", count(files as u64, "file")),
+        }
+    }
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
 }

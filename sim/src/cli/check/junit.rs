@@ -1,0 +1,52 @@
+//! The report as JUnit XML, with a test case for each file.
+
+use std::collections::BTreeMap;
+
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::{FileReport, Found, Report, count, terminal::brief};
+use crate::text::Plain;
+
+/// The document is built in memory, and CI pages show little of a long one.
+const MAX_LISTED: usize = 100;
+const MAX_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Junit {
+    listed: BTreeMap<usize, Vec<String>>,
+    bytes: usize,
+}
+
+impl Report for Junit {
+    fn finding(&mut self, _: &mut String, found: &Found<'_>) {
+        let listed = self.listed.entry(found.index).or_default();
+        if listed.is_empty() || listed.len() < MAX_LISTED && self.bytes < MAX_BYTES {
+            let text = format!("{}\n  help: {}", brief(found), found.finding.rule.explain().fix);
+            self.bytes += text.len();
+            listed.push(text);
+        }
+    }
+
+    fn end(&mut self, out: &mut String, files: &[FileReport]) -> anyhow::Result<()> {
+        let mut suite = TestSuite::new("check");
+        for (index, file) in files.iter().enumerate() {
+            let mut lines = self.listed.remove(&index).unwrap_or_default();
+            if let more @ 1.. = file.findings - lines.len() as u64 {
+                lines.push(format!("and {}; --format json lists all", count(more, "more finding")));
+            }
+            lines.extend(file.errors.iter().map(|error| Plain(&error.to_string()).to_string()));
+            let mut status = match (file.damaged, file.blocker) {
+                (0, None) => TestCaseStatus::success(),
+                (0, _) => TestCaseStatus::non_success(NonSuccessKind::Failure),
+                _ => TestCaseStatus::non_success(NonSuccessKind::Error),
+            };
+            status.set_type(file.blocker.map_or("unreadable", |rule| rule.code()));
+            status.set_message(file.verdict().to_string()).set_description(lines.join("\n"));
+            let mut case = TestCase::new(Plain(&file.name).to_string(), status);
+            case.set_classname("check").set_system_out(file.verdict().to_string());
+            suite.add_test_case(case);
+        }
+        out.push_str(&quick_junit::Report::new("samploop").add_test_suite(suite).to_string()?);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! The report for a person, in the manner of a compiler.
+
+use std::collections::BTreeMap;
+
+use annotate_snippets::{AnnotationKind, Level as Label, Origin, Renderer, Snippet};
+use anstyle::AnsiColor;
+use samploop::admit::{Level, Rule};
+
+use super::{FileReport, Found, Report, Verdict, count};
+use crate::{
+    audit::Finding,
+    text::{Plain, clip},
+};
+
+const WIDTH: usize = 80;
+/// After this many findings of one rule, the rest are brief.
+const IN_FULL: u64 = 5;
+
+#[derive(Default)]
+pub struct Terminal {
+    shown: BTreeMap<Rule, u64>,
+    after_brief: bool,
+}
+
+impl Report for Terminal {
+    fn finding(&mut self, out: &mut String, found: &Found<'_>) {
+        let shown = self.shown.entry(found.finding.rule).or_default();
+        *shown += 1;
+        if *shown > IN_FULL {
+            out.extend([&brief(found), "\n"]);
+        } else {
+            out.extend([if self.after_brief { "\n" } else { "" }, &full(found), "\n\n"]);
+        }
+        self.after_brief = *shown > IN_FULL;
+    }
+
+    fn end(&mut self, out: &mut String, files: &[FileReport]) -> anyhow::Result<()> {
+        out.push_str(if self.after_brief { "\n" } else { "" });
+        let mut totals = vec![
+            count(files.iter().map(|file| file.findings).sum(), "finding"),
+            count(files.iter().map(|file| file.summary.messages).sum(), "message"),
+        ];
+        if files.len() > 1 {
+            for file in files {
+                *out += &format!("{}: {}\n", Plain(&file.name), coloured(file.verdict()));
+            }
+            totals.push(count(files.len() as u64, "file"));
+            out.push('\n');
+        }
+        *out += &format!("{} ({})\n", coloured(Verdict::of(files)), totals.join(", "));
+        Ok(())
+    }
+}
+
+fn coloured(verdict: Verdict) -> String {
+    let colour = match verdict {
+        Verdict::Ready => AnsiColor::Green,
+        Verdict::Stopped(_) => AnsiColor::Yellow,
+        Verdict::Unknown | Verdict::Blocked(_) => AnsiColor::Red,
+    };
+    let style = colour.on_default().bold();
+    format!("{style}{verdict}{style:#}")
+}
+
+/// Two lines, without colour.
+pub fn brief(Found { file, finding, .. }: &Found<'_>) -> String {
+    let Finding { rule, level, line, message, .. } = finding;
+    format!("{}:{line}: {level}[{rule}]\n  {}", Plain(file), wrap(message, WIDTH - 2, "\n  "))
+}
+
+fn full(Found { file, finding, message, redactor, .. }: &Found<'_>) -> String {
+    let Finding { rule, level, party, line, pointer, .. } = finding;
+    let explanation = rule.explain();
+    let gutter = line.to_string().len() + 3;
+    let excerpt = message.excerpt(finding, redactor, WIDTH - gutter - 4);
+    let note =
+        |label: Label<'static>, text: &str| label.message(wrap(text, WIDTH - gutter - 6, "\n"));
+
+    let label = if *level == Level::Must { Label::ERROR } else { Label::WARNING };
+    let heading = format!("{level}[{rule}]: ").len();
+    let title = label.with_name(level.to_string()).secondary_title(wrap(
+        &finding.message,
+        WIDTH - heading,
+        "\n",
+    ));
+    let origin = Origin::path(Plain(file).to_string())
+        .line(*line as usize)
+        .char_column(message.place(finding).column + 1);
+    let snippet = Snippet::source(excerpt.text)
+        .line_start(*line as usize)
+        .annotation(AnnotationKind::Primary.span(excerpt.span));
+    let place =
+        if pointer.is_empty() { String::new() } else { format!(", at {}", clip(pointer, 200)) };
+    let group = title.id(rule.code()).element(origin).element(snippet).elements([
+        note(Label::NOTE.with_name("from"), &format!("the {party}{place}")),
+        note(Label::NOTE.with_name("rule"), explanation.rule),
+        note(Label::HELP, explanation.fix),
+    ]);
+    Renderer::styled().term_width(WIDTH).render(&[group])
+}
+
+/// `text` made plain, in lines of at most `width` characters with `separator` between them.
+fn wrap(text: &str, width: usize, separator: &str) -> String {
+    let (plain, mut lines) = (Plain(text).to_string(), String::new());
+    let mut rest = plain.as_str();
+    while let Some((limit, next)) = rest.char_indices().nth(width) {
+        let end =
+            rest[..limit + next.len_utf8()].rfind(' ').filter(|&end| end > 0).unwrap_or(limit);
+        lines.extend([&rest[..end], separator]);
+        rest = rest[end..].trim_start();
+    }
+    lines + rest
+}

@@ -1,0 +1,174 @@
+//! Tells messages from the other lines of a log, and both from the remains of a message.
+
+use memchr::memmem;
+
+use super::{
+    CUT_SHORT, Message, Problem, arrays,
+    head::{Head, Style, Writer},
+    input::Input,
+    traffic::{Traffic, names_protocol},
+    wrappers, yaml,
+};
+
+/// Files that were joined have one in the middle.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// An error is a problem after which there is no reading on.
+pub(super) fn read(input: &mut Input<'_>, traffic: &mut Traffic<'_>) -> Result<(), Problem> {
+    let mut entries = yaml::Entries::default();
+    while let Some((at, first)) = input.peek(0)? {
+        let blank = memchr::memrchr(b'\n', &input.pending()[..at]).map_or(0, |end| end + 1);
+        input.consume(blank);
+        if first == b'[' && arrays::read(input, traffic, at - blank)? {
+            continue;
+        }
+        let length = input.line_end(0)?;
+        let line = &input.pending()[..length];
+        if line.starts_with(BYTE_ORDER_MARK) {
+            let marks = line.chunks(3).take_while(|&chunk| chunk == BYTE_ORDER_MARK).count();
+            input.consume(3 * marks);
+        } else if entries.starts(line) {
+            entries.read(input, traffic, length)?;
+        } else {
+            read_line(input, traffic, length)?;
+        }
+    }
+    Ok(())
+}
+
+fn read_line(
+    input: &mut Input<'_>,
+    traffic: &mut Traffic<'_>,
+    length: usize,
+) -> Result<(), Problem> {
+    let (line, place) = (&input.pending()[..length], input.place);
+    let head = Head::of(line);
+    if traffic.outranks(head.style, line) {
+        input.consume_line(length);
+        return Ok(());
+    }
+    if head.style == Style::Marked {
+        traffic.select(&line[head.server.clone()], place.line)?;
+    }
+    let by_claude = head.writer == Some(Writer::ClaudeDesktop);
+    let damage = match head.body {
+        None if by_claude && line.windows(4).any(|word| matches!(word, b" id=" | b"hod=")) => {
+            let cause = "Claude Desktop logged no message bodies; use `samploop record`";
+            return Err(Problem::new(place.line, cause));
+        }
+        None if head.writer.is_some() => Some(CUT_SHORT),
+        // What is left may still parse, and would then be judged as if it had been sent.
+        Some(_) if by_claude && memmem::find(line, b" chars truncated]").is_some() => {
+            Some("Claude Desktop cut this message; use `samploop record`")
+        }
+        None => is_tail(line).then_some(NO_START),
+        Some(body) => {
+            let text = line[body..].trim_ascii_end();
+            let text = text.strip_suffix(b" { metadata: undefined }").unwrap_or(text);
+            let whole = Message::new(text, place.right(body), head.from);
+            if !whole.map_or(Ok(false), |whole| wrappers::line(traffic, &whole, head.style))? {
+                return read_values(input, traffic, &head, body, length);
+            }
+            None
+        }
+    };
+    if let Some(cause) = damage {
+        traffic.lose(Problem::new(place.line, cause));
+    }
+    input.consume_line(length);
+    Ok(())
+}
+
+const NO_START: &str = "the start of this message is missing";
+
+/// Whether a line is the later part of a JSON object.
+fn is_tail(line: &[u8]) -> bool {
+    let line = line.trim_ascii();
+    let count = |byte| memchr::memchr_iter(byte, line).count();
+    let is_member = line.starts_with(b"\"") && memmem::find(line, b"\":").is_some();
+    is_member || line.ends_with(b"}") && line.contains(&b'"') && count(b'}') > count(b'{')
+}
+
+/// Reads a line that is not one JSON value from `body` to its end: it may hold several, go on over
+/// the next lines, end in other words, or be damaged.
+fn read_values(
+    input: &mut Input<'_>,
+    traffic: &mut Traffic<'_>,
+    head: &Head,
+    mut body: usize,
+    mut length: usize,
+) -> Result<(), Problem> {
+    let line = &input.pending()[..length];
+    if body > 0 && head.writer.is_none() && is_tail(line) && !names_protocol(&line[body..]) {
+        traffic.lose(Problem::new(input.place.line, NO_START));
+        input.consume_line(length);
+        return Ok(());
+    }
+    let mut style = head.style;
+    loop {
+        input.consume(body);
+        length -= body;
+        let start = input.place;
+        let on_line = input.pending()[..length].trim_ascii_end();
+        let mut values = serde_json::Deserializer::from_slice(on_line).into_iter();
+        let mut end = match values.next() {
+            Some(Err(error)) => Err(error),
+            None | Some(Ok(serde::de::IgnoredAny)) => Ok(values.byte_offset()),
+        };
+        let spans_lines =
+            end.as_ref().is_err_and(|error| error.is_eof()) && goes_on(input, length)?;
+        if spans_lines {
+            end = input.value_end(0)?;
+        }
+        let end = match end {
+            Ok(end) => end,
+            Err(error) => {
+                let problem = Problem::damaged(start, &error);
+                let mut lines = input.pending().split_inclusive(|&byte| byte == b'\n');
+                let read = lines.by_ref().take(error.line().max(2) - 1).map(<[u8]>::len).sum();
+                let is_json = !spans_lines || matches!(input.peek(1)?, None | Some((_, b'"')));
+                if is_json && style > Style::Quoted || names_protocol(&input.pending()[..read]) {
+                    // The rest of a message on many lines cannot be told from what follows it.
+                    if spans_lines {
+                        return Err(problem);
+                    }
+                    traffic.lose(problem);
+                }
+                input.consume(read);
+                return Ok(());
+            }
+        };
+        match Message::new(&input.pending()[..end], start, head.from) {
+            Ok(value) => wrappers::value(traffic, &value, style)?,
+            Err(_) if style == Style::Quoted && !names_protocol(&input.pending()[..end]) => {}
+            Err(problem) => traffic.lose(problem),
+        }
+        input.consume(end);
+        length = if spans_lines { input.line_end(0)? } else { length - end };
+        let rest = &input.pending()[..length];
+        let next = Head::of(rest);
+        match next.body.filter(|_| head.writer.is_none()) {
+            Some(next) if !matches!(rest.trim_ascii_start(), [b']' | b'}', ..]) => body = next,
+            _ => {
+                if head.writer.is_none() && is_tail(rest) || rest.starts_with(b"}") {
+                    traffic.lose(Problem::new(input.place.line, NO_START));
+                }
+                input.consume_line(length);
+                return Ok(());
+            }
+        }
+        style = style.min(next.style);
+        if traffic.outranks(style, &[]) {
+            input.consume_line(length);
+            return Ok(());
+        }
+    }
+}
+
+/// Whether the line after the first `length` bytes looks like more of the same JSON value.
+fn goes_on(input: &mut Input<'_>, length: usize) -> Result<bool, Problem> {
+    let Some((at, first)) = input.peek(length)? else { return Ok(false) };
+    let indented = input.pending()[at - 1] != b'\n';
+    let is_open = input.pending()[..length].trim_ascii() == b"{";
+    Ok(indented || is_open || matches!(first, b'"' | b'}' | b']' | b','))
+}

@@ -1,0 +1,117 @@
+//! JSON that a tool has put around a message.
+
+use memchr::memmem;
+use samploop::{
+    admit::Party,
+    protocol::{Document, Json},
+};
+
+use super::{Message, Problem, head::Style, message::Spelling, traffic::Traffic};
+
+/// Judges the rest of a line. Returns false if that is not one JSON value.
+pub(super) fn line(
+    traffic: &mut Traffic<'_>,
+    whole: &Message<'_>,
+    style: Style,
+) -> Result<bool, Problem> {
+    if let Some(payload) = vcr_payload(whole)
+        && traffic.judge(&payload, style)?.is_ok()
+    {
+        return Ok(true);
+    }
+    let Ok(judged) = traffic.judge(whole, style)? else { return Ok(false) };
+    if !judged {
+        unwrap(traffic, whole, style)?;
+    }
+    Ok(true)
+}
+
+/// Judges a value that is known to end where it should.
+pub(super) fn value(
+    traffic: &mut Traffic<'_>,
+    value: &Message<'_>,
+    style: Style,
+) -> Result<(), Problem> {
+    if traffic.judge_whole(value, style)? { Ok(()) } else { unwrap(traffic, value, style) }
+}
+
+/// Cuts the message out of `{"t":17,"dir":"c2s","payload":…}` unparsed, so that its history can be
+/// skipped. If more fields follow, what is cut out is not JSON.
+fn vcr_payload<'a>(line: &Message<'a>) -> Option<Message<'a>> {
+    const KEY: &str = r#""payload":"#;
+    let inner = line.text.strip_prefix(r#"{"t":"#)?.strip_suffix('}')?;
+    let key = memmem::find(&inner.as_bytes()[..inner.len().min(64)], KEY.as_bytes())?;
+    let mut fields = inner[..key].split(',').map(str::trim_ascii);
+    let (_time, direction) = (fields.next()?, fields.next()?.strip_prefix(r#""dir":"#)?);
+    let from = party(direction.trim_ascii_start().trim_matches('"'))?;
+    let text = inner[key + KEY.len()..].trim_ascii_start();
+    let start = line.start.right(line.text.len() - 1 - text.len());
+    Some(Message { text, start, from: Some(from), ..*line })
+}
+
+fn unwrap(traffic: &mut Traffic<'_>, outer: &Message<'_>, style: Style) -> Result<(), Problem> {
+    let Ok(document) = Document::parse(outer.text) else { return Ok(()) };
+    let root = document.root();
+    if root.get("_type").is("meta") {
+        traffic.disconnect();
+    }
+    entry(traffic, outer, root, style)?;
+    // A whole recording as one object. Places are counted on from the entry before.
+    let (mut offset, mut start) = (0, outer.start);
+    for item in root.get("messages").items() {
+        start = start.after(&outer.text.as_bytes()[offset..item.offset()]);
+        offset = item.offset();
+        let text = item.raw();
+        if let Ok(document) = Document::parse(text) {
+            entry(traffic, &Message { text, start, ..*outer }, document.root(), style)?;
+        }
+    }
+    Ok(())
+}
+
+fn entry<'a>(
+    traffic: &mut Traffic<'_>,
+    outer: &Message<'a>,
+    entry: Json<'a>,
+    style: Style,
+) -> Result<(), Problem> {
+    let from = sender(entry);
+    let is_message = |value: Json<'_>| value.get("jsonrpc").exists();
+    let [message, timestamp, direction] = entry.fields(["message", "timestamp", "direction"]);
+    if is_message(entry) {
+        return traffic.judge_whole(outer, style).map(drop);
+    } else if is_message(message) && timestamp.exists() && direction.exists() {
+        return traffic.inspector_entry(outer, entry, from);
+    }
+    let style = if from.is_some() { style } else { Style::Quoted };
+    let is_payload = |key: Json<'_>| from.is_some() && key.is("payload");
+    // Each place is counted from the start, and an entry has few fields.
+    for (key, value) in entry.members().take(64) {
+        let text =
+            value.as_str().filter(|text| text.starts_with('{') && text.contains("\"jsonrpc\""));
+        if (is_message(value) || text.is_some() || is_payload(key))
+            && !traffic.outranks(style, b"\"jsonrpc\"")
+        {
+            let part = outer.part(value, from);
+            let part = match &text {
+                Some(text) => Message { text, spelling: Spelling::Escaped, ..part },
+                None => part,
+            };
+            traffic.judge_whole(&part, style)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn sender(entry: Json<'_>) -> Option<Party> {
+    let fields = entry.fields(["dir", "origin", "from", "direction"]);
+    fields.into_iter().find_map(|field| party(&field.as_str()?))
+}
+
+fn party(word: &str) -> Option<Party> {
+    match word {
+        "c2s" | "client" | "client->server" | "client_to_server" => Some(Party::Client),
+        "s2c" | "server" | "server->client" | "server_to_client" => Some(Party::Server),
+        _ => None,
+    }
+}
