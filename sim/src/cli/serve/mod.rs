@@ -4,11 +4,7 @@ mod http;
 pub mod reference;
 pub mod tools;
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, io::Write, path::PathBuf};
 
 use anyhow::Context;
 use rmcp::{ServiceExt, service::ServerInitializeError};
@@ -31,11 +27,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<super::Exit> {
-    let mut builder = Runner::builder();
-    if let Some(path) = &args.policy {
-        builder = builder
-            .policy(read_policy(path).with_context(|| format!("cannot use the policy {path:?}"))?);
-    }
+    let policy = super::policy::load(Policy::default(), args.policy.as_deref())?;
+    let mut builder = Runner::builder().policy(policy);
     if let Some(path) = &args.records {
         let file = File::options().create(true).append(true).open(path);
         let file = file.with_context(|| format!("cannot open {path:?}"))?;
@@ -76,10 +69,6 @@ async fn stdio(server: Server) -> anyhow::Result<()> {
         Err(error) => return Err(error.into()),
     }
     Ok(())
-}
-
-fn read_policy(path: &Path) -> anyhow::Result<Policy> {
-    Ok(Policy::from_toml(&fs::read_to_string(path)?)?)
 }
 
 /// In one write, so that servers can share the file.
