@@ -55,3 +55,7 @@ pub mod runtime;
 pub use machine::{Action, Call, Ending, Event, Loop, Record, Run, Task, ToolResult};
 pub use policy::{Budget, Catalog, Class, Policy, Tool};
 pub use protocol::Mode;
+
+#[cfg(all(doctest, feature = "rmcp", feature = "redis"))]
+#[doc = include_str!("../docs/embed.md")]
+struct EmbeddingGuide;
