@@ -7,6 +7,7 @@ mod direct;
 mod fixture;
 mod ledger;
 mod loops;
+mod official;
 mod session;
 mod stateless;
 mod wire;
