@@ -1,6 +1,6 @@
 //! Streamable HTTP.
 
-use std::{net::Ipv4Addr, sync::Arc};
+use std::{net::Ipv4Addr, time::Duration};
 
 use anyhow::Context;
 use axum::{
@@ -32,8 +32,10 @@ pub async fn serve(server: Server, address: &str) -> anyhow::Result<()> {
         .with_max_request_body_bytes(MAX_BODY_BYTES)
         .with_json_response(true);
     config.allowed_hosts.extend([bound.to_string(), address.to_owned()]);
-    let sessions = Arc::new(LocalSessionManager::default());
-    let service = StreamableHttpService::new(move || Ok(server.clone()), sessions, config);
+    let mut sessions = LocalSessionManager::default();
+    // rmcp scans every finished call that it keeps for resumption at each message of the session.
+    sessions.session_config.completed_cache_ttl = Duration::ZERO;
+    let service = StreamableHttpService::new(move || Ok(server.clone()), sessions.into(), config);
 
     eprintln!("listening on http://{bound}/mcp");
     // A round is several small writes, and each would wait 40 ms for the last one's ACK.
