@@ -10,7 +10,7 @@ use super::{
     run::{Outcome, RunKey, ThreadKey},
 };
 
-/// How many cancelled runs are watched for going on.
+/// How many runs that seem to be over are watched for going on.
 const MAX_LINGERING: usize = 1024;
 
 #[derive(Default)]
@@ -20,7 +20,8 @@ pub(super) struct Calls {
     ghost: bool,
     /// Runs that belong to one of the calls open at their start. Keys and calls share one order.
     orphans: BTreeSet<RunKey>,
-    lingering: VecDeque<RunKey>,
+    /// With how many requests each had sent.
+    lingering: VecDeque<(RunKey, u64)>,
 }
 
 impl Calls {
@@ -38,6 +39,11 @@ impl Calls {
             .first_key_value()
             .filter(|_| self.open.len() == 1 && !self.ghost)
             .map(|(_, runs)| &runs[..])
+    }
+
+    /// The latest run of the oldest call. No other call can own one.
+    pub fn latest_owned(&self) -> Option<RunKey> {
+        self.open.first_key_value()?.1.last().copied()
     }
 
     /// Gives a new run to its call. Returns false if the call is unknown.
@@ -83,13 +89,24 @@ impl Audit {
         self.release_orphans();
     }
 
-    /// Keeps a run whose call is over, in case it goes on.
-    pub(super) fn linger(&mut self, run: RunKey) {
-        self.calls.lingering.push_back(run);
-        if self.calls.lingering.len() > MAX_LINGERING
-            && let Some(oldest) = self.calls.lingering.pop_front()
+    /// Keeps a run that seems to be over for a while, in case it goes on.
+    pub(super) fn linger(&mut self, key: RunKey) {
+        let Some(run) = self.runs.get(&key) else { return };
+        self.calls.lingering.push_back((key, run.requests));
+        while self.calls.lingering.len() > MAX_LINGERING
+            && let Some((oldest, requests)) = self.calls.lingering.pop_front()
         {
-            self.close_run(oldest);
+            match self.runs.get(&oldest).map(|run| run.requests) {
+                Some(now) if now > requests => self.calls.lingering.push_back((oldest, now)),
+                _ => self.close_run(oldest),
+            }
+        }
+    }
+
+    /// Like `linger`, unless the run has a call to close it.
+    pub(super) fn linger_if_unowned(&mut self, key: RunKey) {
+        if self.runs.get(&key).is_some_and(|run| !run.owned) {
+            self.linger(key);
         }
     }
 

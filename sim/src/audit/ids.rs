@@ -37,7 +37,7 @@ impl Id {
 pub(super) struct Used {
     /// Most senders count upwards, which needs no memory.
     counted: Range<i64>,
-    others: FxHashSet<Id>,
+    others: Recent,
 }
 
 impl Used {
@@ -46,10 +46,14 @@ impl Used {
         match id {
             Id::Integer(integer) if self.counted.contains(&integer) => return false,
             Id::Integer(integer) if self.counted.is_empty() => self.counted = integer..integer + 1,
-            Id::Integer(integer) if integer == self.counted.end && !self.others.contains(&id) => {
+            Id::Integer(integer)
+                if integer == self.counted.end
+                    && !self.others.contains(integer.cast_unsigned()) =>
+            {
                 self.counted.end += 1
             }
-            _ => return self.others.insert(id),
+            Id::Integer(integer) => return self.others.insert(integer.cast_unsigned()),
+            Id::Text(hash) => return self.others.insert(hash),
         }
         true
     }
@@ -57,5 +61,35 @@ impl Used {
     pub fn clear(&mut self) {
         self.counted = 0..0;
         self.others.clear();
+    }
+}
+
+/// A set that forgets its older half, so that a session of any length fits in a few megabytes.
+#[derive(Default)]
+pub(super) struct Recent {
+    newer: FxHashSet<u64>,
+    older: FxHashSet<u64>,
+}
+
+impl Recent {
+    /// At least this many of the latest values are remembered.
+    const GENERATION: usize = 200_000;
+
+    pub fn contains(&self, value: u64) -> bool {
+        self.newer.contains(&value) || self.older.contains(&value)
+    }
+
+    /// Returns false if `value` is there already.
+    pub fn insert(&mut self, value: u64) -> bool {
+        if self.newer.len() == Self::GENERATION {
+            std::mem::swap(&mut self.newer, &mut self.older);
+            self.newer.clear();
+        }
+        !self.older.contains(&value) && self.newer.insert(value)
+    }
+
+    pub fn clear(&mut self) {
+        self.newer.clear();
+        self.older.clear();
     }
 }

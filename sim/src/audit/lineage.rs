@@ -1,42 +1,48 @@
 //! Finds the thread that a request continues.
 
-use std::collections::VecDeque;
+use std::{
+    cell::{Cell, OnceCell},
+    collections::VecDeque,
+};
 
 use rustc_hash::FxHashMap;
-use samploop::protocol::{Block, Json};
+use samploop::protocol::Json;
 use smallvec::SmallVec;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::{
-    Audit, hash_of,
+    Audit,
     run::{Outcome, Run, RunKey, Thread, ThreadKey},
+    skip::Skip,
+    uses::Echo,
 };
 
 /// How many threads, between a reply and their next request, can be found again by their history.
 const MAX_IDLE: usize = 4096;
 
 /// Recognises the text of a `messages` array, without its closing bracket, at the start of another.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Prefix {
     pub bytes: usize,
-    /// The hash of its end alone, which rules most histories out cheaply.
-    tail: u128,
-    whole: u128,
+    pub messages: usize,
+    /// The hash of its two ends alone, which rules most histories out cheaply.
+    ends: u64,
+    pub whole: u128,
 }
 
 impl Prefix {
-    pub fn of(text: &[u8]) -> Self {
-        Self { bytes: text.len(), tail: tail(text), whole: xxh3_128(text) }
-    }
-
-    pub fn starts(&self, text: &[u8]) -> bool {
-        text.get(..self.bytes)
-            .is_some_and(|start| tail(start) == self.tail && xxh3_128(start) == self.whole)
+    pub fn may_start(&self, text: &[u8]) -> bool {
+        text.get(self.bytes).is_none_or(|&next| next == b',' || next <= b' ' || self.messages == 0)
+            && text.get(..self.bytes).is_some_and(|start| ends(start) == self.ends)
     }
 }
 
-fn tail(text: &[u8]) -> u128 {
-    xxh3_128(&text[text.len().saturating_sub(96)..])
+fn ends(text: &[u8]) -> u64 {
+    const END: usize = 128;
+    match text.len().checked_sub(END) {
+        Some(tail) => xxh3_64(&text[..END]) ^ xxh3_64(&text[tail..]).rotate_left(1),
+        None => xxh3_64(text),
+    }
 }
 
 #[derive(Default)]
@@ -66,11 +72,10 @@ impl Lineage {
         self.by_stamp.get(&stamp).copied()
     }
 
-    pub fn rest(&mut self, thread: ThreadKey, prefix: Prefix) {
-        if self.idle.len() == MAX_IDLE {
-            self.idle.pop_front();
-        }
+    /// Returns the run that has been idle longest, if there is no more room for it.
+    pub fn rest(&mut self, thread: ThreadKey, prefix: Prefix) -> Option<RunKey> {
         self.idle.push_back((thread, prefix));
+        (self.idle.len() > MAX_IDLE).then(|| self.idle.pop_front())?.map(|(oldest, _)| oldest.run)
     }
 
     pub fn wake(&mut self, thread: ThreadKey) {
@@ -84,9 +89,12 @@ impl Lineage {
 pub(super) struct Messages<'a> {
     /// The text of all of it, without the closing bracket.
     pub text: &'a [u8],
-    /// The array as parsed, which lacks the first `skipped`.
+    /// The array as parsed, which lacks what was skipped.
     pub parsed: Json<'a>,
-    pub skipped: usize,
+    pub skip: Option<&'a Skip<'a>>,
+    /// The length and hash of the start that was hashed last, since twins ask for the same.
+    hashed: Cell<(usize, u128)>,
+    echo: OnceCell<Echo>,
     pub depth: i64,
     /// The last message with tool uses, and its place in `parsed`.
     pub turn: Option<(usize, Json<'a>)>,
@@ -103,19 +111,54 @@ pub(super) enum Link {
     Extends,
 }
 
-impl Messages<'_> {
-    fn answers(&self, thread: &Thread) -> bool {
-        let mut blocks =
-            self.turn.into_iter().flat_map(|(_, message)| message.get("content").one_or_many());
-        blocks.any(|block| matches!(Block::read(block), Block::ToolUse { id, .. } if hash_of(id).is_some_and(|id| thread.pending(id).is_some())))
+/// Whether a message holds a tool use.
+pub(super) fn is_turn(message: Json<'_>) -> bool {
+    message.get("content").one_or_many().any(|block| block.get("type").is("tool_use"))
+}
+
+impl<'a> Messages<'a> {
+    pub fn read(parsed: Json<'a>, depth: i64, skip: Option<&'a Skip<'a>>) -> Self {
+        let all: SmallVec<[_; 8]> = parsed.items().collect();
+        let turn = all.into_iter().enumerate().rev().find(|&(_, message)| is_turn(message));
+        let text = skip.map_or(parsed.raw(), |skip| skip.whole_array(parsed));
+        let text = text.strip_suffix(']').unwrap_or(text).trim_ascii_end().as_bytes();
+        let hashed = skip.map_or((usize::MAX, 0), |skip| (skip.prefix.bytes, skip.prefix.whole));
+        Self { text, parsed, skip, hashed: hashed.into(), echo: OnceCell::new(), depth, turn }
+    }
+
+    /// What recognises this history, of so many `messages`, in the next request.
+    pub fn prefix(&self, messages: usize) -> Prefix {
+        let whole = match self.skip {
+            Some(Skip { hasher, prefix, .. }) => {
+                let mut hasher = hasher.clone();
+                hasher.update(self.text.get(prefix.bytes..).unwrap_or_default());
+                hasher.digest128()
+            }
+            None => xxh3_128(self.text),
+        };
+        Prefix { bytes: self.text.len(), messages, ends: ends(self.text), whole }
+    }
+
+    fn echo(&self) -> &Echo {
+        self.echo.get_or_init(|| Echo::read(self.turn.map_or(Json::ABSENT, |(_, turn)| turn)))
+    }
+
+    fn starts_with(&self, prefix: &Prefix) -> bool {
+        if !prefix.may_start(self.text) {
+            return false;
+        }
+        if self.hashed.get().0 != prefix.bytes {
+            self.hashed.set((prefix.bytes, xxh3_128(&self.text[..prefix.bytes])));
+        }
+        self.hashed.get().1 == prefix.whole
     }
 
     /// `at_home` is whether the request is known to be of the thread's run.
     fn link(&self, thread: &Thread, at_home: bool) -> Option<Link> {
         if thread.depth != self.depth {
             None
-        } else if !thread.prefix.starts(self.text) {
-            (at_home && thread.last == Outcome::Uses && self.answers(thread))
+        } else if !self.starts_with(&thread.prefix) {
+            (at_home && thread.last == Outcome::Uses && self.echo().of(thread) > 0)
                 .then_some(Link::Edited)
         } else if self.text.len() > thread.prefix.bytes {
             (thread.last != Outcome::Waiting).then_some(Link::Extends)
@@ -146,11 +189,17 @@ impl Audit {
                 );
             }
         }
+        // Where unseen runs may be under way, an id such as `call_0` is too little to go by.
+        if !certain && !self.session.opened {
+            found.retain(|&mut (_, thread, link)| {
+                link != Link::Edited || messages.echo().is_exact(thread)
+            });
+        }
         let elsewhere = self.lineage.idle.iter().take(if certain { 0 } else { MAX_IDLE });
         for &(key, _) in elsewhere.filter(|(key, prefix)| {
             Some(key.run) != home
                 && prefix.bytes < messages.text.len()
-                && prefix.starts(messages.text)
+                && messages.starts_with(prefix)
         }) {
             let run = self.runs.get(&key.run).filter(|run| run.stamp.is_none());
             let thread =
@@ -158,24 +207,32 @@ impl Audit {
             // An outsider has to show the thread's own uses: runs often share a prompt.
             found.extend(
                 thread
-                    .filter(|thread| messages.answers(thread))
+                    .filter(|thread| messages.echo().of(thread) > 0)
                     .map(|thread| (key, thread, Link::Extends)),
             );
         }
 
-        let rank = |&(_, thread, link): &(ThreadKey, &Thread, Link)| {
-            (messages.answers(thread), link, !thread.late, thread.prefix.bytes)
-        };
-        if let Some(best) = found.iter().map(rank).max().filter(|_| found.len() > 1) {
-            found.retain(|candidate| rank(candidate) == best);
+        if found.len() > 1 {
+            let rank = |&(key, thread, link): &(ThreadKey, &Thread, Link)| {
+                let (echo, at_home) = (messages.echo().of(thread), Some(key.run) == home);
+                (echo, link, !thread.late, thread.prefix.bytes, at_home)
+            };
+            let best = found.iter().map(rank).max();
+            found.retain(|candidate| Some(rank(candidate)) == best);
         }
-        let found: SmallVec<[_; 2]> = found.into_iter().map(|(key, _, link)| (key, link)).collect();
-        // Twins cannot be told apart, so what was noted of each must not be held against it.
-        for (key, _) in found.iter().filter(|_| found.len() > 1) {
-            if let Some(run) = self.runs.get_mut(&key.run) {
+        let &(first, thread, link) = found.first()?;
+        if found.len() > 1 {
+            let alike = found.iter().all(|(_, twin, _)| twin.uses == thread.uses);
+            let twins: Vec<_> = found.into_iter().map(|(key, ..)| key).collect();
+            // Twins cannot be told apart, so only what was noted of them all is held against one.
+            for key in twins {
+                let Some(run) = self.runs.get_mut(&key.run) else { continue };
                 run.confused = true;
+                if let Some(twin) = run.thread(key.serial).filter(|_| !alike) {
+                    twin.uses.iter_mut().for_each(|tool_use| tool_use.acquit());
+                }
             }
         }
-        found.first().copied()
+        Some((first, link))
     }
 }

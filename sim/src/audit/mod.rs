@@ -5,17 +5,23 @@
 //! skipped rather than guessed.
 
 mod calls;
+mod examples;
+mod fragment;
 mod ids;
 mod lineage;
+mod responses;
 mod rpc;
 mod run;
 mod sampling;
 mod skip;
 mod stateless;
 mod tools;
+mod uses;
 
 use std::{collections::BTreeMap, fmt};
 
+pub use examples::Example;
+pub(crate) use fragment::is_sampling_message;
 pub(crate) use rpc::is_call;
 pub use run::Stop;
 use samploop::{
@@ -26,6 +32,9 @@ use samploop::{
 
 /// The most runs and unanswered requests that may be open at once.
 pub const MAX_OPEN: usize = 100_000;
+
+/// One message yields at most this many findings of one rule and level, as in `admit`.
+const MAX_REPEATS: usize = 100;
 
 /// Follows one connection, or one log.
 pub struct Audit {
@@ -123,7 +132,8 @@ impl Audit {
 
     /// Judges the next message. `from` is its sender, if the log says.
     ///
-    /// Beside JSON-RPC it takes a bare `params` object or result. Returns whether it was any of those.
+    /// Beside JSON-RPC it takes a bare `params` object, history or result, or the body of a request
+    /// to a provider. Returns whether it was any of those.
     pub fn observe(
         &mut self,
         line: u64,
@@ -131,7 +141,9 @@ impl Audit {
         message: Json<'_>,
     ) -> Result<bool, Error> {
         let recognised = self.judge(line, from, message, None)?;
-        self.locate(message, |offset| offset);
+        if !self.fresh.is_empty() {
+            self.locate(message);
+        }
         Ok(recognised)
     }
 
@@ -144,14 +156,16 @@ impl Audit {
     ) -> Result<bool, Error> {
         if let Some((skip, shortened)) = self.shorten(text)
             && let Ok(document) = Document::parse(&shortened)
-            && skip.is_history_of(document.root())
+            && skip.suits(document.root())
         {
-            self.judge(line, from, document.root(), Some(&skip))?;
+            let recognised = self.judge(line, from, document.root(), Some(&skip))?;
             if !self.fresh.is_empty() {
-                let whole = Document::parse(text).map_err(Error::Json)?;
-                self.locate(whole.root(), |offset| skip.restore(offset));
+                for (index, (_, finding)) in self.fresh.iter_mut().enumerate() {
+                    finding.offset = skip.restore(index, finding.offset);
+                }
+                self.locate(Document::parse(text).map_err(Error::Json)?.root());
             }
-            return Ok(true);
+            return Ok(recognised);
         }
         self.observe(line, from, Document::parse(text).map_err(Error::Json)?.root())
     }
@@ -197,11 +211,17 @@ impl Audit {
         Ok(self.message(from, message, skip))
     }
 
-    fn locate(&mut self, message: Json<'_>, restore: impl Fn(usize) -> usize) {
+    #[cold]
+    fn locate(&mut self, message: Json<'_>) {
         self.fresh.sort_by_key(|(_, finding)| finding.rule);
+        let mut repeats = BTreeMap::new();
         for (party, admit::Finding { rule, level, offset, message: cause }) in self.fresh.drain(..)
         {
-            let offset = restore(offset);
+            if *repeats.entry((rule, level)).and_modify(|count| *count += 1).or_insert(1)
+                > MAX_REPEATS
+            {
+                continue;
+            }
             let pointer = message.pointer_to(offset);
             self.findings.push(Finding {
                 rule,

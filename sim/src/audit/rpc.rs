@@ -1,10 +1,12 @@
-//! Pairs responses with requests, and works out who sent what when the log does not say.
+//! The JSON-RPC session: what kind each message is, and the requests that await a response.
+
+use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use samploop::{
     admit::{Context, Level, Party, Rule},
     protocol::{
-        CAPABILITIES_KEY, Capabilities, Envelope, Json, Kind, Mode, Revision, SAMPLING_METHOD,
+        CAPABILITIES_KEY, Capabilities, Envelope, Json, Kind, Revision, SAMPLING_METHOD,
         VERSION_KEY,
     },
 };
@@ -17,30 +19,35 @@ use super::{
     stateless::StatelessCall,
 };
 
+/// How many cancelled requests may still be answered.
+const MAX_CANCELLED: usize = 20_000;
+
 #[derive(Default)]
 pub(super) struct Session {
     /// Whether the handshake was seen, and so every request since.
-    opened: bool,
+    pub opened: bool,
     /// Whether a request has named its revision in `_meta`.
-    stateless: bool,
+    pub stateless: bool,
     pub revision: Option<Revision>,
     pub capabilities: Option<Capabilities>,
     /// By sender. `None` holds requests such as `ping`, which either side may have sent.
-    pending: FxHashMap<(Option<Side>, Id), Pending>,
+    pub pending: FxHashMap<(Option<Side>, Id), Pending>,
+    /// Cancelled requests, oldest first. Most are never answered.
+    cancelled: VecDeque<(Option<Side>, Id)>,
     used: [Used; 2],
 }
 
 /// A [`Party`], as a key.
-type Side = bool;
-const SERVER: Option<Side> = Some(true);
-const CLIENT: Option<Side> = Some(false);
+pub(super) type Side = bool;
+pub(super) const SERVER: Option<Side> = Some(true);
+pub(super) const CLIENT: Option<Side> = Some(false);
 
-fn side(party: Option<Party>) -> Option<Side> {
+pub(super) fn side(party: Option<Party>) -> Option<Side> {
     party.map(|party| party == Party::Server)
 }
 
-enum Pending {
-    Initialize(Capabilities),
+pub(super) enum Pending {
+    Initialize,
     Call(u64),
     Stateless(StatelessCall),
     Sampling(Asked),
@@ -57,6 +64,7 @@ impl Session {
         (self.opened, self.stateless, self.revision, self.capabilities) =
             (false, false, None, None);
         self.pending.clear();
+        self.cancelled.clear();
         self.used.iter_mut().for_each(Used::clear);
     }
 }
@@ -64,6 +72,22 @@ impl Session {
 /// Whether a request with this method may sample before it is answered.
 pub(crate) fn is_call(method: &str) -> bool {
     matches!(method, "tools/call" | "prompts/get" | "resources/read")
+}
+
+/// Whether an object without `jsonrpc` is a message all the same, and not a program's own log line.
+fn is_unversioned(message: Json<'_>, envelope: Envelope<'_>) -> bool {
+    let Envelope { id, method, result, error, .. } = envelope;
+    let is_field = |key: Json<'_>| {
+        ["id", "method", "params", "result", "error"].iter().any(|name| key.is(name))
+    };
+    let is_mcp = |method: &str| {
+        sender(method).is_some() || method == "ping" || method.starts_with("notifications/")
+    };
+    message.members().all(|(key, _)| is_field(key))
+        && match method.as_str() {
+            Some(method) => is_mcp(&method),
+            None => id.exists() && (result.kind() == Kind::Object || error.get("code").exists()),
+        }
 }
 
 fn sender(method: &str) -> Option<Party> {
@@ -85,6 +109,9 @@ impl Audit {
         let envelope = Envelope::read(message);
         let Envelope { jsonrpc, id, method, params, result, error } = envelope;
         let method = method.as_str();
+        if !jsonrpc.exists() && !is_unversioned(message, envelope) {
+            return [message, params, result].into_iter().any(|part| self.fragment(part, skip));
+        }
         let party = if let Some(method) = &method {
             let from = from.or_else(|| sender(method));
             if id.exists() {
@@ -93,7 +120,7 @@ impl Audit {
                 self.cancel(from, params.get("requestId"));
             } else if method == SAMPLING_METHOD && !jsonrpc.exists() {
                 // As it stands inside `inputRequests`.
-                self.sampling_request(message, params, Context::default(), Origin::Session, skip);
+                self.lone_request(message, params, skip);
             } else if method.starts_with("sampling/") {
                 self.report(
                     Party::Server,
@@ -102,16 +129,20 @@ impl Audit {
                     envelope.method,
                     "a sampling request needs an id",
                 );
-            } else if !jsonrpc.exists() && !method.starts_with("notifications/") {
-                return false;
             }
             from
-        } else if (result.exists() || error.exists()) && (id.exists() || jsonrpc.exists())
-            || (id.exists() && jsonrpc.exists())
+        } else if result.exists()
+            || error.exists()
+            || id.exists() && !params.exists() && !envelope.method.exists()
         {
             self.response(from, message, envelope, skip)
+        } else if !jsonrpc.is("2.0") && !id.exists() && !params.exists() {
+            return false;
         } else {
-            return self.fragment(message, skip);
+            let guess = if params.get("messages").exists() { Party::Server } else { Party::Client };
+            let cause = "a message needs a method that is a string, or a result or an error";
+            self.report(from.unwrap_or(guess), Rule::MalformedMessage, Level::Must, message, cause);
+            None
         };
         if let Some(party) =
             party.filter(|_| !jsonrpc.is("2.0") && (jsonrpc.exists() || self.session.opened))
@@ -123,23 +154,6 @@ impl Audit {
                 message,
                 r#"jsonrpc must be "2.0""#,
             );
-        }
-        true
-    }
-
-    /// Part of a message, saved alone.
-    fn fragment(&mut self, part: Json<'_>, skip: Option<&Skip<'_>>) -> bool {
-        let [messages, requests, state, role, model] =
-            part.fields(["messages", "inputRequests", "requestState", "role", "model"]);
-        if messages.exists() {
-            self.sampling_request(part, part, Context::default(), Origin::Session, skip);
-        } else if requests.exists() || state.exists() {
-            self.stateless_result(StatelessCall::unseen(), part, skip);
-        } else if role.exists() && model.exists() {
-            self.tally.answered();
-            self.admit_reply(part, Mode::Auto, None);
-        } else {
-            return false;
         }
         true
     }
@@ -188,11 +202,27 @@ impl Audit {
         }
 
         let is_call = is_call(method);
+        // With no handshake to miss, only a counter that is under way shows that the log began late.
+        let first = stateless && !self.session.stateless && method != "server/discover";
+        self.parked.mid_session |= first && matches!(key, Some(Id::Integer(2..)));
         self.session.stateless |= stateless;
+        let is_modern = match self.session.revision {
+            Some(revision) => revision.is_stateless(),
+            None => self.session.stateless && !self.session.opened,
+        };
+        if is_modern && from == Some(Party::Server) {
+            let cause =
+                "on 2026-07-28 a server sends no requests; it asks inside an input_required result";
+            self.report(Party::Server, Rule::ProtocolVersion, Level::Must, envelope.method, cause);
+        } else if stateless && method == "ping" {
+            let cause = "revision 2026-07-28 has no ping";
+            self.report(Party::Client, Rule::ProtocolVersion, Level::Must, envelope.method, cause);
+        }
         let pending = if method.starts_with("sampling/") {
             self.session_sampling(from, method, envelope, skip)
         } else if method == "initialize" {
-            Pending::Initialize(Capabilities::read(params.get("capabilities")))
+            self.session.capabilities = Some(Capabilities::read(params.get("capabilities")));
+            Pending::Initialize
         } else if is_call && stateless {
             Pending::Stateless(self.stateless_call(envelope, version, capabilities))
         } else if is_call {
@@ -202,11 +232,25 @@ impl Audit {
         } else {
             Pending::Other(1)
         };
-        if let Some(key) = key {
-            match (self.session.pending.get_mut(&(side(from), key)), &pending) {
-                (Some(Pending::Other(count)), Pending::Other(_)) => *count += 1,
-                _ => drop(self.session.pending.insert((side(from), key), pending)),
+        let Some(key) = key else { return self.give_up(Some(pending)) };
+        match (self.session.pending.get_mut(&(side(from), key)), &pending) {
+            (Some(Pending::Other(count)), Pending::Other(_)) => *count += 1,
+            _ => {
+                let displaced = self.session.pending.insert((side(from), key), pending);
+                self.give_up(displaced);
             }
+        }
+    }
+
+    /// Lets go of what waits on a request whose response will never be recognised.
+    fn give_up(&mut self, request: Option<Pending>) {
+        match request {
+            Some(Pending::Call(call)) => self.close_call(call, Json::ABSENT),
+            Some(Pending::Sampling(asked)) => self.linger_if_unowned(asked.thread.run),
+            Some(Pending::Stateless(mut call)) => {
+                call.withdraw().into_iter().for_each(|run| self.linger(run))
+            }
+            _ => {}
         }
     }
 
@@ -228,11 +272,6 @@ impl Audit {
             );
             return Pending::Other(1);
         }
-        if self.session.stateless && !self.session.opened {
-            let cause =
-                "on 2026-07-28 a server sends no requests; it asks inside an input_required result";
-            self.report(party, Rule::ProtocolVersion, Level::Must, envelope.method, cause);
-        }
         let revision = self.session.revision.or(Some(Revision::V2025_11_25));
         let context = Context { revision, capabilities: self.session.capabilities, policy: None };
         Pending::Sampling(self.sampling_request(
@@ -244,151 +283,39 @@ impl Audit {
         ))
     }
 
-    /// Returns the sender, if that could be worked out.
-    fn response(
-        &mut self,
-        from: Option<Party>,
-        message: Json<'_>,
-        envelope: Envelope<'_>,
-        skip: Option<&Skip<'_>>,
-    ) -> Option<Party> {
-        let Envelope { id, result, error, .. } = envelope;
-        // An error may leave out an id that could not be read.
-        let key = Id::read(id);
-        let Some((asker, key)) = key.and_then(|key| Some((self.asker(from, key, envelope)?, key)))
-        else {
-            if key.is_some() || !error.exists() {
-                self.unmatched(from, message, envelope, skip);
-            }
-            return from;
-        };
-        let party =
-            asker.map(|server_asked| if server_asked { Party::Client } else { Party::Server });
-        if let Some(party) = party {
-            let [code, text] = error.fields(["code", "message"]);
-            if result.exists() == error.exists() {
-                self.report(
-                    party,
-                    Rule::MalformedMessage,
-                    Level::Must,
-                    message,
-                    "a response has a result or an error, and not both",
-                );
-            } else if error.exists() && (code.as_i64().is_none() || text.kind() != Kind::String) {
-                self.report(
-                    party,
-                    Rule::MalformedMessage,
-                    Level::Must,
-                    error,
-                    "an error needs an integer code and a string message",
-                );
-            }
-        }
-        match self.session.pending.remove(&(asker, key))? {
-            Pending::Initialize(capabilities) if result.exists() => {
-                self.session.revision =
-                    result.get("protocolVersion").as_str().and_then(|name| Revision::parse(&name));
-                (self.session.opened, self.session.capabilities) = (true, Some(capabilities));
-            }
-            Pending::Call(call) => self.close_call(call, result),
-            Pending::Stateless(call) => self.stateless_response(call, envelope, skip),
-            Pending::Sampling(asked) => self.sampling_response(&asked, result, error),
-            Pending::Other(count @ 2..) => {
-                drop(self.session.pending.insert((asker, key), Pending::Other(count - 1)))
-            }
-            _ => {}
-        }
-        party
-    }
-
-    /// Who is being answered. Both sides may be waiting on this id, and then its shape decides.
-    fn asker(&self, from: Option<Party>, id: Id, envelope: Envelope<'_>) -> Option<Option<Side>> {
-        if let Some(responder) = side(from) {
-            return self
-                .session
-                .pending
-                .contains_key(&(Some(!responder), id))
-                .then_some(Some(!responder));
-        }
-        let [role, model, stop] = envelope.result.fields(["role", "model", "stopReason"]);
-        let sampled = role.exists() || model.exists() || stop.exists();
-        let denial = envelope.error.get("code").as_i64() == Some(-1);
-        let fit = |pending: &Pending| match pending {
-            Pending::Sampling(_) if sampled || denial || envelope.result.get("task").exists() => 6,
-            // An outer call usually fails after its request, unless it was cancelled.
-            Pending::Sampling(_) if envelope.error.exists() => 3,
-            Pending::Sampling(_) => 0,
-            _ if sampled => 0,
-            Pending::Call(call) if envelope.error.exists() => {
-                2 + 2 * u8::from(!self.calls.is_open(*call))
-            }
-            Pending::Other(_) => 2,
-            _ if envelope.result.members().next().is_none() => 1,
-            _ => 5,
-        };
-        let waiting = [SERVER, CLIENT, None]
-            .into_iter()
-            .filter_map(|asker| Some((fit(self.session.pending.get(&(asker, id))?), asker)));
-        // A log that starts mid-session may hold answers to requests that it does not show.
-        waiting.max().filter(|&(fit, _)| fit > 0 || self.session.opened).map(|(_, asker)| asker)
-    }
-
-    fn unmatched(
-        &mut self,
-        from: Option<Party>,
-        message: Json<'_>,
-        envelope: Envelope<'_>,
-        skip: Option<&Skip<'_>>,
-    ) {
-        let Envelope { id, result, .. } = envelope;
-        let retyped = Id::retyped(id).and_then(|id| self.asker(from, id, envelope)).flatten();
-        let guess = if result.get("role").exists() { Party::Client } else { Party::Server };
-        let party = from
-            .or(retyped
-                .map(|server_asked| if server_asked { Party::Client } else { Party::Server }))
-            .unwrap_or(guess);
-        let at = if id.exists() { id } else { message };
-        if retyped.is_some() {
-            self.report(
-                party,
-                Rule::UnmatchedResponse,
-                Level::Must,
-                at,
-                "the request's id has these digits, but not this type",
-            );
-        } else if self.session.opened || Id::read(id).is_none() {
-            self.report(
-                party,
-                Rule::UnmatchedResponse,
-                Level::Must,
-                at,
-                "no unanswered request has this id",
-            );
-        } else {
-            self.fragment(result, skip);
-        }
-    }
-
     fn cancel(&mut self, from: Option<Party>, id: Json<'_>) {
         let Some(id) = Id::read(id) else { return };
         let asked = match self.session.pending.get(&(SERVER, id)) {
             Some(Pending::Sampling(asked)) if from != Some(Party::Client) => Some(asked.thread),
             _ => None,
         };
-        match (
-            self.session.pending.get_mut(&(CLIENT, id)).filter(|_| from != Some(Party::Server)),
-            asked,
-        ) {
+        let of_client =
+            self.session.pending.get_mut(&(CLIENT, id)).filter(|_| from != Some(Party::Server));
+        let asker = match (of_client, asked) {
             (Some(Pending::Stateless(call)), _) => {
                 if let Some(run) = call.withdraw() {
                     self.cancel_run(run);
                 }
+                CLIENT
             }
             (Some(&mut Pending::Call(call)), _) if self.calls.is_open(call) => {
-                self.cancel_call(call, asked)
+                self.cancel_call(call, asked);
+                CLIENT
             }
-            (_, Some(thread)) => self.cancel_request(thread),
-            _ => {}
+            (_, Some(thread)) => {
+                self.cancel_request(thread);
+                SERVER
+            }
+            _ => return,
+        };
+        let Session { pending, cancelled, .. } = &mut self.session;
+        cancelled.push_back((asker, id));
+        if cancelled.len() > MAX_CANCELLED
+            && let Some(oldest) = cancelled.pop_front()
+            // On 2026-07-28 its id may be in use again.
+            && !matches!(pending.get(&oldest), Some(Pending::Stateless(call)) if !call.withdrawn)
+        {
+            pending.remove(&oldest);
         }
     }
 }

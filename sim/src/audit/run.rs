@@ -8,7 +8,7 @@ use samploop::{
 };
 use serde::Serialize;
 
-use super::{Audit, lineage::Prefix, sampling::PendingUse};
+use super::{Audit, lineage::Prefix, uses::PendingUse};
 
 pub(super) type RunKey = u64;
 
@@ -26,11 +26,15 @@ pub(super) struct Run {
     pub owned: bool,
     /// Whether its requests may have been taken for another run's.
     pub confused: bool,
+    /// Whether they may have been at another round, too, so that its counts mean nothing.
+    pub uncounted: bool,
     pub cancelled: bool,
     /// Those without a final answer.
     pub threads: Vec<Thread>,
     pub last: Outcome,
     pub requests: u64,
+    /// The number of the request that last started an outermost thread.
+    pub restart: u64,
     pub tokens: u64,
     pub calls: u64,
     pub calls_per_tool: BTreeMap<u64, u64>,
@@ -46,6 +50,8 @@ pub(super) struct Thread {
     pub last: Outcome,
     /// Whether the last reply came after a cancel.
     pub late: bool,
+    /// How many requests the run had sent when the last reply came.
+    pub replied_after: u64,
     /// The uses of the last reply, sorted by id.
     pub uses: Vec<PendingUse>,
 }
@@ -111,11 +117,16 @@ impl Run {
         self.threads.iter_mut().rev().find(|thread| thread.serial == serial)
     }
 
+    /// Whether the run's answer depends on `thread`. A nested loop may fail alone, and a server may
+    /// put a reply aside and start over with another history.
+    fn needs(&self, thread: &Thread) -> bool {
+        thread.depth <= 1
+            && (thread.last == Outcome::Waiting
+                || thread.last == Outcome::Uses && thread.replied_after >= self.restart)
+    }
+
     fn stop(&self) -> Option<Stop> {
-        let busy = self
-            .threads
-            .iter()
-            .any(|thread| matches!(thread.last, Outcome::Waiting | Outcome::Uses));
+        let busy = self.threads.iter().any(|thread| self.needs(thread));
         match self.last {
             Outcome::Answered if !busy => None,
             Outcome::Denied => Some(Stop::Denied),
@@ -148,6 +159,14 @@ impl Audit {
         }
     }
 
+    /// Closes a run that has no part in the verdict.
+    pub(super) fn dismiss(&mut self, key: RunKey) {
+        if let Some(run) = self.runs.get_mut(&key) {
+            run.requests = 0;
+        }
+        self.close_run(key);
+    }
+
     pub(super) fn cancel_run(&mut self, key: RunKey) {
         self.tally.two_way = true;
         if let Some(run) = self.runs.get_mut(&key) {
@@ -163,6 +182,7 @@ impl Audit {
         if let Some(thread) = run.thread(key.serial) {
             thread.last = Outcome::Cancelled;
         }
+        self.linger_if_unowned(key.run);
     }
 
     /// Ends a run with its outer call's `result`, which is absent for an error.
@@ -177,10 +197,9 @@ impl Audit {
         // After a denial or a failure, success is a fallback and claims nothing about the calls.
         let claims =
             succeeded && !run.confused && matches!(run.last, Outcome::Uses | Outcome::Answered);
-        let pending = run
-            .threads
-            .iter()
-            .filter(|thread| claims && thread.last == Outcome::Uses && !thread.late);
+        let pending = run.threads.iter().filter(|thread| {
+            claims && thread.last == Outcome::Uses && !thread.late && run.needs(thread)
+        });
         let mut pending = pending.filter(|thread| {
             !thread.uses.iter().any(|tool_use| tool_use.is_answer(structured, content))
         });
@@ -188,13 +207,16 @@ impl Audit {
             .next()
             .and_then(|thread| thread.uses.first())
             .map(|tool_use| tool_use.name.clone());
-        let was_cancelled = run.cancelled || run.last == Outcome::Cancelled;
+        // A confused run may hold the thread of a call that is still open.
+        let may_go_on = run.cancelled
+            || run.last == Outcome::Cancelled
+            || run.confused && !run.threads.is_empty();
         if let Some(name) = dropped {
             let cause = format_args!(
-                "the call succeeds, but the model's call to {name:?} was never answered"
+                "the call succeeds, but the model's call to {name:.60?} was never answered"
             );
             self.report(Party::Server, Rule::PendingToolUse, Level::Policy, result, cause);
         }
-        if was_cancelled { self.linger(key) } else { self.close_run(key) }
+        if may_go_on { self.linger(key) } else { self.close_run(key) }
     }
 }

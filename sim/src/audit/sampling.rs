@@ -2,16 +2,14 @@
 
 use std::rc::Rc;
 
-use compact_str::CompactString;
 use samploop::{
     admit::{self, Context, Level, Party, Rule},
-    protocol::{Block, DEPTH_KEY, Json, Mode, RUN_KEY, Revision, RpcError, is_cut_off},
+    protocol::{DEPTH_KEY, Document, Json, Mode, RUN_KEY, Revision, RpcError},
 };
-use serde_json::Value;
 
 use super::{
     Audit, hash_of,
-    lineage::{Link, Messages, Prefix},
+    lineage::{Link, Messages},
     run::{Outcome, Run, RunKey, Thread, ThreadKey},
     skip::Skip,
     tools::ToolSet,
@@ -30,46 +28,23 @@ pub(super) enum Origin {
 /// What is needed to judge the reply to a request.
 pub(super) struct Asked {
     pub thread: ThreadKey,
-    mode: Mode,
+    pub mode: Mode,
     revision: Option<Revision>,
-    tools: Rc<ToolSet>,
+    /// `None` if it is in doubt which request is being answered.
+    pub tools: Option<Rc<ToolSet>>,
     /// A fault for which the client has to refuse the request.
     refuse: Option<(Rule, Level)>,
 }
 
-/// A use in a reply, until the next request shows what became of it.
-pub(super) struct PendingUse {
-    id: u64,
-    pub name: CompactString,
-    input: CompactString,
-    /// The reasons why it must not succeed.
-    defects: Vec<(Rule, String)>,
-    meta: Option<Value>,
-}
-
-impl PendingUse {
-    /// Whether the outer result is this use's input, as when a tool is offered for structured output.
-    pub fn is_answer(&self, structured: Json<'_>, content: Json<'_>) -> bool {
-        let input: Value = serde_json::from_str(&self.input).unwrap_or_default();
-        let texts = content
-            .items()
-            .filter_map(|block| serde_json::from_str(&block.get("text").as_str()?).ok());
-        // Frameworks wrap a bare value in an object of one field, each under a name of its own.
-        let bare = |value: &Value| {
-            value
-                .as_object()
-                .filter(|object| object.len() == 1)
-                .and_then(|object| object.values().next().cloned())
-        };
-        texts.chain([structured.to_value()]).any(|output: Value| {
-            output == input || bare(&output).is_some_and(|output| Some(output) == bare(&input))
-        })
+impl Asked {
+    /// Whether a reply would be judged the same against either.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let terms = |asked: &Self| (asked.mode, asked.refuse, asked.tools.as_ref().map(Rc::as_ptr));
+        terms(self) == terms(other)
     }
-}
 
-impl Thread {
-    pub fn pending(&self, id: u64) -> Option<&PendingUse> {
-        self.uses.get(self.uses.binary_search_by_key(&id, |tool_use| tool_use.id).ok()?)
+    pub fn doubt(&mut self) {
+        (self.mode, self.refuse, self.tools) = (Mode::Auto, None, None);
     }
 }
 
@@ -83,21 +58,47 @@ impl Audit {
         origin: Origin,
         skip: Option<&Skip<'_>>,
     ) -> Asked {
-        let [parsed, max_tokens, tools, meta] =
-            params.fields(["messages", "maxTokens", "tools", "_meta"]);
+        let [parsed, meta] = params.fields(["messages", "_meta"]);
         let [stamp, depth, task] = meta.fields([RUN_KEY, DEPTH_KEY, RELATED_TASK]);
         let skip = skip.filter(|skip| skip.start == parsed.offset());
         let messages = Messages::read(parsed, depth.as_i64().unwrap_or(1), skip);
         let (key, link) = self.place(&messages, origin, hash_of(stamp), task.exists());
-        let skipped_history = skip.and_then(|skip| self.history_skipped(skip, key, link));
+        let slot = self.runs.get_mut(&key.run).and_then(|run| run.thread(key.serial));
+        let mut thread = slot.map(std::mem::take).unwrap_or_default();
+        if !matches!(link, Some(Link::Extends | Link::Repeats)) {
+            thread.history = Default::default();
+        }
 
-        let mut thread = self
-            .runs
-            .get_mut(&key.run)
-            .and_then(|run| run.thread(key.serial))
-            .map(std::mem::take)
-            .unwrap_or_default();
-        let confused = self.runs.get(&key.run).is_none_or(|run| run.confused);
+        // What was skipped may have been admitted for another thread, and not for this one.
+        if let Some(skip) = skip.filter(|skip| thread.history.messages() < skip.prefix.messages)
+            && let Ok(whole) = Document::parse(skip.original)
+        {
+            let (params, first) = (Skip::params(whole.root()), self.fresh.len());
+            let messages = Messages::read(params.get("messages"), messages.depth, None);
+            let asked = self.continue_thread((key, link), thread, near, params, &messages, context);
+            skip.reread.set((first, self.fresh.len()));
+            return asked;
+        }
+        self.continue_thread((key, link), thread, near, params, &messages, context)
+    }
+
+    fn continue_thread(
+        &mut self,
+        (key, link): (ThreadKey, Option<Link>),
+        mut thread: Thread,
+        near: Json<'_>,
+        params: Json<'_>,
+        messages: &Messages<'_>,
+        context: Context<'_>,
+    ) -> Asked {
+        let ([max_tokens, tools], parsed) =
+            (params.fields(["maxTokens", "tools"]), messages.parsed);
+        let run = self.runs.get(&key.run);
+        let confused = run.is_none_or(|run| run.confused);
+        // If the log shows a run's start, any calls in its first history were made before it.
+        let alone = link.is_none()
+            && !self.session.opened
+            && run.is_some_and(|run| run.requests == 0 && !run.owned);
         match link {
             Some(Link::Repeats) if thread.last == Outcome::Denied => {
                 self.report(
@@ -109,12 +110,7 @@ impl Audit {
                 );
             }
             Some(Link::Repeats) => {}
-            _ => self.results(
-                &messages,
-                key.run,
-                (!confused).then_some(&thread),
-                link.is_none() && !stamp.exists(),
-            ),
+            _ => self.results(messages, key.run, &thread, alone),
         }
         if thread.late && !confused && link != Some(Link::Repeats) {
             self.report(
@@ -126,11 +122,9 @@ impl Audit {
             );
         }
 
-        let mut history = skipped_history.unwrap_or(match link {
-            Some(Link::Extends | Link::Repeats) => thread.history,
-            _ => Default::default(),
-        });
-        let known = history.messages().saturating_sub(messages.skipped);
+        let mut history = thread.history;
+        let known =
+            history.messages().saturating_sub(messages.skip.map_or(0, |skip| skip.prefix.messages));
         let mut findings = admit::continuation(
             params,
             &Context { policy: Some(&self.policy), ..context },
@@ -140,9 +134,14 @@ impl Audit {
         if !params.exists() {
             findings.iter_mut().for_each(|finding| finding.offset = near.offset());
         }
+        let revision = context.revision.unwrap_or(Revision::V2025_11_25);
         let refuse = findings.iter().find_map(|finding| match (finding.rule, finding.level) {
-            (Rule::MissingToolsCapability, _) => Some((finding.rule, Level::Must)),
-            (Rule::MissingToolResult | Rule::MixedToolResult, Level::Must) => {
+            (Rule::MissingToolsCapability, _) if revision.has_tools() => {
+                Some((finding.rule, Level::Must))
+            }
+            (Rule::MissingToolResult | Rule::MixedToolResult, Level::Must)
+                if revision == Revision::V2025_11_25 =>
+            {
                 Some((finding.rule, Level::Should))
             }
             _ => None,
@@ -153,23 +152,30 @@ impl Audit {
         thread = Thread {
             serial: key.serial,
             depth: messages.depth,
-            prefix: Prefix::of(messages.text),
+            prefix: messages.prefix(history.messages()),
             history,
             ..Thread::default()
         };
         if let Some(run) = self.runs.get_mut(&key.run) {
             run.last = Outcome::Waiting;
+            if link.is_none() && messages.depth <= 1 {
+                run.restart = run.requests;
+            }
             // The slot that was emptied above has serial 0.
             match run.thread(0) {
                 Some(slot) => *slot = thread,
-                None => run.threads.push(thread),
+                None => {
+                    // Most runs have one, and very many runs may be open.
+                    run.threads.reserve_exact(usize::from(run.threads.is_empty()));
+                    run.threads.push(thread);
+                }
             }
         }
         Asked {
             thread: key,
             mode: Mode::of(params),
             revision: context.revision,
-            tools: self.tools.get(tools),
+            tools: Some(self.tools.get(tools)),
             refuse,
         }
     }
@@ -186,7 +192,8 @@ impl Audit {
             (Origin::Run(run), _) => (Some(run), true),
             (_, Some(stamp)) => (self.lineage.stamped(stamp), true),
             _ => {
-                let mut runs = self.calls.sole().filter(|_| !in_task).unwrap_or_default().iter();
+                let mut runs =
+                    self.calls.sole().filter(|_| !in_task).unwrap_or_default().iter().rev();
                 (
                     runs.find(|key| self.runs.get(key).is_some_and(|run| run.stamp.is_none()))
                         .copied(),
@@ -198,10 +205,22 @@ impl Audit {
             self.lineage.wake(thread);
             return (thread, Some(link));
         }
-        let run = home.unwrap_or_else(|| {
-            let owned = !in_task && self.calls.adopt(self.serial + 1);
+        // In a log that starts mid-session, any request may be that of a call that it does not show.
+        let partial = !self.session.opened;
+        let run = home.filter(|_| certain || !partial).unwrap_or_else(|| {
+            let rival = self.calls.latest_owned().filter(|_| partial);
+            let under_way = partial && messages.turn.is_some();
+            let owned = !in_task && !under_way && self.calls.adopt(self.serial + 1);
+            if let Some(rival) = rival.and_then(|key| self.runs.get_mut(&key)) {
+                rival.confused = true;
+            }
             self.tally.two_way |= owned;
-            self.open_run(Run { stamp, owned, ..Run::default() })
+            self.open_run(Run {
+                stamp,
+                owned,
+                confused: owned && rival.is_some(),
+                ..Run::default()
+            })
         });
         (ThreadKey { run, serial: self.next_serial() }, None)
     }
@@ -213,6 +232,9 @@ impl Audit {
         run.tokens = before
             .saturating_add(max_tokens.as_i64().map_or(0, |tokens| tokens.max(0).unsigned_abs()));
         let (requests, tokens) = (run.requests, run.tokens);
+        if run.uncounted {
+            return;
+        }
         if requests - 1 == budget.max_requests {
             let cause = format_args!(
                 "this is request {requests} of its run; max_requests is {}",
@@ -226,90 +248,6 @@ impl Audit {
                 budget.max_total_tokens
             );
             self.report(Party::Server, Rule::TokenBudget, Level::Policy, max_tokens, cause);
-        }
-    }
-
-    /// Judges what became of the uses of `thread`, and counts the calls that succeeded. A request
-    /// that is `alone` has no earlier ones to have counted its earlier rounds.
-    fn results(
-        &mut self,
-        messages: &Messages<'_>,
-        key: RunKey,
-        thread: Option<&Thread>,
-        alone: bool,
-    ) {
-        let Some((turn, _)) = messages.turn else { return };
-        let alone = alone && self.runs.get(&key).is_some_and(|run| run.requests == 0);
-        if !alone && thread.is_some_and(|thread| thread.uses.is_empty()) {
-            return;
-        }
-        let mut names = std::collections::BTreeMap::new();
-        let counts_per_tool = self.policy.budget.max_calls_per_tool != u64::MAX;
-        let blocks = messages
-            .parsed
-            .items()
-            .skip(if alone { 0 } else { turn })
-            .flat_map(|message| message.get("content").one_or_many());
-        for block in blocks {
-            let pending = |id| thread?.pending(hash_of(id)?);
-            match Block::read(block) {
-                Block::ToolUse { id, name, .. } => {
-                    if counts_per_tool {
-                        names.insert(hash_of(id), hash_of(name));
-                    }
-                    if pending(id)
-                        .and_then(|tool_use| tool_use.meta.as_ref())
-                        .is_some_and(|meta| !keeps(block.get("_meta"), meta))
-                    {
-                        self.report(
-                            Party::Server,
-                            Rule::MetaDropped,
-                            Level::Policy,
-                            block,
-                            "this tool use has lost _meta that it came with",
-                        );
-                    }
-                }
-                Block::ToolResult { id, is_error, .. } if !is_error.is_true() => {
-                    for (rule, cause) in
-                        pending(id).into_iter().flat_map(|tool_use| &tool_use.defects)
-                    {
-                        self.report(
-                            Party::Server,
-                            *rule,
-                            Level::Policy,
-                            block,
-                            format_args!("this result reports success, but {cause}"),
-                        );
-                    }
-                    self.count_call(key, block, names.get(&hash_of(id)).copied().flatten());
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn count_call(&mut self, key: RunKey, result: Json<'_>, tool: Option<u64>) {
-        let Some(run) = self.runs.get_mut(&key) else { return };
-        let of_tool = tool.map(|tool| {
-            *run.calls_per_tool.entry(tool).and_modify(|calls| *calls += 1).or_insert(1)
-        });
-        run.calls += 1;
-        let budget = &self.policy.budget;
-        let counts = [
-            (Some(run.calls), budget.max_tool_calls, "max_tool_calls"),
-            (of_tool, budget.max_calls_per_tool, "max_calls_per_tool"),
-        ];
-        if let Some((_, max, name)) =
-            counts.into_iter().find(|&(calls, max, _)| calls.is_some_and(|calls| calls - 1 == max))
-        {
-            self.report(
-                Party::Server,
-                Rule::CallBudget,
-                Level::Policy,
-                result,
-                format_args!("this is call {} to succeed; {name} is {max}", max + 1),
-            );
         }
     }
 
@@ -337,15 +275,7 @@ impl Audit {
                     "the client sampled this request instead of refusing it",
                 );
             }
-            uses.extend(content.one_or_many().filter_map(|block| asked.pending_use(block, stop)));
-            uses.sort_by_key(|tool_use| tool_use.id);
-            // Of two uses with one id, neither can be told from its result.
-            uses.dedup_by(|twin, kept| {
-                twin.id == kept.id && {
-                    (kept.defects, kept.meta) = Default::default();
-                    true
-                }
-            });
+            uses = asked.pending_uses(content, stop);
         }
         let outcome = match error.get("code").as_i64() {
             _ if !uses.is_empty() => Outcome::Uses,
@@ -355,7 +285,7 @@ impl Audit {
         };
 
         let Some(run) = self.runs.get_mut(&asked.thread.run) else { return };
-        let cancelled = run.cancelled;
+        let (cancelled, requests) = (run.cancelled, run.requests);
         let Some(thread) = run.thread(asked.thread.serial) else { return };
         thread.late = (cancelled || thread.last == Outcome::Cancelled) && outcome == Outcome::Uses;
         let last = if cancelled || thread.last == Outcome::Cancelled {
@@ -363,69 +293,20 @@ impl Audit {
         } else {
             outcome
         };
-        (thread.last, thread.uses) = (last, uses);
+        (thread.last, thread.uses, thread.replied_after) = (last, uses, requests);
         let prefix = thread.prefix;
         run.last = last;
         if outcome != Outcome::Answered {
-            return self.lineage.rest(asked.thread, prefix);
+            let forgotten = self.lineage.rest(asked.thread, prefix);
+            let stopped = (outcome != Outcome::Uses).then_some(asked.thread.run);
+            return forgotten
+                .into_iter()
+                .chain(stopped)
+                .for_each(|run| self.linger_if_unowned(run));
         }
         run.threads.retain(|thread| thread.serial != asked.thread.serial);
         if run.threads.is_empty() && !run.owned {
             self.close_run(asked.thread.run);
         }
     }
-}
-
-impl Asked {
-    fn pending_use(&self, block: Json<'_>, stop: Json<'_>) -> Option<PendingUse> {
-        let Block::ToolUse { id, name, input } = Block::read(block) else { return None };
-        let name = CompactString::from(name.as_str().unwrap_or_default());
-        let mut defects = Vec::new();
-        match self.tools.get(&name).map(|schema| schema.objection(input.raw())) {
-            None => {
-                defects.push((Rule::UnknownTool, format!("the tool {name:.60?} was not offered")))
-            }
-            Some(Some(objection)) => defects.push((
-                Rule::InvalidToolInput,
-                format!("the input fails the schema: {objection:.200}"),
-            )),
-            Some(None) => {}
-        }
-        if is_cut_off(stop) {
-            defects.push((Rule::TruncatedCall, "the call was cut off by maxTokens".into()));
-        }
-        if self.mode == Mode::None {
-            defects.push((Rule::CallUnderNone, "the call was made under toolChoice none".into()));
-        }
-        let meta = block.get("_meta");
-        Some(PendingUse {
-            id: hash_of(id)?,
-            name,
-            input: input.raw().into(),
-            defects,
-            meta: meta.members().next().map(|_| meta.to_value()),
-        })
-    }
-}
-
-impl<'a> Messages<'a> {
-    fn read(parsed: Json<'a>, depth: i64, skip: Option<&Skip<'a>>) -> Self {
-        let is_turn = |message: Json<'_>| {
-            message.get("content").one_or_many().any(|block| block.get("type").is("tool_use"))
-        };
-        let all: smallvec::SmallVec<[_; 8]> = parsed.items().collect();
-        let turn = all.into_iter().enumerate().rev().find(|&(_, message)| is_turn(message));
-        let text = skip.map_or(parsed.raw(), |skip| skip.whole_array(parsed));
-        let text = text.strip_suffix(']').unwrap_or(text).trim_ascii_end().as_bytes();
-        Self { text, parsed, skipped: skip.map_or(0, |skip| skip.messages), depth, turn }
-    }
-}
-
-/// A server may add keys of its own.
-fn keeps(echoed: Json<'_>, original: &Value) -> bool {
-    original
-        .as_object()
-        .into_iter()
-        .flatten()
-        .all(|(key, value)| echoed.get(key).to_value() == *value)
 }

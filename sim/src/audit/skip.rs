@@ -2,48 +2,55 @@
 //!
 //! Each request repeats the whole history, so without this a log of long runs is mostly parsed twice.
 
-use samploop::{
-    admit::History,
-    protocol::{Json, SAMPLING_METHOD},
-};
+use std::{cell::Cell, sync::LazyLock};
 
-use super::{Audit, lineage::Link, run::ThreadKey};
+use memchr::memmem::Finder;
+use samploop::protocol::{Json, SAMPLING_METHOD};
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::{
+    Audit,
+    lineage::{Prefix, is_turn},
+};
 
 /// Below this, parsing is as quick as looking.
 const MIN_BYTES: usize = 1024;
+const KEY: &str = r#""messages":"#;
 
 /// What was cut from a message.
 pub(super) struct Skip<'a> {
-    original: &'a str,
+    pub original: &'a str,
     /// Where the array opens.
     pub start: usize,
     removed: usize,
-    pub messages: usize,
-    /// The thread whose history it was.
-    donor: ThreadKey,
+    pub prefix: Prefix,
+    /// Has read the prefix, so that the whole history need not be hashed again.
+    pub hasher: Xxh3Default,
+    /// The first and the end of the fresh findings that were made on the original after all.
+    pub reread: Cell<(usize, usize)>,
 }
 
 impl<'a> Skip<'a> {
-    /// Whether the cut was made in a sampling request's history, and not in something like one.
-    pub fn is_history_of(&self, message: Json<'_>) -> bool {
-        let [method, id, result] = message.fields(["method", "id", "result"]);
-        let is_it = |request: Json<'_>| {
-            let history = request.get("params").get("messages");
-            request.get("method").is(SAMPLING_METHOD)
-                && history.exists()
-                && history.offset() == self.start
-        };
-        let mut embedded = result.get("inputRequests").members();
-        if method.exists() {
-            id.exists() && is_it(message)
-        } else {
-            embedded.next().is_some_and(|(_, request)| is_it(request))
-        }
+    /// The params of the first sampling request in `message`.
+    pub fn params(message: Json<'_>) -> Json<'_> {
+        let [method, result] = message.fields(["method", "result"]);
+        let embedded = result.get("inputRequests").members().next().filter(|_| !method.exists());
+        let request = embedded.map_or(message, |(_, request)| request);
+        if request.get("method").is(SAMPLING_METHOD) { request.get("params") } else { Json::ABSENT }
     }
 
-    /// The offset in the original of one in the shortened text.
-    pub fn restore(&self, offset: usize) -> usize {
-        if offset > self.start { offset + self.removed } else { offset }
+    /// Whether the cut was made in a sampling request's history, and not in something like one, and
+    /// has left the turn by which its thread is found.
+    pub fn suits(&self, message: Json<'_>) -> bool {
+        let history = Self::params(message).get("messages");
+        history.offset() == self.start && history.items().any(is_turn)
+    }
+
+    /// The offset in the original of the one that fresh finding number `index` has.
+    pub fn restore(&self, index: usize, offset: usize) -> usize {
+        let (first, end) = self.reread.get();
+        let moved = offset > self.start && !(first..end).contains(&index);
+        if moved { offset + self.removed } else { offset }
     }
 
     pub fn whole_array(&self, shortened: Json<'_>) -> &'a str {
@@ -56,48 +63,28 @@ impl<'a> Skip<'a> {
 impl Audit {
     /// `text` without the history that it shares with an idle thread.
     pub(super) fn shorten<'a>(&self, original: &'a str) -> Option<(Skip<'a>, String)> {
-        const KEY: &str = r#""messages":"#;
+        static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(KEY));
         if original.len() < MIN_BYTES || self.lineage.idle.is_empty() {
             return None;
         }
-        let array = original
-            [memchr::memmem::find(original.as_bytes(), KEY.as_bytes())? + KEY.len()..]
-            .trim_ascii_start();
-        let mut idle = self.lineage.idle.iter().rev();
-        let &(donor, prefix) =
-            idle.find(|(_, prefix)| prefix.bytes >= MIN_BYTES && prefix.starts(array.as_bytes()))?;
+        let array = original[FINDER.find(original.as_bytes())? + KEY.len()..].trim_ascii_start();
+        let idle = self.lineage.idle.iter().rev().map(|&(_, prefix)| prefix);
+        // Histories that end alike and differ further up are each hashed in vain, so few are tried.
+        let likely = idle.filter(|prefix| {
+            prefix.bytes >= MIN_BYTES && prefix.messages > 0 && prefix.may_start(array.as_bytes())
+        });
+        let (prefix, hasher) = likely.take(4).find_map(|prefix| {
+            let mut hasher = Xxh3Default::new();
+            hasher.update(&array.as_bytes()[..prefix.bytes]);
+            (hasher.digest128() == prefix.whole).then_some((prefix, hasher))
+        })?;
         // Only a history that goes on is cut, so that the rest is JSON exactly if the whole is.
         let rest = array.get(prefix.bytes..)?.strip_prefix(',')?;
-        let messages = self.history_of(donor)?.messages();
-        if !array.starts_with('[') || messages == 0 || rest.trim_ascii_start().starts_with(']') {
+        if !array.starts_with('[') || rest.trim_ascii_start().starts_with(']') {
             return None;
         }
-        let start = original.len() - array.len();
-        let skip = Skip { original, start, removed: array.len() - 1 - rest.len(), messages, donor };
+        let (start, removed) = (original.len() - array.len(), array.len() - 1 - rest.len());
+        let skip = Skip { original, start, removed, prefix, hasher, reread: Cell::default() };
         Some((skip, [&original[..=start], rest].concat()))
-    }
-
-    /// A copy of what admission knows of the skipped messages, unless `thread` has that already.
-    pub(super) fn history_skipped(
-        &self,
-        skip: &Skip<'_>,
-        thread: ThreadKey,
-        link: Option<Link>,
-    ) -> Option<History> {
-        let own = self.history_of(thread).filter(|_| link == Some(Link::Extends));
-        if own.is_some_and(|own| own.messages() >= skip.messages) {
-            None
-        } else {
-            self.history_of(skip.donor).cloned()
-        }
-    }
-
-    fn history_of(&self, key: ThreadKey) -> Option<&History> {
-        self.runs
-            .get(&key.run)?
-            .threads
-            .iter()
-            .find(|thread| thread.serial == key.serial)
-            .map(|thread| &thread.history)
     }
 }

@@ -1,6 +1,6 @@
 //! Revision 2026-07-28, where `requestState` ties a retry to its run.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use samploop::{
     admit::{Context, Level, Party, Rule},
     protocol::{Capabilities, Envelope, Json, Kind, Mode, Revision, RpcError, SAMPLING_METHOD},
@@ -9,13 +9,16 @@ use smallvec::SmallVec;
 
 use super::{
     Audit, hash, hash_of,
-    ids::Id,
+    ids::{Id, Recent},
     run::{Outcome, Run, RunKey},
     sampling::{Asked, Origin},
     skip::Skip,
 };
 
 const REVISION: Option<Revision> = Some(Revision::V2026_07_28);
+
+/// How many runs with one state are compared to find a retry's own.
+const MAX_TWINS: usize = 256;
 
 /// A call that awaits its response.
 pub(super) struct StatelessCall {
@@ -43,8 +46,8 @@ pub(super) struct Waiting {
 pub(super) struct Parked {
     by_token: FxHashMap<u64, Vec<RunKey>>,
     per_origin: FxHashMap<u64, usize>,
-    issued: FxHashSet<u64>,
-    /// Whether the log has shown a retry of a call from before its start.
+    issued: Recent,
+    /// Whether the log has shown that there were calls before its start.
     pub mid_session: bool,
 }
 
@@ -68,6 +71,13 @@ impl Parked {
             Some(count @ 2..) => *count -= 1,
             _ => drop(self.per_origin.remove(&waiting.origin)),
         }
+    }
+}
+
+impl Waiting {
+    fn asks_like(&self, other: &Self) -> bool {
+        self.asked.len() == other.asked.len()
+            && self.asked.iter().zip(&other.asked).all(|(own, other)| own.1.is_like(&other.1))
     }
 }
 
@@ -112,23 +122,28 @@ impl Audit {
         }
 
         let token = hash_of(state).unwrap_or(origin);
-        // Servers whose state has no nonce give equal runs equal states; the id may tell them apart.
-        let candidates = self.parked.by_token.get(&token).map_or(&[][..], |runs| runs);
-        let same_id = |key: &RunKey| {
-            self.runs
-                .get(key)
-                .and_then(|run| run.waiting.as_ref())
-                .is_some_and(|waiting| waiting.id == id)
-        };
-        let reuses_id = matches!(candidates, [key] if same_id(key));
-        let twins = candidates.len() > 1;
-        call.run = candidates.last().copied();
+        // Servers whose state has no nonce give different runs equal states.
+        let parked = self.parked.by_token.get(&token).into_iter().flatten().rev().take(MAX_TWINS);
+        let mut twins: SmallVec<[_; 1]> =
+            parked.filter_map(|&key| Some((key, self.runs.get(&key)?.waiting.as_ref()?))).collect();
+        if twins.iter().any(|(_, waiting)| waiting.origin == origin) {
+            twins.retain(|(_, waiting)| waiting.origin == origin);
+        }
+        let reuses_id = matches!(twins[..], [(_, waiting)] if waiting.id == id);
+        let alike = twins.windows(2).all(|pair| pair[0].1.asks_like(pair[1].1));
+        let twins: SmallVec<[_; 1]> = twins.into_iter().map(|(key, _)| key).collect();
+        for key in twins.iter().filter(|_| twins.len() > 1) {
+            let Some(run) = self.runs.get_mut(key) else { continue };
+            (run.confused, run.uncounted) = (true, true);
+            let waiting = run.waiting.iter_mut().filter(|_| !alike);
+            waiting.flat_map(|waiting| &mut waiting.asked).for_each(|(_, asked)| asked.doubt());
+        }
+        call.run = twins.first().copied();
         let mut asked = SmallVec::new();
         if let Some((key, run)) = call.run.and_then(|key| Some((key, self.runs.get_mut(&key)?))) {
             self.parked.forget(key, run);
-            run.confused |= twins;
             asked = run.waiting.take().map(|waiting| waiting.asked).unwrap_or_default();
-        } else if self.parked.issued.contains(&token) {
+        } else if self.parked.issued.contains(token) {
             call.replay = true;
         } else if self.parked.per_origin.contains_key(&origin) && !self.parked.mid_session {
             let at = if state.exists() { state } else { envelope.params };
@@ -202,6 +217,15 @@ impl Audit {
                 "data.requiredCapabilities must be a capabilities object",
             );
         }
+        if matches!(error.get("code").as_i64(), Some(-32002 | -32042)) {
+            self.report(
+                Party::Server,
+                Rule::ProtocolVersion,
+                Level::Must,
+                error.get("code"),
+                "revision 2026-07-28 no longer has this error code",
+            );
+        }
         if kind.is("input_required") || result.get("inputRequests").exists() {
             self.stateless_result(call, result, skip);
         } else if let Some(run) = call.run {
@@ -254,8 +278,7 @@ impl Audit {
         let Some(run) = self.runs.get_mut(&key) else { return };
         if call.replay && !is_new {
             // A stored answer, given again. The run that got it first goes on.
-            run.requests = 0;
-            return self.close_run(key);
+            return self.dismiss(key);
         }
         run.waiting = Some(Waiting { id: call.id, origin: call.origin, token, asked });
         self.parked.by_token.entry(token).or_default().push(key);

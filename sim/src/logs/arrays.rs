@@ -3,6 +3,7 @@
 use samploop::protocol::Document;
 
 use super::{Message, Problem, head::Style, input::Input, traffic::Traffic, wrappers};
+use crate::audit::is_sampling_message;
 
 /// Reads the array that opens at `open`. Returns false if it is not one of objects, since many a
 /// log line starts with a bracket.
@@ -17,10 +18,8 @@ pub(super) fn read(
     {
         return Ok(false);
     }
-    let is_history = Document::parse(value(input, first)?.text).is_ok_and(|element| {
-        let [role, content, jsonrpc] = element.root().fields(["role", "content", "jsonrpc"]);
-        (role.exists() || content.exists()) && !jsonrpc.exists()
-    });
+    let is_history = Document::parse(value(input, first)?.text)
+        .is_ok_and(|element| is_sampling_message(element.root()));
     input.consume(if is_history { open } else { first });
     loop {
         let element = value(input, 0)?;

@@ -30,8 +30,9 @@ const SHOWN: &[&str] = &[
     "stopReason",
     "includeContext",
     "jsonrpc",
-    "io.modelcontextprotocol/protocolVersion",
 ];
+/// The fields that hold a tool's or a peer's own data, whatever its keys are called.
+const DATA: &[&str] = &["input", "arguments", "structuredContent", "_meta", "metadata", "data"];
 const MAX_WORD: usize = 42;
 
 /// A line of plain text, safe to print.
@@ -52,11 +53,12 @@ impl Message<'_> {
         let holds = |value: Json<'_>| {
             (value.offset()..value.offset() + value.raw().len()).contains(&finding.offset)
         };
+        let mut outline = Outline { redactor, width, in_data: false };
         while let Some(child) = children(value).find(|&(_, child)| holds(child)) {
-            (parent, (key, value)) = (value, child);
+            outline.in_data |= DATA.iter().any(|name| key.is(name));
+            (parent, (key, value)) = (if outline.in_data { Json::ABSENT } else { value }, child);
         }
 
-        let outline = Outline { redactor, width };
         let label = clip(&outline.label(key), width / 2);
         let shown =
             clip(&outline.value(key, value, 2), width.saturating_sub(label.chars().count()));
@@ -92,6 +94,7 @@ fn children(value: Json<'_>) -> impl Iterator<Item = (Json<'_>, Json<'_>)> {
 struct Outline<'a> {
     redactor: &'a Redactor,
     width: usize,
+    in_data: bool,
 }
 
 impl Outline<'_> {
@@ -110,14 +113,13 @@ impl Outline<'_> {
         let (open, close) = match value.kind() {
             Kind::Array => ('[', ']'),
             Kind::Object => ('{', '}'),
-            Kind::String if is_any(SHOWN) || value.raw().len() == 2 => {
+            Kind::String if is_any(SHOWN) && !self.in_data || value.raw().len() == 2 => {
                 return self.word(&value.as_str().unwrap_or_default());
             }
             Kind::String => return "\"…\"".into(),
             _ => return clip(&self.redactor.redact(value.raw()), MAX_WORD),
         };
-        let is_data =
-            is_any(&["input", "arguments", "structuredContent", "_meta", "metadata", "data"]);
+        let is_data = self.in_data || is_any(DATA);
         let mut text = String::from(open);
         for (index, (key, child)) in children(value).enumerate() {
             text.push_str(if index > 0 { ", " } else { "" });

@@ -1,6 +1,7 @@
 //! Tells messages from the other lines of a log, and both from the remains of a message.
 
 use memchr::memmem;
+use serde::de::IgnoredAny;
 
 use super::{
     CUT_SHORT, Message, Problem, arrays,
@@ -43,7 +44,11 @@ fn read_line(
 ) -> Result<(), Problem> {
     let (line, place) = (&input.pending()[..length], input.place);
     let head = Head::of(line);
-    if traffic.outranks(head.style, line) {
+    let is_cut = head.writer.is_none() && head.body != Some(0) && is_tail(line, head.body);
+    if is_cut && !traffic.outranks(Style::Bare, &[]) {
+        traffic.lose(Problem::new(place.line, NO_START));
+    }
+    if is_cut || traffic.outranks(head.style, line) {
         input.consume_line(length);
         return Ok(());
     }
@@ -61,7 +66,7 @@ fn read_line(
         Some(_) if by_claude && memmem::find(line, b" chars truncated]").is_some() => {
             Some("Claude Desktop cut this message; use `samploop record`")
         }
-        None => is_tail(line).then_some(NO_START),
+        None => None,
         Some(body) => {
             let text = line[body..].trim_ascii_end();
             let text = text.strip_suffix(b" { metadata: undefined }").unwrap_or(text);
@@ -81,12 +86,15 @@ fn read_line(
 
 const NO_START: &str = "the start of this message is missing";
 
-/// Whether a line is the later part of a JSON object.
-fn is_tail(line: &[u8]) -> bool {
-    let line = line.trim_ascii();
-    let count = |byte| memchr::memchr_iter(byte, line).count();
-    let is_member = line.starts_with(b"\"") && memmem::find(line, b"\":").is_some();
-    is_member || line.ends_with(b"}") && line.contains(&b'"') && count(b'}') > count(b'{')
+/// Whether a line is the later part of a JSON object. `body` is where another opens in it.
+fn is_tail(line: &[u8], body: Option<usize>) -> bool {
+    let text = line.trim_ascii();
+    let count = |byte| memchr::memchr_iter(byte, text).count();
+    let is_member = text.starts_with(b"\"") && memmem::find(text, b"\":").is_some();
+    let closes_more = text.ends_with(b"}") && text.contains(&b'"') && count(b'}') > count(b'{');
+    // Braces in the strings of a whole value count for nothing.
+    let is_whole = |body: usize| serde_json::from_slice::<IgnoredAny>(&line[body..]).is_ok();
+    is_member || closes_more && !body.is_some_and(is_whole)
 }
 
 /// Reads a line that is not one JSON value from `body` to its end: it may hold several, go on over
@@ -98,13 +106,7 @@ fn read_values(
     mut body: usize,
     mut length: usize,
 ) -> Result<(), Problem> {
-    let line = &input.pending()[..length];
-    if body > 0 && head.writer.is_none() && is_tail(line) && !names_protocol(&line[body..]) {
-        traffic.lose(Problem::new(input.place.line, NO_START));
-        input.consume_line(length);
-        return Ok(());
-    }
-    let mut style = head.style;
+    let (mut style, mut first) = (head.style, true);
     loop {
         input.consume(body);
         length -= body;
@@ -113,12 +115,17 @@ fn read_values(
         let mut values = serde_json::Deserializer::from_slice(on_line).into_iter();
         let mut end = match values.next() {
             Some(Err(error)) => Err(error),
-            None | Some(Ok(serde::de::IgnoredAny)) => Ok(values.byte_offset()),
+            None | Some(Ok(IgnoredAny)) => Ok(values.byte_offset()),
         };
-        let spans_lines =
+        let mut spans_lines =
             end.as_ref().is_err_and(|error| error.is_eof()) && goes_on(input, length)?;
         if spans_lines {
-            end = input.value_end(0)?;
+            let is_pretty = input.pending()[..length].trim_ascii() == b"{";
+            match input.value_end(0)? {
+                // A line that was cut may take the next one for its own, but hardly more.
+                Err(error) if !is_pretty && error.line() <= 3 => spans_lines = false,
+                whole => end = whole,
+            }
         }
         let end = match end {
             Ok(end) => end,
@@ -147,20 +154,22 @@ fn read_values(
         length = if spans_lines { input.line_end(0)? } else { length - end };
         let rest = &input.pending()[..length];
         let next = Head::of(rest);
-        match next.body.filter(|_| head.writer.is_none()) {
-            Some(next) if !matches!(rest.trim_ascii_start(), [b']' | b'}', ..]) => body = next,
+        // Only after the first value, so that a line of many is not counted through for each.
+        let is_cut = std::mem::take(&mut first)
+            && head.writer.is_none()
+            && (is_tail(rest, next.body) || rest.starts_with(b"}"));
+        if is_cut {
+            traffic.lose(Problem::new(input.place.line, NO_START));
+        }
+        style = style.min(next.style);
+        match next.body {
+            Some(next) if !is_cut && head.writer.is_none() && !traffic.outranks(style, &[]) => {
+                body = next
+            }
             _ => {
-                if head.writer.is_none() && is_tail(rest) || rest.starts_with(b"}") {
-                    traffic.lose(Problem::new(input.place.line, NO_START));
-                }
                 input.consume_line(length);
                 return Ok(());
             }
-        }
-        style = style.min(next.style);
-        if traffic.outranks(style, &[]) {
-            input.consume_line(length);
-            return Ok(());
         }
     }
 }
@@ -169,6 +178,6 @@ fn read_values(
 fn goes_on(input: &mut Input<'_>, length: usize) -> Result<bool, Problem> {
     let Some((at, first)) = input.peek(length)? else { return Ok(false) };
     let indented = input.pending()[at - 1] != b'\n';
-    let is_open = input.pending()[..length].trim_ascii() == b"{";
-    Ok(indented || is_open || matches!(first, b'"' | b'}' | b']' | b','))
+    let in_list = matches!(input.pending()[..length].trim_ascii_end(), [.., b'[' | b',']);
+    Ok(indented || in_list || matches!(first, b'"' | b'}' | b']' | b','))
 }

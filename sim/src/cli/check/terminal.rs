@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use annotate_snippets::{AnnotationKind, Level as Label, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level as Label, Origin, Renderer, Snippet};
 use anstyle::AnsiColor;
 use samploop::admit::{Level, Rule};
 
@@ -78,7 +78,7 @@ fn full(Found { file, finding, message, redactor, .. }: &Found<'_>) -> String {
 
     let label = if *level == Level::Must { Label::ERROR } else { Label::WARNING };
     let heading = format!("{level}[{rule}]: ").len();
-    let title = label.with_name(level.to_string()).secondary_title(wrap(
+    let title = label.clone().with_name(level.to_string()).secondary_title(wrap(
         &finding.message,
         WIDTH - heading,
         "\n",
@@ -91,12 +91,17 @@ fn full(Found { file, finding, message, redactor, .. }: &Found<'_>) -> String {
         .annotation(AnnotationKind::Primary.span(excerpt.span));
     let place =
         if pointer.is_empty() { String::new() } else { format!(", at {}", clip(pointer, 200)) };
-    let group = title.id(rule.code()).element(origin).element(snippet).elements([
+    let body = Group::with_level(label).element(snippet).elements([
         note(Label::NOTE.with_name("from"), &format!("the {party}{place}")),
         note(Label::NOTE.with_name("rule"), explanation.rule),
         note(Label::HELP, explanation.fix),
     ]);
-    Renderer::styled().term_width(WIDTH).render(&[group])
+    let text =
+        Renderer::styled().term_width(WIDTH).render(&[title.id(rule.code()).element(origin), body]);
+    // The place is a group of its own, as its column is not the excerpt's, and each group draws a spacer.
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.dedup_by(|next, line| next == line && line.contains('|'));
+    lines.join("\n")
 }
 
 /// `text` made plain, in lines of at most `width` characters with `separator` between them.

@@ -1,0 +1,158 @@
+//! Pairs responses with requests, and works out who answered when the log does not say.
+
+use samploop::{
+    admit::{Level, Party, Rule},
+    protocol::{Envelope, Json, Kind, Revision},
+};
+
+use super::{
+    Audit,
+    ids::Id,
+    rpc::{CLIENT, Pending, SERVER, Side, side},
+    skip::Skip,
+};
+
+impl Audit {
+    /// Returns the sender, if that could be worked out.
+    pub(super) fn response(
+        &mut self,
+        from: Option<Party>,
+        message: Json<'_>,
+        envelope: Envelope<'_>,
+        skip: Option<&Skip<'_>>,
+    ) -> Option<Party> {
+        let Envelope { id, result, error, .. } = envelope;
+        // An error may leave out an id that could not be read.
+        let key = Id::read(id);
+        let Some((asker, key)) = key.and_then(|key| Some((self.asker(from, key, envelope)?, key)))
+        else {
+            if key.is_some() || !error.exists() {
+                self.unmatched(from, message, envelope, skip);
+            }
+            return from;
+        };
+        let party =
+            asker.map(|server_asked| if server_asked { Party::Client } else { Party::Server });
+        if let Some(party) = party {
+            let [code, text] = error.fields(["code", "message"]);
+            if result.exists() == error.exists() {
+                self.report(
+                    party,
+                    Rule::MalformedMessage,
+                    Level::Must,
+                    message,
+                    "a response has a result or an error, and not both",
+                );
+            } else if error.exists() && (code.as_i64().is_none() || text.kind() != Kind::String) {
+                self.report(
+                    party,
+                    Rule::MalformedMessage,
+                    Level::Must,
+                    error,
+                    "an error needs an integer code and a string message",
+                );
+            }
+        }
+        match self.session.pending.remove(&(asker, key))? {
+            Pending::Initialize if result.exists() => {
+                self.session.revision =
+                    result.get("protocolVersion").as_str().and_then(|name| Revision::parse(&name));
+                self.session.opened = true;
+            }
+            Pending::Call(call) => self.close_call(call, result),
+            Pending::Stateless(call) => self.stateless_response(call, envelope, skip),
+            Pending::Sampling(asked) => self.sampling_response(&asked, result, error),
+            Pending::Other(count @ 2..) => {
+                drop(self.session.pending.insert((asker, key), Pending::Other(count - 1)))
+            }
+            _ => {}
+        }
+        party
+    }
+
+    /// Who is being answered. Both sides may be waiting on this id, and then its shape decides.
+    fn asker(&self, from: Option<Party>, id: Id, envelope: Envelope<'_>) -> Option<Option<Side>> {
+        if let Some(responder) = side(from) {
+            return self
+                .session
+                .pending
+                .contains_key(&(Some(!responder), id))
+                .then_some(Some(!responder));
+        }
+        let waiting =
+            [SERVER, CLIENT, None].map(|asker| (asker, self.session.pending.get(&(asker, id))));
+        let waiting = waiting.into_iter().filter_map(|(asker, pending)| Some((asker, pending?)));
+        if self.session.opened && waiting.clone().count() < 2 {
+            return waiting.map(|(asker, _)| asker).next();
+        }
+        let Envelope { result, error, .. } = envelope;
+        let has = |keys: &[&str]| keys.iter().any(|key| result.get(key).exists());
+        let sampled = has(&["role", "model", "stopReason"]);
+        let ends_call = result.get("content").kind() == Kind::Array
+            || has(&["contents", "messages", "structuredContent", "isError", "resultType", "task"]);
+        let denial = error.get("code").as_i64() == Some(-1);
+        let fit = |pending: &Pending| match pending {
+            Pending::Sampling(_) if sampled || denial || has(&["task"]) => 6,
+            // An outer call usually fails after its request, unless it was cancelled.
+            Pending::Sampling(_) if error.exists() => 3,
+            Pending::Sampling(_) => 0,
+            // Among them `tasks/result`, which may give a sampling result.
+            Pending::Other(_) => 2,
+            _ if sampled => 0,
+            Pending::Call(call) if error.exists() => 2 + 2 * u8::from(!self.calls.is_open(*call)),
+            Pending::Call(_) | Pending::Stateless(_) if result.exists() && !ends_call => 1,
+            _ => 5,
+        };
+        let waiting = waiting.map(|(asker, pending)| (fit(pending), asker));
+        // A log that starts mid-session may hold answers to requests that it does not show.
+        waiting
+            .max()
+            .filter(|&(fit, _)| {
+                fit > 1 || self.session.opened || fit == 1 && self.session.stateless
+            })
+            .map(|(_, asker)| asker)
+    }
+
+    fn unmatched(
+        &mut self,
+        from: Option<Party>,
+        message: Json<'_>,
+        envelope: Envelope<'_>,
+        skip: Option<&Skip<'_>>,
+    ) {
+        let Envelope { id, result, .. } = envelope;
+        let retyped = Id::retyped(id).and_then(|id| self.asker(from, id, envelope)).flatten();
+        let guess = if result.get("role").exists() { Party::Client } else { Party::Server };
+        let party = from
+            .or(retyped
+                .map(|server_asked| if server_asked { Party::Client } else { Party::Server }))
+            .unwrap_or(guess);
+        let at = if id.exists() { id } else { message };
+        if retyped.is_some() {
+            self.report(
+                party,
+                Rule::UnmatchedResponse,
+                Level::Must,
+                at,
+                "the request's id has these digits, but not this type",
+            );
+        } else if self.session.opened || Id::read(id).is_none() {
+            self.report(
+                party,
+                Rule::UnmatchedResponse,
+                Level::Must,
+                at,
+                "no unanswered request has this id",
+            );
+        } else {
+            self.parked.mid_session = true;
+            if result.get("protocolVersion").exists() {
+                // The client's half of this handshake is missing.
+                (self.session.revision, self.session.capabilities) = (None, None);
+            } else if !result.get("messages").exists() {
+                // With messages, it is the result of `prompts/get`.
+                self.fragment(result, skip);
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Rules about a whole run, where it is not plain which run a request belongs to.
+
+use serde_json::{Value, json};
+
+use crate::{traps::expect, wire::*};
+
+fn named(id: &str, name: &str) -> Value {
+    with(tool_use(id), json!({"name": name}))
+}
+
+#[test]
+fn a_server_may_edit_its_history_or_start_over() {
+    let start = |rest: &[Value]| {
+        session(&[&[call(1), ask(0, &[]), reply(0, tool_use("a"))], rest, &[done(1)]].concat())
+    };
+    let then = |messages: &[Value]| start(&[sample(1, params(messages)), reply(1, text("5"))]);
+    expect(
+        "ready",
+        &[
+            then(&history(&[tool_use("a")])[1..]),
+            then(&[user(text("The sum is 5. Go on."))]),
+            then(&history(&[])),
+        ],
+    );
+    expect("policy server pending-tool-use", &[start(&[])]);
+}
+
+#[test]
+fn a_nested_loop_may_fail_alone() {
+    let nested = sample(1, with(params(&history(&[])), json!({"_meta": {"samploop/depth": 2}})));
+    let start = [call(9), ask(0, &[]), reply(0, tool_use("a")), nested, reply(1, tool_use("b"))];
+    expect(
+        "ready",
+        &[session(
+            &[&start[..], &[ask(2, &[tool_use("a")]), reply(2, text("5")), done(9)]].concat(),
+        )],
+    );
+    expect("policy server pending-tool-use", &[session(&[&start[..], &[done(9)]].concat())]);
+}
+
+#[test]
+fn a_renamed_use_is_still_followed() {
+    let run = |name| {
+        session(&[
+            ask(0, &[]),
+            reply(0, named("call_0", name)),
+            ask(1, &[named("r1", name)]),
+            reply(1, text("5")),
+        ])
+    };
+    expect("ready", &[run("sum")]);
+    expect("policy server unknown-tool", &[run("erase")]);
+}
+
+#[test]
+fn twins_are_told_apart_by_their_calls_or_judged_alike() {
+    let twins = |first: &str, second: &str| {
+        let (first, second) = ([named("call_0", first)], [named("call_0", second)]);
+        session(&[
+            call(1),
+            call(2),
+            ask(0, &[]),
+            ask(1, &[]),
+            reply(0, json!(first)),
+            reply(1, json!(second)),
+            ask(2, &second),
+            ask(3, &first),
+            reply(2, text("5")),
+            reply(3, text("5")),
+            done(1),
+            done(2),
+        ])
+    };
+    expect("ready", &[twins("sum", "sum")]);
+    expect("policy server unknown-tool", &[twins("sum", "erase"), twins("erase", "sum")]);
+    expect("policy server unknown-tool, policy server unknown-tool", &[twins("erase", "erase")]);
+}
+
+#[test]
+fn calls_in_a_first_history_count_only_if_the_runs_start_is_unseen() {
+    let request = [ask(1, &[tool_use("a"), tool_use("b")])];
+    let policy = "[budget]\nmax_tool_calls = 1";
+    assert_eq!(outcome_under(policy, &request), "policy server call-budget");
+    assert_eq!(outcome_under(policy, &session(&request)), "ready");
+}
+
+#[test]
+fn a_call_does_not_answer_for_a_run_from_before_the_log() {
+    let uses = [tool_use("a"), tool_use("b")];
+    expect(
+        "ready",
+        &[vec![
+            call(5),
+            ask(7, &uses[..1]),
+            reply(7, tool_use("b")),
+            done(5),
+            ask(8, &uses),
+            reply(8, text("5")),
+            done(4),
+        ]],
+    );
+}
+
+#[test]
+fn each_session_in_a_file_has_its_own_ids_and_capabilities() {
+    let run = [call(1), ask(0, &[]), reply(0, text("5")), done(1)];
+    let modern = [
+        modern_call(1, json!({})),
+        input_required(1, "x", params(&[])),
+        retry(2, "x", text("5")),
+        complete(2),
+    ];
+    expect(
+        "ready",
+        &[[session(&run), session(&run), modern.to_vec(), modern.to_vec(), session(&run)].concat()],
+    );
+    let basic = session_of("2025-11-25", json!({"sampling": {}}), &run[..2]);
+    expect("must server missing-tools-capability", &[[session(&run), basic].concat()]);
+}
