@@ -12,6 +12,7 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+mod fields;
 mod finding;
 mod history;
 mod reply;
@@ -19,6 +20,7 @@ mod request;
 mod results;
 mod rule;
 mod shape;
+mod tools;
 
 pub use finding::{Finding, Level, Party};
 pub use history::History;

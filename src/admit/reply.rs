@@ -43,7 +43,7 @@ pub fn reply(result: Json<'_>, mode: Mode, revision: Option<Revision>) -> Vec<Fi
             findings,
             TextUnderRequired,
             Must,
-            content,
+            if content.exists() { content } else { result },
             "the model finished without a tool use under toolChoice required"
         );
     }

@@ -2,6 +2,7 @@
 
 use super::{
     Context, Finding, History,
+    fields::{self, Type},
     finding::{Findings, Quote, report},
 };
 use crate::protocol::{DEPTH_KEY, Json, Kind, Revision};
@@ -35,6 +36,7 @@ pub fn continuation(
         preferences,
         metadata,
         include,
+        task,
     ] = params.fields([
         "messages",
         "maxTokens",
@@ -47,6 +49,7 @@ pub fn continuation(
         "modelPreferences",
         "metadata",
         "includeContext",
+        "task",
     ]);
 
     findings.required(params, "messages", messages, Kind::Array);
@@ -54,19 +57,20 @@ pub fn continuation(
     if max_tokens.as_i64().is_none() {
         findings.mistyped(params, "maxTokens", max_tokens, "an integer");
     }
-    findings.tools(tools, choice);
+    findings.tools(tools, context.revision);
+    findings.optional("toolChoice", choice, Kind::Object);
+    findings.typed("mode", choice.get("mode"), &fields::MODE);
     findings.optional("_meta", meta, Kind::Object);
     findings.optional("systemPrompt", system, Kind::String);
     findings.optional("temperature", temperature, Kind::Number);
     findings.optional("metadata", metadata, Kind::Object);
-    findings.optional("stopSequences", stops, Kind::Array);
-    for stop in stops.items() {
-        findings.optional("a stop sequence", stop, Kind::String);
+    findings.typed("stopSequences", stops, &fields::TEXTS);
+    findings.typed("modelPreferences", preferences, &fields::PREFERENCES);
+    findings.typed("includeContext", include, &fields::CONTEXT);
+    if context.revision == Some(Revision::V2025_11_25) {
+        findings.typed("task", task, &fields::TASK);
+        findings.typed("progressToken", meta.get("progressToken"), &Type::Id);
     }
-    if findings.optional("modelPreferences", preferences, Kind::Object) {
-        findings.preferences(preferences);
-    }
-    findings.one_of("includeContext", include, ["none", "thisServer", "allServers"]);
 
     let tool_field = [tools, choice].into_iter().find(|field| field.exists());
     if let Some(field) = tool_field {
@@ -131,47 +135,4 @@ pub fn continuation(
         }
     }
     findings.sorted()
-}
-
-impl Findings {
-    fn tools(&mut self, tools: Json<'_>, choice: Json<'_>) {
-        self.optional("toolChoice", choice, Kind::Object);
-        self.one_of("mode", choice.get("mode"), ["auto", "required", "none"]);
-        self.optional("tools", tools, Kind::Array);
-        for tool in tools.items() {
-            if self.optional("a tool", tool, Kind::Object) {
-                let [name, description, schema] =
-                    tool.fields(["name", "description", "inputSchema"]);
-                self.required(tool, "name", name, Kind::String);
-                self.optional("description", description, Kind::String);
-                if self.required(tool, "inputSchema", schema, Kind::Object)
-                    && !schema.get("type").is("object")
-                {
-                    self.mistyped(
-                        schema,
-                        "the type of inputSchema",
-                        schema.get("type"),
-                        r#""object""#,
-                    );
-                }
-            }
-        }
-    }
-
-    fn preferences(&mut self, preferences: Json<'_>) {
-        for name in ["costPriority", "speedPriority", "intelligencePriority"] {
-            let priority = preferences.get(name);
-            if priority.exists()
-                && !priority.raw().parse().is_ok_and(|value: f64| (0.0..=1.0).contains(&value))
-            {
-                self.mistyped(preferences, name, priority, "a number from 0 to 1");
-            }
-        }
-        let hints = preferences.get("hints");
-        self.optional("hints", hints, Kind::Array);
-        for hint in hints.items() {
-            self.optional("a hint", hint, Kind::Object);
-            self.optional("a hint's name", hint.get("name"), Kind::String);
-        }
-    }
 }

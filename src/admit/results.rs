@@ -15,22 +15,29 @@ impl Findings {
         structured: Json<'_>,
         policy: Option<&Policy>,
     ) {
-        let mut bytes = structured.raw().len();
+        let max = policy.map(|policy| policy.budget.max_result_bytes).filter(|&max| max < u64::MAX);
+        let counts = structured.exists() && max.is_some();
+        let mut bytes = if counts { structured.to_value().to_string().len() } else { 0 };
         self.credentials(structured, policy);
         for json in content.items() {
             bytes += match self.result_block(json) {
                 Block::Text { text } => self.text(text, policy),
                 Block::Media { data, .. } => data.as_str().map_or(0, |data| data.len()),
                 _ => {
-                    let [text, blob] = json.get("resource").fields(["text", "blob"]);
-                    self.credentials(json.get("uri"), policy);
+                    let resource = json.get("resource");
+                    let [text, blob, uri] = resource.fields(["text", "blob", "uri"]);
+                    for label in json
+                        .fields(["uri", "name", "title", "description"])
+                        .into_iter()
+                        .chain([uri])
+                    {
+                        self.text(label, policy);
+                    }
                     self.text(text, policy) + blob.as_str().map_or(0, |blob| blob.len())
                 }
             };
         }
-        if let Some(max) =
-            policy.map(|policy| policy.budget.max_result_bytes).filter(|&max| bytes as u64 > max)
-        {
+        if let Some(max) = max.filter(|&max| bytes as u64 > max) {
             report!(
                 self,
                 ResultBudget,

@@ -1,6 +1,9 @@
 //! The types that the schema gives to fields and content blocks.
 
-use super::finding::{Findings, Quote, report};
+use super::{
+    fields,
+    finding::{Findings, Quote, report},
+};
 use crate::protocol::{Block, Json, Kind, Revision};
 
 impl Findings {
@@ -18,13 +21,6 @@ impl Findings {
     #[inline(always)]
     pub fn optional(&mut self, name: &str, value: Json<'_>, kind: Kind) -> bool {
         value.exists() && self.required(value, name, value, kind)
-    }
-
-    /// Reports `value` if it is there and is none of `names`.
-    pub fn one_of(&mut self, name: &str, value: Json<'_>, names: [&str; 3]) {
-        if value.exists() && !names.iter().any(|name| value.is(name)) {
-            self.mistyped(value, name, value, &format!("one of {}", names.join(", ")));
-        }
     }
 
     #[cold]
@@ -83,12 +79,9 @@ impl Findings {
         let block = self.common_block(json);
         match block {
             Block::Text { .. } | Block::Media { .. } => {}
-            Block::Other { kind } if kind.is("resource_link") => {
-                for name in ["uri", "name"] {
-                    self.required(json, name, json.get(name), Kind::String);
-                }
+            Block::Other { kind } if kind.is("resource_link") || kind.is("resource") => {
+                self.resource(json, kind)
             }
-            Block::Other { kind } if kind.is("resource") => self.resource(json),
             _ => self.unknown_block(json, json.get("type"), "a tool result"),
         }
         block
@@ -115,24 +108,32 @@ impl Findings {
             Block::Text { text } => drop(self.required(json, "text", text, Kind::String)),
             Block::Media { data, mime_type } => {
                 self.required(json, "mimeType", mime_type, Kind::String);
-                if !data.as_str().is_some_and(|data| is_base64(data.as_bytes())) {
-                    self.mistyped(json, "data", data, "plain base64");
-                }
+                self.base64(json, "data", data);
             }
             _ => return block,
         }
-        self.optional("annotations", annotations, Kind::Object);
+        self.typed("annotations", annotations, &fields::ANNOTATIONS);
         block
     }
 
-    fn resource(&mut self, json: Json<'_>) {
-        let resource = json.get("resource");
-        if self.required(json, "resource", resource, Kind::Object) {
-            let [uri, text, blob] = resource.fields(["uri", "text", "blob"]);
-            self.required(resource, "uri", uri, Kind::String);
-            if blob.kind() != Kind::String {
-                self.required(resource, "text (or blob)", text, Kind::String);
+    fn resource(&mut self, json: Json<'_>, kind: Json<'_>) {
+        let [resource, annotations] = json.fields(["resource", "annotations"]);
+        self.typed("annotations", annotations, &fields::ANNOTATIONS);
+        if kind.is("resource_link") {
+            self.typed("a link", json, &fields::RESOURCE_LINK);
+        } else if self.required(json, "resource", resource, Kind::Object) {
+            self.typed("resource", resource, &fields::RESOURCE);
+            match resource.fields(["text", "blob"]) {
+                [text, _] if text.kind() == Kind::String => {}
+                [_, blob] if blob.exists() => self.base64(resource, "blob", blob),
+                [text, _] => self.mistyped(resource, "text (or blob)", text, "a string"),
             }
+        }
+    }
+
+    fn base64(&mut self, parent: Json<'_>, name: &str, data: Json<'_>) {
+        if !data.as_str().is_some_and(|data| is_base64(data.as_bytes())) {
+            self.mistyped(parent, name, data, "plain base64");
         }
     }
 
