@@ -1,0 +1,3 @@
+#![no_main]
+
+samploop_fuzz::structured_target!(samploop_sim::fuzz::PROVIDER);

@@ -1,0 +1,311 @@
+//! Reads a fuzzer's bytes as a configuration and events. Zeros make a run that goes well.
+
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
+
+use arbitrary::Unstructured;
+use samploop::{
+    Action, Catalog, Class, Event, Loop, Mode, Policy, Task, Tool, ToolResult,
+    machine::{Failure, Key, Millis, Usage},
+    policy::CatalogError,
+    protocol::{Capabilities, Document, Peer, Revision, WriteJson},
+};
+use serde_json::json;
+
+/// Shaped like an AWS key id, which the default policy redacts.
+const SECRET: &str = "AKIAFUZZFUZZFUZZFUZZ";
+const HISTORY: &str = r#"[{"role":"assistant","content":{"type":"tool_use","id":"a","name":"read","input":{}}},
+    {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]"#;
+
+static CATALOG: LazyLock<Catalog> = LazyLock::new(|| catalog().unwrap_or_default());
+
+fn catalog() -> Result<Catalog, CatalogError> {
+    let schema = json!({ "type": "object", "properties": { "bad": { "not": {} } } });
+    let tool = |name| Tool::new(name, "", &schema);
+    Catalog::new([
+        tool("read")?.trusted(),
+        tool("web")?.cost(7),
+        tool("write")?.class(Class::Commit).trusted(),
+        tool("solo")?.exclusive().trusted().max_calls(1),
+        Tool::nested("nest", "", &["read", "write", "nest"])?,
+    ])
+}
+
+pub struct Script<'a> {
+    bytes: Unstructured<'a>,
+    /// Where to tell what happens, if anyone is listening.
+    steps: Option<&'a mut Vec<String>>,
+}
+
+pub struct Setup {
+    pub config: Arc<Loop>,
+    pub task: Task,
+    pub peer: Peer,
+    pub start: Millis,
+}
+
+/// An [`Event`] that owns its reply.
+#[derive(Clone, Debug)]
+pub enum Step {
+    Reply(Key, Reply, Option<Usage>),
+    Failed(Key, Failure),
+    Unanswered(Key),
+    Approval(Key, bool),
+    Done(Key, ToolResult),
+    Cancel,
+    Disconnect,
+    Tick,
+}
+
+/// JSON, shown without a second layer of quotes.
+#[derive(Clone, PartialEq)]
+pub struct Reply(pub String);
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// What a run is waiting for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Awaited {
+    Reply(Key),
+    Approval(Key),
+    Result(Key),
+}
+
+impl<'a> Script<'a> {
+    pub fn new(bytes: &'a [u8], steps: Option<&'a mut Vec<String>>) -> Self {
+        Self { bytes: Unstructured::new(bytes), steps }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn below(&mut self, options: usize) -> usize {
+        self.bytes.choose_index(options).unwrap_or(0)
+    }
+
+    pub fn flag(&mut self) -> bool {
+        self.below(2) == 1
+    }
+
+    pub fn one_in(&mut self, options: usize) -> bool {
+        self.below(options) == options - 1
+    }
+
+    pub fn pick<T: Copy, const N: usize>(&mut self, options: [T; N]) -> T {
+        options[self.below(N)]
+    }
+
+    pub fn bytes(&mut self, most: usize) -> &'a [u8] {
+        let count = self.below(most + 1).min(self.bytes.len());
+        self.bytes.bytes(count).unwrap_or_default()
+    }
+
+    pub fn tell(&mut self, step: fmt::Arguments<'_>) {
+        if let Some(steps) = &mut self.steps {
+            steps.push(step.to_string());
+        }
+    }
+
+    pub fn tell_action(&mut self, action: &Action) {
+        match action {
+            Action::Audit(_) => {}
+            Action::Sample { request, params } => {
+                self.tell(format_args!("  -> Sample({request:?}, {} bytes)", params.len()))
+            }
+            Action::Approve(call) => {
+                self.tell(format_args!("  -> Approve({:?}, {})", call.key(), call.tool()))
+            }
+            Action::Execute(call) => {
+                self.tell(format_args!("  -> Execute({:?}, {})", call.key(), call.tool()))
+            }
+            Action::Finish(record) => self.tell(format_args!("  -> Finish({:?})", record.reason)),
+            _ => self.tell(format_args!("  -> {action:?}")),
+        }
+    }
+
+    pub fn setup(&mut self) -> Setup {
+        let mut policy = Policy::default();
+        // Each choice is a change, so that shrinking leaves only the ceilings that matter.
+        for _ in 0..self.below(6) {
+            macro_rules! change_one {
+                ($($name:ident $values:expr;)*) => {{
+                    let name = self.pick([$(stringify!($name)),*]);
+                    $(if name == stringify!($name) {
+                        policy.budget.$name = if self.one_in(8) { u64::MAX } else { self.pick($values) };
+                        self.tell(format_args!("{name} = {}", policy.budget.$name));
+                    })*
+                }};
+            }
+            change_one! {
+                max_requests [3, 1, 2, 4];
+                max_retries [1, 2];
+                max_tool_calls [2, 0, 1, 3];
+                max_calls_per_tool [1, 0, 2];
+                max_parallel_calls [2, 1];
+                max_tokens_per_request [10, 1];
+                max_total_tokens [8192, 1, 30, 12_287, 12_288];
+                max_result_bytes [30, 1, 11, 12, 117, 118, 140];
+                max_bytes_in [300, 1, 120];
+                max_bytes_out [3000, 1, 900, 1800];
+                max_state_bytes [800, 1, 400, 1200];
+                max_spend [8199, 0, 27, 8198, 12_295];
+                token_price [0, 2];
+                max_depth [3, 1];
+                call_timeout_ms [5, 1];
+                request_timeout_ms [5, 1];
+                deadline_ms [10, 1, 300_000];
+            }
+        }
+        let mode = self.pick([Mode::Auto, Mode::Auto, Mode::Required, Mode::None]);
+        let mut config = Loop::under(policy, CATALOG.clone()).with_tool_choice(mode);
+        config = config.with_authorizer(|call| !call.input().contains("forbidden"));
+        if !self.one_in(4) {
+            config = config.with_approval();
+        }
+        let task = Task::new("go");
+        let (task, extra) = match self.below(6) {
+            3 => (task.with_fallback_prompt("plain"), ", with a fallback prompt"),
+            4 => (task.with_fallback_answer("sorry"), ", with a fallback answer"),
+            5 => (task.with_history(HISTORY).unwrap_or_default(), ", with a history"),
+            _ => (task, ""),
+        };
+        let start = self.pick([0, 1000, 1000, u64::MAX - 20]);
+        let approver = if config.has_approver() { "" } else { ", with no approver" };
+        self.tell(format_args!("at {start}: toolChoice {}{approver}{extra}", mode.name()));
+        let peer = self.peer(Revision::V2025_11_25);
+        Setup { config: config.into(), task, peer, start }
+    }
+
+    pub fn peer(&mut self, revision: Revision) -> Peer {
+        let peer = match self.below(16) {
+            13 => Peer { revision, capabilities: Capabilities::BASIC },
+            14 => Peer { revision, capabilities: Capabilities::default() },
+            15 if !revision.is_stateless() => Peer::with_tools(Revision::V2025_06_18),
+            _ => return Peer::with_tools(revision),
+        };
+        self.tell(format_args!("the client is now {peer:?}"));
+        peer
+    }
+
+    /// The time of the next event: mostly soon, sometimes around `wake_at`, and sometimes earlier.
+    pub fn time(&mut self, now: Millis, wake_at: Option<Millis>) -> Millis {
+        match (self.below(16), wake_at) {
+            (12, Some(at)) => at.saturating_sub(1),
+            (13, Some(at)) => at,
+            (14, _) => now.saturating_add(self.pick([4, 60_000, 1_000_000, u64::MAX])),
+            (15, _) => now.saturating_sub(3),
+            (choice, _) => now.saturating_add(choice as u64 % 2),
+        }
+    }
+
+    /// Mostly something that is `awaited`, and otherwise anything under any key.
+    pub fn step(&mut self, awaited: &[Awaited]) -> Step {
+        let choice = self.below(16);
+        let subject = match (choice, awaited.get(self.below(awaited.len()))) {
+            (13, _) => return Step::Tick,
+            (14, _) => return if self.flag() { Step::Disconnect } else { Step::Cancel },
+            (..11, Some(awaited)) => *awaited,
+            _ => {
+                let key = Key(self.pick([0, 1, 2, 3, 4, 5, 6, u64::MAX]));
+                self.pick([Awaited::Reply(key), Awaited::Approval(key), Awaited::Result(key)])
+            }
+        };
+        match subject {
+            Awaited::Approval(key) => Step::Approval(key, !self.one_in(3)),
+            Awaited::Result(key) => Step::Done(key, self.result()),
+            Awaited::Reply(key) => match self.below(12) {
+                8 => Step::Unanswered(key),
+                9 => Step::Failed(
+                    key,
+                    self.pick([Failure::Provider, Failure::Denied, Failure::Permanent]),
+                ),
+                10 => {
+                    Step::Failed(key, Failure::Busy { retry_after_ms: self.pick([0, 2, u64::MAX]) })
+                }
+                11 => {
+                    let usage =
+                        Usage { input_tokens: self.pick([5, 0, 9000, u64::MAX]), output_tokens: 1 };
+                    Step::Reply(key, self.reply(), Some(usage))
+                }
+                _ => Step::Reply(key, self.reply(), None),
+            },
+        }
+    }
+
+    pub fn reply(&mut self) -> Reply {
+        let blocks: Vec<_> = (0..self.below(5)).map(|index| self.block(index)).collect();
+        let content = match &blocks[..] {
+            [] => r#"{"type":"text","text":"done"}"#.into(),
+            [block] if self.flag() => block.clone(),
+            _ => format!("[{}]", blocks.join(",\n")),
+        };
+        let mut reply = format!(r#"{{"role":"assistant","model":"m","content":{content}"#);
+        if self.one_in(4) {
+            let stop = self.pick(["toolUse", "endTurn", "maxTokens", "refusal"]);
+            reply.raw(r#","stopReason":"#).string(stop);
+        }
+        reply.raw("}");
+        let mutated = self
+            .one_in(8)
+            .then(|| crate::fuzz::mutate::once(&reply, &mut |_, options| self.below(options)));
+        Reply(mutated.flatten().unwrap_or(reply))
+    }
+
+    fn block(&mut self, index: usize) -> String {
+        // `a_1` is what a repeated `a` is renamed to.
+        let id =
+            ["a", "b", "c", "d", "a_1", "a_2"][(index + self.pick([0, 0, 0, 0, 0, 1, 3, 4])) % 6];
+        let name = self.pick(["read", "web", "write", "solo", "nest", "unknown"]);
+        let input = match self.below(8) {
+            5 => r#"{"bad":1}"#,
+            6 => r#"{"prompt":"forbidden"}"#,
+            7 => return r#"{"type":"text","text":"thinking"}"#.into(),
+            _ => r#"{"prompt":"p"}"#,
+        };
+        format!(r#"{{"type":"tool_use","id":"{id}","name":"{name}","input":{input}}}"#)
+    }
+
+    fn result(&mut self) -> ToolResult {
+        let text = match self.below(5) {
+            2 => "é\n".repeat(self.below(64)),
+            3 => format!("{} {SECRET}", "x".repeat(self.below(32))),
+            4 => String::from_utf8_lossy(self.bytes(24)).into(),
+            _ => "ok".into(),
+        };
+        match self.below(6) {
+            2 => ToolResult::Json(json!({ "value": [text] })),
+            3 => ToolResult::Error(text),
+            4 => ToolResult::Internal(text),
+            5 => ToolResult::Image { bytes: text.into(), mime_type: "image/png".into() },
+            _ => ToolResult::Text(text),
+        }
+    }
+}
+
+impl Step {
+    pub fn deliver(&self, handle: impl FnOnce(Event<'_>)) {
+        match *self {
+            Self::Reply(request, Reply(ref reply), usage) => {
+                if let Ok(reply) = Document::parse(reply) {
+                    handle(Event::Reply { request, result: reply.root(), usage });
+                }
+            }
+            Self::Failed(request, failure) => handle(Event::Failed { request, failure }),
+            Self::Unanswered(request) => handle(Event::Unanswered { request }),
+            Self::Approval(call, granted) => handle(Event::Approval { call, granted }),
+            Self::Done(call, ref result) => {
+                handle(Event::ToolDone { call, result: result.clone() })
+            }
+            Self::Cancel => handle(Event::Cancel),
+            Self::Disconnect => handle(Event::Disconnect),
+            Self::Tick => handle(Event::Tick),
+        }
+    }
+}

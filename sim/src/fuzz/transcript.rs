@@ -1,0 +1,197 @@
+//! Holds admission to the reference model, incremental admission to whole, and the gate to both.
+//!
+//! An input is a JSON object with any of these fields:
+//!
+//! | Field | Meaning |
+//! |---|---|
+//! | `params`, `result` | A sampling request, and its reply |
+//! | `protocolVersion`, `capabilities` | What is known of the client |
+//! | `strict` | Whether a small policy and small client limits apply |
+//! | `cut` | How many messages an earlier request has shown |
+
+use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
+
+use samploop::{
+    Mode, Policy,
+    admit::{self, Context, Finding, History, Rule},
+    gate::{Decision, Gate, Limits},
+    protocol::{Capabilities, Document, Json, Revision, RpcError},
+};
+use serde_json::Value;
+
+use super::{
+    Verdict, Violation,
+    mutate::span,
+    reference::{self, Broken},
+    violation::ensure,
+};
+
+/// Its ceilings and its pattern lie among the values that mutations use.
+pub(super) static STRICT: LazyLock<Policy> = LazyLock::new(|| {
+    let file = "sensitive.patterns = ['secret-1']
+        [budget]
+        max_tokens_per_request = 100
+        max_total_tokens = 700
+        max_result_bytes = 32
+        max_requests = 3
+        max_tool_calls = 3
+        max_calls_per_tool = 2";
+    Policy::from_toml(file).unwrap_or_default()
+});
+
+pub(super) fn check(bytes: &[u8]) -> Verdict {
+    let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
+    let Ok(document) = Document::parse(text) else { return Ok(()) };
+    let keys = ["params", "result", "protocolVersion", "capabilities", "strict", "cut"];
+    let [params, result, version, capabilities, strict, cut] = document.root().fields(keys);
+    let context = Context {
+        revision: version.as_str().and_then(|name| Revision::parse(&name)),
+        capabilities: capabilities.exists().then(|| Capabilities::read(capabilities)),
+        policy: strict.is_true().then(|| &*STRICT),
+    };
+    let (asked, answered) = (params.to_value(), result.to_value());
+    let mode = match asked["toolChoice"]["mode"].as_str() {
+        Some("none") => Mode::None,
+        Some("required") => Mode::Required,
+        _ => Mode::Auto,
+    };
+
+    let (findings, of_request) =
+        (admit::request(params, &context), reference::request(&asked, &context));
+    agrees(params, &findings, &of_request)?;
+    let of_reply = reference::reply(&answered, mode, context.revision);
+    agrees(result, &admit::reply(result, Mode::of(params), context.revision), &of_reply)?;
+    if let Some(cut) = cut.as_i64().and_then(|cut| cut.try_into().ok()) {
+        in_two_steps(text, params, cut, &context, &findings)?;
+    }
+
+    let Some((revision, capabilities)) = context.revision.zip(context.capabilities) else {
+        return Ok(());
+    };
+    let mut limits = Limits { capabilities, ..Limits::default() };
+    if strict.is_true() {
+        (limits.allowed_tools, limits.max_tokens, limits.max_rounds) =
+            (Some(vec!["sum".into()]), 100, 2);
+    }
+    let expected = reference::gate(&asked, &of_request, &limits);
+    let proposal = Gate::new("server", limits).admit(params, revision, 0);
+    let approved = proposal.and_then(|proposal| proposal.decide(Decision::Approve));
+    same_verdict("request", approved.as_ref().err(), expected.as_ref().err().copied())?;
+    let (Ok(approved), Ok(expected)) = (approved, expected) else { return Ok(()) };
+    let sampled = approved.params();
+    let faithful = match &expected {
+        Some(expected) => {
+            serde_json::from_str(sampled).is_ok_and(|sampled: Value| sampled == *expected)
+        }
+        None => sampled == params.raw(),
+    };
+    ensure!(
+        faithful,
+        "gate-rewrite",
+        "the gate would sample {sampled}\ninstead of {}",
+        expected.unwrap_or(asked)
+    );
+    let expected = reference::review(&answered, &of_reply, approved.request().limits());
+    same_verdict("reply", approved.review(result).as_ref().err(), expected.err())
+}
+
+/// Whether `findings` about `message` are in order, and name exactly the `expected` rules and levels.
+pub fn agrees(message: Json<'_>, findings: &[Finding], expected: &Broken) -> Verdict {
+    ensure!(
+        findings.is_sorted_by_key(|finding| finding.rule),
+        "findings-out-of-order",
+        "{findings:?}"
+    );
+    for Finding { rule, level, offset, message: cause } in findings {
+        // A credential under a repeated key is on the wire, though no `Value` holds it.
+        let unseen = || *rule == Rule::SensitiveData && is_shadowed(message, *offset);
+        ensure!(
+            expected.contains(&(*rule, *level)) || unseen(),
+            "false-alarm": rule,
+            "admit reports {rule} ({level}) at {:?}, and the reference model does not: {cause}",
+            message.pointer_to(*offset)
+        );
+        ensure!(!message.exists() || span(message).contains(offset), "finding-misplaced": rule, "byte {offset} is outside the message");
+    }
+    for &(rule, level) in expected {
+        let found = findings.iter().any(|finding| (finding.rule, finding.level) == (rule, level));
+        ensure!(found, "false-pass": rule, "the reference model finds {rule} ({level}), and admit does not");
+    }
+    Ok(())
+}
+
+/// Admits the first `cut` messages as a request of their own, and then the rest: with the earlier
+/// messages if `cut` is odd, and else without. Together they must find what admitting the `whole` does.
+pub fn in_two_steps(
+    text: &str,
+    params: Json<'_>,
+    cut: usize,
+    context: &Context<'_>,
+    whole: &[Finding],
+) -> Verdict {
+    let messages = params.get("messages");
+    let mut rest = messages.items().skip(cut.saturating_sub(1));
+    // Past 100 findings, each step stops listing them on its own.
+    let (Some(last), Some(next), 1.., ..100) = (rest.next(), rest.next(), cut, whole.len()) else {
+        return Ok(());
+    };
+    let step = |params: Json<'_>, history: &mut History, known| {
+        admit::continuation(params, context, history, known)
+    };
+    // Blanks keep every offset as it is in the whole.
+    let without = |gap: Range<usize>, history: &mut History| {
+        let blanked = [
+            &" ".repeat(params.offset()),
+            &text[params.offset()..gap.start],
+            &" ".repeat(gap.len()),
+            &text[gap.end..span(params).end],
+        ]
+        .concat();
+        let document =
+            Document::parse(&blanked).map_err(|error| Violation::new("wrong-span", "", error))?;
+        Ok(step(document.root(), history, 0))
+    };
+    // A request that ends on uses lacks their results, whatever comes later.
+    let key = |finding: &Finding| {
+        let ends_open =
+            finding.rule == Rule::MissingToolResult && span(last).contains(&finding.offset);
+        (!ends_open).then_some((finding.rule, finding.level, finding.offset))
+    };
+
+    let mut history = History::default();
+    let first = without(span(last).end..span(messages).end - 1, &mut history)?;
+    let second = match cut % 2 {
+        0 => without(messages.offset() + 1..next.offset(), &mut history)?,
+        _ => step(params, &mut history, cut),
+    };
+    let stepwise: BTreeSet<_> = first.iter().chain(&second).filter_map(key).collect();
+    let whole = whole.iter().filter_map(key).collect();
+    match stepwise.symmetric_difference(&whole).next() {
+        None => Ok(()),
+        Some(odd @ (rule, _, offset)) => {
+            let finder = if whole.contains(odd) { "as a whole" } else { "in two steps" };
+            let explanation = format!(
+                "{rule} at {:?} is found only when admitting {finder}",
+                params.pointer_to(*offset)
+            );
+            Err(Violation::new("incremental-differs", rule, explanation))
+        }
+    }
+}
+
+fn same_verdict(what: &str, refusal: Option<&RpcError>, expected: Option<i32>) -> Verdict {
+    let agree = refusal.map(|error| error.code) == expected;
+    ensure!(agree, "gate-verdict": what, "the gate's refusal of the {what} is {refusal:?}; its code should be {expected:?}");
+    Ok(())
+}
+
+pub(super) fn is_shadowed(value: Json<'_>, offset: usize) -> bool {
+    let is_repeated = |key: Json<'_>, member: Json<'_>| {
+        value.get(&key.as_str().unwrap_or_default()).offset() != member.offset()
+    };
+    let in_member = |(key, member): (Json<'_>, Json<'_>)| {
+        (key.offset()..span(member).end).contains(&offset)
+            && (is_repeated(key, member) || is_shadowed(member, offset))
+    };
+    value.members().any(in_member) || value.items().any(|item| is_shadowed(item, offset))
+}
