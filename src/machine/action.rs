@@ -30,6 +30,17 @@ pub enum Action {
     Finish(Box<Record>),
 }
 
+impl Action {
+    /// The key under which it awaits an event.
+    pub(super) fn asks(&self) -> Option<Key> {
+        match self {
+            Self::Sample { request, .. } => Some(*request),
+            Self::Approve(call) | Self::Execute(call) => Some(call.key),
+            _ => None,
+        }
+    }
+}
+
 /// A call whose tool is in the catalog and whose input fits the tool's schema.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {

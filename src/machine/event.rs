@@ -28,6 +28,19 @@ pub enum Event<'a> {
     Tick,
 }
 
+impl Event<'_> {
+    /// The request or call that it answers.
+    pub(super) fn key(&self) -> Option<Key> {
+        match *self {
+            Self::Reply { request, .. }
+            | Self::Failed { request, .. }
+            | Self::Unanswered { request } => Some(request),
+            Self::Approval { call, .. } | Self::ToolDone { call, .. } => Some(call),
+            _ => None,
+        }
+    }
+}
+
 /// Tokens as a provider counted them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs)]

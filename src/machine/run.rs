@@ -77,7 +77,14 @@ impl Run {
     pub fn handle(&mut self, now: Millis, event: Event<'_>) {
         self.state.now = self.state.now.max(now);
         if self.wake_at().is_some_and(|at| at <= self.state.now) {
+            let seen = self.actions.len();
             self.expire();
+            // The driver cannot be answering what the timeout has only now led to.
+            if event.key().is_some_and(|key| {
+                self.actions.iter().skip(seen).any(|action| action.asks() == Some(key))
+            }) {
+                return;
+            }
         }
         match event {
             _ if self.wake_at().is_none() => {}
@@ -111,9 +118,8 @@ impl Run {
     /// Continues from [`suspend`](Self::suspend), in this process or another.
     pub fn resume(config: Arc<Loop>, bytes: &[u8]) -> Result<Self, ResumeError> {
         let [State::VERSION, state @ ..] = bytes else { return Err(ResumeError) };
-        postcard::from_bytes(state)
-            .map(|state| Self::from_state(config, state))
-            .map_err(|_| ResumeError)
+        let state = postcard::from_bytes(state).ok().filter(State::is_plausible);
+        state.map(|state| Self::from_state(config, state)).ok_or(ResumeError)
     }
 
     pub(crate) fn from_state(config: Arc<Loop>, state: State) -> Self {

@@ -133,6 +133,19 @@ impl State {
     /// Raise it with any change to these types, and keep reading the earlier layouts.
     pub const VERSION: u8 = 1;
 
+    /// Whether no count is about to overflow and no cursor is outside its turn.
+    pub(super) fn is_plausible(&self) -> bool {
+        let Counters { requests, retries, tool_calls, refused_calls, bytes_out, .. } =
+            self.counters;
+        let mut counts = [requests, retries, tool_calls, refused_calls, bytes_out]
+            .into_iter()
+            .chain(self.calls_per_tool.values().copied());
+        let current = if let Awaiting::Calls(turn) = &self.awaiting { Some(turn) } else { None };
+        let mut turns = self.parents.iter().map(|parent| &parent.turn).chain(current);
+        counts.all(|count| i64::try_from(count).is_ok())
+            && turns.all(|turn| turn.next <= turn.uses.len() && turn.running <= turn.next as u64)
+    }
+
     pub(super) fn depth(&self) -> u64 {
         self.parents.len() as u64 + 1
     }

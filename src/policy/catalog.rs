@@ -90,9 +90,17 @@ impl Tool {
         if !(1..=128).contains(&name.len()) || !name.bytes().all(allowed) {
             return Err(CatalogError::Name(name.into()));
         }
+        // The protocol wants an object for each property, where JSON Schema also takes a boolean.
+        let mut shown = schema.clone();
+        let properties = shown.get_mut("properties").and_then(Value::as_object_mut);
+        for property in properties.into_iter().flat_map(|properties| properties.values_mut()) {
+            if let Value::Bool(accepts) = *property {
+                *property = if accepts { json!({}) } else { json!({ "not": {} }) };
+            }
+        }
         let mut definition = String::new();
         definition.raw(r#"{"name":"#).string(name).raw(r#","description":"#).string(description);
-        definition.raw(r#","inputSchema":"#).raw(&schema.to_string()).raw("}");
+        definition.raw(r#","inputSchema":"#).raw(&shown.to_string()).raw("}");
         let schema =
             Schema::compile(schema).map_err(|error| CatalogError::Schema(name.into(), error))?;
         Ok(Self {
