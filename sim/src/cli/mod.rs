@@ -4,13 +4,19 @@
 #![allow(clippy::disallowed_methods)]
 
 mod check;
+mod list;
 mod output;
-pub mod policy;
+mod policy;
+mod replay;
+mod searching;
 mod serve;
+mod sim;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use crate::text::Plain;
 
 /// Find the bugs in MCP sampling tool loops.
 ///
@@ -18,10 +24,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "samploop", version, max_term_width = 100)]
 enum Command {
+    /// Run the real loop against seeded clients, models and tools
+    Sim(sim::Args),
+    /// Run one seed or one saved failure, and show it
+    Replay(replay::Args),
     /// Judge logs of MCP traffic, or single requests
     Check(check::Args),
     /// Run the reference server
     Serve(serve::Args),
+    /// List planted bugs, rules or marks, one per line
+    List(list::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// How a command that did its job ends.
@@ -33,6 +47,10 @@ pub enum Exit {
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Sim(args) => sim::run(args),
+        Command::Replay(args) => replay::run(args),
+        Command::List(args) => list::run(args),
+        Command::Completions { shell } => completions(shell),
         Command::Check(args) => check::run(args),
         Command::Serve(args) => serve::run(args),
     };
@@ -40,8 +58,17 @@ pub fn main() -> ExitCode {
         Ok(Exit::Clean) => ExitCode::SUCCESS,
         Ok(Exit::Found) => ExitCode::FAILURE,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            format!("error: {error:#}")
+                .lines()
+                .for_each(|line| output::note(&Plain(line).to_string()));
             ExitCode::from(2)
         }
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "samploop", &mut script);
+    output::print(&String::from_utf8(script)?)?;
+    Ok(Exit::Clean)
 }

@@ -35,3 +35,8 @@ pub fn print(text: &str) -> anyhow::Result<()> {
         _ => Ok(()),
     }
 }
+
+/// Writes a line to standard error, if anybody is there to read it.
+pub fn note(line: &str) {
+    writeln!(anstream::stderr(), "{line}").ok();
+}

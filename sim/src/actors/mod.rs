@@ -1,0 +1,27 @@
+//! The parties around the loop. Each decides by asking [`Choices`](crate::choice::Choices), and says
+//! what it did, which is all that the oracle goes by.
+
+pub(crate) mod client;
+pub(crate) mod inputs;
+pub(crate) mod model;
+pub(crate) mod retry;
+pub(crate) mod reviewer;
+pub(crate) mod server;
+pub(crate) mod tools;
+
+/// Plain, escaped and non-ASCII text, for prompts, answers and results.
+const PHRASES: [&str; 8] = [
+    "add 2 and 3",
+    "look up the rate",
+    "the order has shipped",
+    "twelve parts are in bin A",
+    "what changed since Monday?",
+    "it says \"done\"\non two lines",
+    "prix\u{a0}: 5 €, 数据 🦀",
+    "C:\\temp <b>&</b>",
+];
+
+fn phrase(choices: &mut crate::choice::Choices<'_>, label: &str) -> String {
+    let (words, number) = (choices.one_of("phrase", PHRASES), choices.vary("number", 10_000));
+    [label, words, " #", itoa::Buffer::new().format(number)].concat()
+}

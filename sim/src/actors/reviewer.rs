@@ -1,0 +1,141 @@
+//! The client's answer to a sampling request: through the real gate, past a user, to the model.
+
+use std::rc::Rc;
+
+use samploop::{
+    Mode,
+    gate::{Approved, Decision, Gate, Limits},
+    machine::{Failure, Millis},
+    protocol::{Document, Json, Peer, RpcError},
+};
+use smallvec::SmallVec;
+
+use super::model::{Habits, Model, Prompt, Turn};
+use crate::{
+    choice::Choices,
+    mark::{Mark, Marks},
+    oracle::{Violation, gate as expected},
+    world::ToolKit,
+};
+
+/// The JSON of a result or of an error, and what it is.
+pub(crate) enum Answer {
+    Reply(String, Turn),
+    Error(String, Failure),
+}
+
+impl From<RpcError> for Answer {
+    fn from(error: RpcError) -> Self {
+        let failure = if error.code == -1 { Failure::Denied } else { Failure::Provider };
+        Self::Error(serde_json::to_string(&error).unwrap_or_default(), failure)
+    }
+}
+
+/// One client's gate and user.
+pub(crate) struct Reviewer {
+    gate: Gate,
+    limits: Limits,
+    peer: Peer,
+    /// When each request was admitted, for the oracle to check the gate's rate limit by.
+    admitted: SmallVec<[Millis; 8]>,
+}
+
+/// A sampling request, and who may answer it.
+pub(crate) struct Question<'a> {
+    pub params: Json<'a>,
+    pub now: Millis,
+    pub catalog: &'a [Rc<ToolKit>],
+    pub habits: &'a Habits,
+}
+
+impl Reviewer {
+    pub fn choose(choices: &mut Choices<'_>, peer: Peer) -> Self {
+        let mut limits = Limits {
+            capabilities: peer.capabilities,
+            max_rounds: u64::MAX,
+            max_requests_per_minute: u64::MAX,
+            ..Limits::default()
+        };
+        if choices.strikes(Mark::StrictGate, 10) {
+            expected::tighten(choices, &mut limits);
+        }
+        Self { gate: Gate::new("server", limits.clone()), limits, peer, admitted: SmallVec::new() }
+    }
+
+    /// Fails if the gate misjudges. `reached` gets the gate's own decisions.
+    pub fn answer(
+        &mut self,
+        choices: &mut Choices<'_>,
+        model: &mut Model,
+        question: &Question<'_>,
+        reached: &mut Marks,
+    ) -> Result<Answer, Violation> {
+        let Question { params, now, catalog, habits } = *question;
+        let proposal = self.gate.admit(params, self.peer.revision, now);
+        expected::admission(&self.limits, &self.admitted, now, params, &proposal)?;
+        let proposal = match proposal {
+            Ok(proposal) => proposal,
+            Err(refusal) => {
+                reached.push(Mark::GateRefused);
+                return Ok(refusal.into());
+            }
+        };
+        self.admitted.push(now);
+
+        let menu = [
+            (Mark::Deny, 2),
+            (Mark::ProviderError, 5),
+            (Mark::DenyReply, 1),
+            (Mark::EditRequest, 1),
+            (Mark::EditReply, 1),
+        ];
+        let fault = choices.fault("user", 14, &menu);
+        let decision = match fault {
+            Some(Mark::Deny) => Decision::Deny,
+            Some(Mark::EditRequest) => {
+                Decision::Edit(params.raw().replacen("task ", "edited task ", 1))
+            }
+            _ => Decision::Approve,
+        };
+        let approved = proposal.decide(decision.clone());
+        expected::decision(&decision, approved.as_ref().map(Approved::params))?;
+        let approved = match approved {
+            Err(denial) => return Ok(denial.into()),
+            Ok(_) if fault == Some(Mark::ProviderError) => {
+                return Ok(RpcError::new(
+                    choices.one_of("code", [-32603, -32602, -32001, 0, 1]),
+                    "The model is unavailable.",
+                )
+                .into());
+            }
+            Ok(approved) => approved,
+        };
+
+        let offered = approved
+            .request()
+            .tools()
+            .filter_map(|name| catalog.iter().find(|tool| tool.name == name).cloned());
+        let offered: SmallVec<[_; 8]> = offered.collect();
+        let mode =
+            if params.get("tools").exists() { approved.request().mode() } else { Mode::None };
+        let (reply, turn) = model.reply(
+            choices,
+            habits,
+            &Prompt { revision: self.peer.revision, mode, offered: &offered, catalog },
+        );
+        // A client that lets a bad reply through is the fault under test; the gate is only checked.
+        let document = Document::parse(&reply).map_err(expected::unparsable)?;
+        let review = approved.review(document.root());
+        expected::review(&self.limits, params, document.root(), &turn, &review)?;
+        let decision = match fault {
+            Some(Mark::DenyReply) => Decision::Deny,
+            Some(Mark::EditReply) if review.is_ok() => {
+                Decision::Edit(reply.replacen("answer: ", "edited answer: ", 1))
+            }
+            _ => Decision::Approve,
+        };
+        let released = approved.release(reply, decision.clone());
+        expected::decision(&decision, released.as_deref())?;
+        Ok(released.map_or_else(Answer::from, |reply| Answer::Reply(reply, turn)))
+    }
+}

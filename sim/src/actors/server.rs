@@ -1,0 +1,87 @@
+//! The server's author: picks a revision, a catalog, budgets and settings.
+
+use samploop::{Budget, Mode, protocol::Revision};
+
+use crate::{
+    choice::Choices,
+    mark::Mark,
+    world::{Kit, Profile, Scenario},
+};
+
+pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) -> Scenario {
+    choices.row("scenario", 0);
+    let revision = profile.revision.unwrap_or_else(|| {
+        if choices.chance("stateless", 40) { Revision::V2026_07_28 } else { Revision::V2025_11_25 }
+    });
+    let mut scenario = kit.scenario(revision);
+    if let Some(requests) = profile.max_requests {
+        scenario.budget.max_requests = requests;
+    }
+    if !profile.varies_server {
+        return scenario;
+    }
+    if let Some(catalogs) = kit.catalogs() {
+        scenario.tools = Some(
+            catalogs[choices.vary("catalog", catalogs.len())]
+                .iter()
+                .map(|&name| name.into())
+                .collect(),
+        );
+        scenario.mode = [Mode::Auto, Mode::Required, Mode::None][choices.pick("mode", &[24, 7, 1])];
+        scenario.settings = choices.chance("settings", 20);
+        scenario.approver = !choices.strikes(Mark::NoApprover, 10);
+    }
+    if kit.varies_policy() {
+        scenario.audit_payloads = choices.chance("audit payloads", 10);
+        scenario.vendor_stop = choices.chance("vendor stop", 50);
+        scenario.budget.max_retries = choices.pick("retries", &[2, 1, 1]) as u64;
+        scenario.budget.max_depth = choices.one_of("depth", [2, 3, 4]);
+        scenario.budget.max_result_bytes = choices.one_of("result bytes", [2048, 256, 32_768]);
+        for _ in 0..3 {
+            if choices.strikes(Mark::TightBudget, 35) {
+                tighten(choices, &mut scenario.budget);
+            }
+        }
+    }
+    scenario.fallback_prompt = choices.chance("fallback prompt", 40);
+    scenario.fallback_answer = choices.chance("fallback answer", 30);
+    scenario.seeded_history = choices.strikes(Mark::SeededHistory, 8);
+    if revision.is_stateless() {
+        scenario.replicas = 1 + choices.pick("replicas", &[2, 1, 1]);
+        scenario.ledger_bytes = choices
+            .strikes(Mark::SmallLedger, 8)
+            .then(|| 1_000 + choices.vary("ledger bytes", 6_000));
+    } else {
+        scenario.suspend = choices.strikes(Mark::Suspended, 15);
+        scenario.odd_ids = choices.strikes(Mark::OddServerIds, 40);
+    }
+    scenario
+}
+
+/// Lowers one ceiling to where a short run meets it.
+fn tighten(choices: &mut Choices<'_>, budget: &mut Budget) {
+    let which = choices.vary("ceiling", 15);
+    let mut from = |least: u64, count: usize| least + choices.vary("ceiling value", count) as u64;
+    match which {
+        0 | 1 => budget.max_requests = from(1, 5),
+        2 | 3 => budget.max_tool_calls = from(0, 5),
+        4 => budget.max_calls_per_tool = from(0, 3),
+        5 => budget.max_parallel_calls = from(1, 2),
+        6 => {
+            (budget.max_tokens_per_request, budget.max_total_tokens) =
+                (100, from(1, 4) * 100 + from(0, 3) - 1)
+        }
+        // The stock tools cost multiples of 10.
+        7 => {
+            (budget.max_tokens_per_request, budget.token_price, budget.max_spend) =
+                (10, from(0, 3), from(1, 12) * 10 - from(0, 2))
+        }
+        8 => budget.max_result_bytes = [1, 11, 12, 40, 117, 118, 119][from(0, 7) as usize],
+        9 => budget.max_bytes_in = from(100, 500),
+        10 => budget.max_bytes_out = from(500, 5_000),
+        11 => budget.max_state_bytes = from(400, 1_200),
+        12 => budget.max_depth = 1,
+        13 => budget.deadline_ms = [2, 5, 10, 60_001, 300_000][from(0, 5) as usize],
+        _ => (budget.call_timeout_ms, budget.request_timeout_ms) = (from(1, 4), from(2, 6)),
+    }
+}

@@ -1,0 +1,228 @@
+//! The one source of every decision. Actors ask, and never know who answers.
+//!
+//! Option 0 is always the plainest, so an empty tape is the happy path and a lower tape is a
+//! simpler run.
+
+mod odometer;
+mod tape;
+
+use arbitrary::Unstructured;
+pub(crate) use odometer::Odometer;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+pub(crate) use tape::{Entry, Tape};
+
+use crate::mark::{Mark, MarkSet, Marks};
+
+pub(crate) struct Choices<'a> {
+    source: Source<'a>,
+    /// The faults that may be injected at all.
+    allowed: MarkSet,
+    /// The outcome of each decision so far.
+    tape: Tape,
+    /// The faults chosen since they were last taken.
+    marks: Marks,
+}
+
+#[allow(clippy::large_enum_variant, reason = "one per run, and the seed is the common case")]
+enum Source<'a> {
+    Seed {
+        random: ChaCha8Rng,
+        /// Swarm testing: each seed has only some kinds of fault, so that none crowds out the rest.
+        swarm: MarkSet,
+        /// Scales every rate of faults, in quarters.
+        intensity: u32,
+    },
+    Bytes(Unstructured<'a>),
+    Tape(tape::Player<'a>),
+    Odometer(&'a mut Odometer),
+}
+
+impl<'a> Choices<'a> {
+    pub fn seeded(seed: u64) -> Self {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        // Each round of `&` halves the kinds that are on.
+        let halvings = [0, 1, 1, 1, 2, 2, 2, 3][random.next_u32() as usize % 8];
+        let swarm = MarkSet(
+            MarkSet::ALL.0.map(|all| (0..halvings).fold(all, |on, _| on & random.next_u64())),
+        );
+        let intensity =
+            [0, 1, 2, 2, 2, 3, 4, 4, 4, 4, 4, 6, 6, 6, 8, 8][random.next_u32() as usize % 16];
+        Self::new(Source::Seed { random, swarm, intensity })
+    }
+
+    pub fn from_bytes(bytes: &'a [u8]) -> Self {
+        Self::new(Source::Bytes(Unstructured::new(bytes)))
+    }
+
+    pub fn replaying(tape: &'a Tape) -> Self {
+        Self::new(Source::Tape(tape::Player::new(tape)))
+    }
+
+    pub fn enumerating(odometer: &'a mut Odometer) -> Self {
+        Self::new(Source::Odometer(odometer))
+    }
+
+    fn new(source: Source<'a>) -> Self {
+        Self { source, allowed: MarkSet::ALL, tape: Tape::default(), marks: Marks::new() }
+    }
+
+    /// Limits the faults that [`fault`](Self::fault) may return from now on.
+    pub fn allow(&mut self, faults: MarkSet) {
+        self.allowed = faults;
+    }
+
+    /// Begins a group of decisions, such as one reply, in `owner`'s series of that `topic`.
+    /// Shrinking removes whole rows, and the other series keep their places.
+    pub fn row(&mut self, topic: &'static str, owner: usize) {
+        self.tape.push(Entry::Row { topic, owner });
+        if let Source::Tape(player) = &mut self.source {
+            player.row(topic, owner);
+        }
+    }
+
+    /// The index of one of `weights`. An option of weight 0 is not taken unless all are.
+    pub fn pick(&mut self, label: &'static str, weights: &[u32]) -> usize {
+        let open = |index: usize| weights.get(index).is_some_and(|&weight| weight > 0);
+        let index = match &mut self.source {
+            Source::Seed { random, .. } => {
+                weighted(weights.iter().copied(), below(random, weights.iter().sum()))
+            }
+            Source::Bytes(bytes) => bytes.choose_index(weights.len()).ok(),
+            Source::Tape(player) => player.next(label),
+            Source::Odometer(odometer) => {
+                odometer.next((0..weights.len()).filter(|&index| open(index)))
+            }
+        };
+        let index = index
+            .filter(|&index| open(index))
+            .or_else(|| (0..weights.len()).find(|&index| open(index)));
+        self.record(label, index.unwrap_or(0))
+    }
+
+    /// True about `percent` times in a hundred.
+    pub fn chance(&mut self, label: &'static str, percent: u32) -> bool {
+        self.pick(label, &[100 - percent, percent]) == 1
+    }
+
+    /// A number below `count`, or 0.
+    pub fn below(&mut self, label: &'static str, count: usize) -> usize {
+        if count < 2 {
+            return 0;
+        }
+        let index = match &mut self.source {
+            Source::Seed { random, .. } => Some(below(random, count as u32) as usize),
+            Source::Bytes(bytes) => bytes.choose_index(count).ok(),
+            Source::Tape(player) => player.next(label),
+            Source::Odometer(odometer) => odometer.next(0..count),
+        };
+        self.record(label, index.filter(|&index| index < count).unwrap_or(0))
+    }
+
+    /// Like [`below`](Self::below), for content, which enumeration leaves at its plainest.
+    pub fn vary(&mut self, label: &'static str, count: usize) -> usize {
+        if matches!(self.source, Source::Odometer(_)) { 0 } else { self.below(label, count) }
+    }
+
+    /// One of `items`, as content.
+    pub fn one_of<T: Copy, const N: usize>(&mut self, label: &'static str, items: [T; N]) -> T {
+        items[self.vary(label, N)]
+    }
+
+    /// At most one fault from `menu`, about `percent` times in a hundred. Weight 0 rules one out.
+    pub fn fault(
+        &mut self,
+        label: &'static str,
+        percent: u32,
+        menu: &[(Mark, u32)],
+    ) -> Option<Mark> {
+        let allowed = self.allowed;
+        let open = |index: usize| {
+            menu.get(index).is_some_and(|&(mark, weight)| weight > 0 && allowed.contains(mark))
+        };
+        let index = match &mut self.source {
+            Source::Seed { random, swarm, intensity } => {
+                (below(random, 400) < percent * *intensity).then_some(()).and_then(|()| {
+                    let weights = menu.iter().map(|&(mark, weight)| {
+                        weight * u32::from(swarm.contains(mark) && allowed.contains(mark))
+                    });
+                    weighted(weights.clone(), below(random, weights.sum()))
+                })
+            }
+            // Most bytes mean no fault, so that a mutated input still gets somewhere.
+            Source::Bytes(bytes) => bytes
+                .arbitrary::<u8>()
+                .ok()
+                .and_then(|byte| byte.checked_sub(192))
+                .map(|byte| usize::from(byte) % menu.len().max(1)),
+            Source::Tape(player) => player.next(label).and_then(|value| value.checked_sub(1)),
+            Source::Odometer(odometer) => {
+                odometer.fault((0..menu.len()).filter(|&index| open(index)))
+            }
+        };
+        let index = index.filter(|&index| open(index));
+        self.record(label, index.map_or(0, |index| index + 1));
+        let (mark, _) = *menu.get(index?)?;
+        self.marks.push(mark);
+        Some(mark)
+    }
+
+    /// Whether the one fault `mark` strikes.
+    pub fn strikes(&mut self, mark: Mark, percent: u32) -> bool {
+        self.fault(mark.name(), percent, &[(mark, 1)]).is_some()
+    }
+
+    /// The faults chosen since the last call.
+    pub fn take_marks(&mut self) -> Marks {
+        std::mem::take(&mut self.marks)
+    }
+
+    pub fn into_tape(self) -> Tape {
+        self.tape
+    }
+
+    fn record(&mut self, label: &'static str, value: usize) -> usize {
+        self.tape.push(Entry::Pick { label, value });
+        value
+    }
+}
+
+/// Written out, so that no library's update can change what a seed means.
+fn below(random: &mut ChaCha8Rng, count: u32) -> u32 {
+    ((u64::from(random.next_u32()) * u64::from(count)) >> 32) as u32
+}
+
+fn weighted(mut weights: impl Iterator<Item = u32>, mut point: u32) -> Option<usize> {
+    weights.position(|weight| point.checked_sub(weight).map(|rest| point = rest).is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_gives_the_same_choices_on_every_build() {
+        let draw = |seed| {
+            let mut choices = Choices::seeded(seed);
+            let faults = [(Mark::Cancel, 1), (Mark::Ping, 2), (Mark::Junk, 3), (Mark::Deny, 1)];
+            let round = |_| {
+                format!(
+                    "{}/{}/{:?}",
+                    choices.below("", 1000),
+                    choices.pick("", &[1, 0, 3]),
+                    choices.fault("", 90, &faults)
+                )
+            };
+            (0..4).map(round).collect::<Vec<_>>().join(" ")
+        };
+        insta::assert_snapshot!([0, 1, u64::MAX].map(draw).join("\n"), @"");
+    }
+
+    #[test]
+    fn a_source_that_has_run_out_takes_the_plainest_option() {
+        for mut choices in [Choices::from_bytes(&[]), Choices::replaying(&Tape::default())] {
+            assert_eq!((choices.below("", 9), choices.pick("", &[0, 1, 9])), (0, 1));
+            assert!(!choices.chance("", 99) && !choices.strikes(Mark::Cancel, 100));
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! `samploop replay`
+
+use std::{path::Path, time::Instant};
+
+use anyhow::{Context, bail};
+
+use super::{
+    Exit,
+    output::{Format, Output, print},
+    sim::{WorldArgs, failure},
+};
+use crate::{
+    choice::Choices,
+    report::{Summary, Timeline, command},
+    search::{Outcome, Replayed, Saved, Tally},
+    world::{Trace, World},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A seed, a failure file, or a fuzzer's crash artifact
+    #[arg(value_name = "SEED|FILE")]
+    what: String,
+    #[command(flatten)]
+    world: WorldArgs,
+    /// Replay a failure file against the real loop, without the bug that it names
+    #[arg(long, conflicts_with = "plant")]
+    no_plant: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// How to name `file` on the command line, so that it is not taken for an option or a seed.
+pub fn operand(file: &Path) -> String {
+    let name = file.to_string_lossy();
+    if name.starts_with('-') { format!("./{name}") } else { name.into() }
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let started = Instant::now();
+    if let Ok(seed) = args.what.parse() {
+        let trace = World::new(args.world.plan()?.1)?.shrunk(Choices::seeded(seed));
+        return publish(&args, seed, &trace, None, started);
+    }
+    let bytes = std::fs::read(&args.what)
+        .with_context(|| format!("{:?} is neither a seed nor a readable file", args.what))?;
+    let file: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    match file["kind"].as_str() {
+        Some("sim") => saved(
+            &args,
+            Saved::from_json(file).with_context(|| format!("cannot read {:?}", args.what))?,
+            started,
+        ),
+        _ => bail!("{:?} is not a failure file", args.what),
+    }
+}
+
+fn saved(args: &Args, mut saved: Saved, started: Instant) -> anyhow::Result<Exit> {
+    saved.origin.plant = args.world.plant.clone().or(saved.origin.plant.filter(|_| !args.no_plant));
+    let code = &saved.violation.code;
+    match saved.replay()? {
+        Replayed::Fails(trace) => {
+            let other = trace.violation.as_ref().filter(|violation| violation.code != *code);
+            let remark =
+                other.map(|_| format!("This is ANOTHER failure: the file was saved for {code}."));
+            publish(args, saved.seed, &trace, remark, started)
+        }
+        Replayed::Passes(trace) => publish(
+            args,
+            saved.seed,
+            &trace,
+            Some(format!("These steps NO LONGER FAIL. They were saved for {code}.")),
+            started,
+        ),
+        Replayed::NoLongerApplies(trace, step) => {
+            super::output::note(&Timeline::of(&trace).to_string());
+            bail!(
+                "this file NO LONGER APPLIES: step {step} answers something that the loop did not ask, so it says nothing about {code}"
+            )
+        }
+    }
+}
+
+fn publish(
+    args: &Args,
+    seed: u64,
+    trace: &Trace,
+    remark: Option<String>,
+    started: Instant,
+) -> anyhow::Result<Exit> {
+    let mut tally = Tally::default();
+    let violations = trace.violation.iter().cloned().collect();
+    tally.add(
+        seed,
+        Outcome { digest: trace.digest, sampling_requests: trace.sampling_requests, violations },
+    );
+    let file = args.what.parse::<u64>().is_err().then(|| args.what.clone().into());
+    let mut failures: Vec<_> =
+        tally.causes.iter().map(|cause| failure(cause, trace, file.clone())).collect();
+    let words: Vec<_> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    failures.iter_mut().for_each(|failure| {
+        failure.replay = command(["samploop"].into_iter().chain(words.iter().map(String::as_str)))
+    });
+    if failures.is_empty() && args.output.format == Format::Text {
+        print(&Timeline::of(trace).to_string())?;
+    }
+    let (remarks, extra) = (remark.into_iter().collect(), Default::default());
+    Summary {
+        tally,
+        failures,
+        reachable: Vec::new(),
+        must_reach_all: false,
+        elapsed: started.elapsed(),
+        remarks,
+        extra,
+    }
+    .publish("replay", &args.output)
+}

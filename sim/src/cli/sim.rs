@@ -1,0 +1,222 @@
+//! `samploop sim`
+
+use std::path::PathBuf;
+
+use samploop::{Policy, protocol::Revision};
+
+use super::{
+    Exit,
+    output::Output,
+    searching::{Extent, Progress, save},
+};
+use crate::{
+    choice::Choices,
+    mark::Mark,
+    report::{Failure, Summary, Timeline, command},
+    search::{
+        Cause, Origin, Saved, Search, Tally,
+        exhaustive::{Scope, enumerate},
+    },
+    text::Plain,
+    world::{Plan, Profile, Trace, World},
+};
+
+/// A search of this size has to reach every mark.
+const FULL_SIZE: u64 = 100_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    extent: Extent,
+    #[command(flatten)]
+    world: WorldArgs,
+    /// Run every sequence of choices within a small scope, instead of seeds
+    #[arg(long, conflicts_with_all = ["seeds", "start", "shard", "profile"])]
+    exhaustive: bool,
+    /// The scope to enumerate
+    #[arg(long, value_name = "REQUESTS,CALLS,FAULTS", value_parser = scope, default_value = "3,2,2", requires = "exhaustive")]
+    scope: Scope,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// What, beside its number, decides what a seed does.
+#[derive(clap::Args)]
+pub struct WorldArgs {
+    /// What varies from seed to seed
+    #[arg(long, value_enum, default_value = "swarm")]
+    profile: ProfileName,
+    /// Keep to 2025-11-25 or 2026-07-28
+    #[arg(long, value_parser = revision)]
+    revision: Option<Revision>,
+    /// Wrap this bug around the loop; see `samploop list bugs`
+    #[arg(long, value_name = "BUG")]
+    pub plant: Option<String>,
+    /// Run under this policy, instead of random ones
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum ProfileName {
+    /// Everything, with some kinds of fault switched off in each seed
+    Swarm,
+    /// Only the content of one fault-free loop with two parallel calls
+    Baseline,
+}
+
+pub fn revision(name: &str) -> Result<Revision, &'static str> {
+    Revision::parse(name)
+        .filter(|revision| revision.has_tools())
+        .ok_or("give 2025-11-25 or 2026-07-28")
+}
+
+fn scope(text: &str) -> Result<Scope, &'static str> {
+    match text
+        .split(',')
+        .map(|part| part.trim().parse::<u8>())
+        .collect::<Result<Vec<_>, _>>()
+        .as_deref()
+    {
+        Ok(&[requests @ 1..=u8::MAX, calls @ 1..=u8::MAX, faults]) => Ok(Scope {
+            requests: requests.into(),
+            parallel_calls: calls.into(),
+            faults: faults.into(),
+        }),
+        _ => Err("give the most requests, parallel calls and faults, such as 3,2,2"),
+    }
+}
+
+impl WorldArgs {
+    pub fn plan(&self) -> anyhow::Result<(Origin, Plan)> {
+        // Loaded first, for errors that name the file.
+        super::policy::load(Policy::default(), self.policy.as_deref())?;
+        let origin = Origin {
+            plant: self.plant.clone(),
+            policy: self
+                .policy
+                .as_deref()
+                .map(|file| {
+                    std::io::read_to_string(crate::logs::decoded(std::fs::File::open(file)?))
+                })
+                .transpose()?,
+        };
+        let mut plan = origin.plan()?;
+        if self.profile == ProfileName::Baseline {
+            plan.profile = Profile::baseline();
+        }
+        plan.profile.revision = self.revision.or(plan.profile.revision);
+        Ok((origin, plan))
+    }
+
+    fn is_default(&self) -> bool {
+        self.profile == ProfileName::Swarm
+            && self.revision.is_none()
+            && self.plant.is_none()
+            && self.policy.is_none()
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let (origin, mut plan) = args.world.plan()?;
+    if args.exhaustive {
+        plan.profile = Profile {
+            revision: plan.profile.revision,
+            ..Profile::scope(args.scope.requests, args.scope.parallel_calls)
+        };
+    }
+    let seeds = args.extent.seeds(FULL_SIZE);
+    let progress = Progress::new((!args.exhaustive).then_some(seeds.count), args.extent.duration);
+    // A planted bug is one cause, so there is nothing to gain after its first seed.
+    let until_first_failure = origin.plant.is_some() && args.extent.duration.is_none();
+
+    let mut failures = Vec::new();
+    let mut keep = |cause: &Cause, choices: Choices<'_>| {
+        let trace = World::new(plan.clone())?.shrunk(choices);
+        let file = Saved::new(cause.seed, &origin, &trace)
+            .map(|saved| save(&args.extent.out, &cause.violation.code, &saved))
+            .transpose()?;
+        if let Some(file) = file.as_ref().filter(|_| args.extent.duration.is_some()) {
+            progress.say(&format!("seed {}: saved {}", cause.seed, Plain(&file.to_string_lossy())));
+        }
+        failures.push(failure(cause, &trace, file));
+        anyhow::Ok(())
+    };
+    let (mut tally, mut finished, mut kept) = (Tally::default(), true, 0);
+    if args.exhaustive {
+        finished = enumerate(
+            &mut World::new(plan.clone())?,
+            args.scope.faults,
+            &mut tally,
+            |tally, tape| {
+                if let Some((cause, tape)) = tally.causes.last().zip(tape) {
+                    keep(cause, Choices::replaying(&tape))?;
+                }
+                Ok(progress.update(tally) && (!until_first_failure || tally.causes.is_empty()))
+            },
+        )?;
+    } else {
+        let search = Search { seeds, jobs: args.extent.jobs(), batch: 512, until_first_failure };
+        tally = search.run(
+            || Ok(World::new(plan.clone())?),
+            |tally| {
+                tally.causes[kept..]
+                    .iter()
+                    .try_for_each(|cause| keep(cause, Choices::seeded(cause.seed)))?;
+                kept = tally.causes.len();
+                Ok(progress.update(tally))
+            },
+        )?;
+    }
+
+    failures.iter_mut().zip(&tally.causes).for_each(|(failure, cause)| failure.count = cause.count);
+    let is_default = args.world.is_default() && !args.exhaustive;
+    let reachable = Mark::ALL
+        .iter()
+        .copied()
+        .filter(|&mark| is_default || tally.counts[mark] > 0 || args.world.policy.is_some())
+        .collect();
+    let must_reach_all = is_default && tally.runs >= FULL_SIZE && failures.is_empty();
+    let mut summary = Summary {
+        tally,
+        failures,
+        reachable,
+        must_reach_all,
+        elapsed: progress.elapsed(),
+        remarks: Vec::new(),
+        extra: Default::default(),
+    };
+    drop(progress);
+    if args.exhaustive {
+        let Scope { requests, parallel_calls, faults } = args.scope;
+        let state = if finished { "Finished" } else { "Did not finish" };
+        summary.remarks.push(format!("{state}: every run of up to {requests} requests, {parallel_calls} parallel calls and {faults} faults, in every order."));
+        summary.extra.extend([
+            ("finished".into(), finished.into()),
+            ("scope".into(), serde_json::to_value(args.scope)?),
+        ]);
+    } else if !until_first_failure || summary.failures.is_empty() {
+        summary.note_next_start(&seeds);
+    }
+    summary.publish("sim", &args.output)
+}
+
+pub fn failure(cause: &Cause, trace: &Trace, file: Option<PathBuf>) -> Failure {
+    let name =
+        file.as_ref().map_or_else(|| cause.seed.to_string(), |file| super::replay::operand(file));
+    Failure {
+        seed: cause.seed,
+        violation: trace.violation.clone().unwrap_or_else(|| cause.violation.clone()),
+        count: cause.count,
+        steps: trace.steps,
+        timeline: Timeline::of(trace),
+        notes: trace
+            .scenario
+            .peculiarities()
+            .map(|server| ("server", server))
+            .into_iter()
+            .collect(),
+        replay: command(["samploop", "replay", &name]),
+        file,
+    }
+}

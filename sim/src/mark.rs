@@ -1,0 +1,253 @@
+//! Names for every fault that the actors inject and every outcome that the loop can reach.
+
+use std::{fmt, ops::Index};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! marks {
+    ($($group:ident { $($name:ident $code:literal $doc:literal,)* })*) => {
+        /// Something that a search should reach. Faults can be switched off by name.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Mark {
+            $($(#[doc = $doc] #[serde(rename = $code)] $name,)*)*
+        }
+
+        impl Mark {
+            /// Every mark, group by group.
+            pub const ALL: &[Self] = &[$($(Self::$name,)*)*];
+
+            /// The name in reports.
+            pub fn name(self) -> &'static str {
+                match self { $($(Self::$name => $code,)*)* }
+            }
+
+            /// What it stands for.
+            pub fn meaning(self) -> &'static str {
+                match self { $($(Self::$name => $doc,)*)* }
+            }
+
+            /// Who causes it.
+            pub fn group(self) -> Group {
+                match self { $($(Self::$name => Group::$group,)*)* }
+            }
+        }
+    };
+}
+
+/// Who causes a [`Mark`]. All but the last two are faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Group {
+    Server,
+    Client,
+    Retry,
+    Provider,
+    Model,
+    Tool,
+    Time,
+    /// A decision of the loop's, within a run.
+    Decision,
+    /// A way to end.
+    Ending,
+}
+
+marks! {
+    Server {
+        TightBudget "tight-budget" "A ceiling is low enough to be reached.",
+        Suspended "suspended" "Each run is saved to bytes and resumed after every input.",
+        OddServerIds "odd-server-ids" "The server's request ids include 0, an empty string, and 1 beside \"1\".",
+        SeededHistory "seeded-history" "The run starts from earlier messages.",
+        NoApprover "no-approver" "There are commit tools and nobody to approve them.",
+        SmallLedger "small-ledger" "The ledger has room for only a few states.",
+        Crash "crash" "A replica restarts and forgets what it was doing.",
+    }
+    Client {
+        OldRevision "old-revision" "The client speaks a revision without sampling tools.",
+        NoSampling "no-sampling" "The client does not declare sampling.",
+        NoTools "no-tools" "The client declares sampling without tools, or declares them wrongly.",
+        OddClientIds "odd-client-ids" "The client's request ids include 0, an empty string, and 1 beside \"1\".",
+        StrictGate "strict-gate" "The client's own limits are low enough to be reached.",
+        Deny "deny" "The user refuses the request.",
+        DenyReply "deny-reply" "The user refuses the model's reply.",
+        EditRequest "edit-request" "The user edits the request.",
+        EditReply "edit-reply" "The user edits the model's reply.",
+        ProviderError "provider-error" "The client answers with an error.",
+        Silence "silence" "The client does not answer until it is too late.",
+        DuplicateReply "duplicate-reply" "The client answers twice.",
+        StrayReply "stray-reply" "The client answers a request that was never made.",
+        RetypedReply "retyped-reply" "The client answers 1 as \"1\", or the reverse.",
+        Cancel "cancel" "The client cancels its call.",
+        StrayCancel "stray-cancel" "The client cancels a call that it never made.",
+        Disconnect "disconnect" "The connection is lost.",
+        Ping "ping" "The client pings.",
+        Progress "progress" "The client reports progress.",
+        Junk "junk" "The client sends something that is not JSON-RPC.",
+    }
+    Retry {
+        MissingAnswer "missing-answer" "A retry comes without the answer.",
+        ExtraAnswers "extra-answers" "A retry holds answers that were not asked for.",
+        MalformedAnswers "malformed-answers" "A retry's inputResponses are of the wrong type.",
+        RepeatedRetry "repeated-retry" "A retry is sent again, at once or later.",
+        ForkedRetry "forked-retry" "A state is sent again with another reply.",
+        LostResponse "lost-response" "A response is lost, so the retry is sent again.",
+        TamperedState "tampered-state" "The state is altered.",
+        OtherPrincipal "other-principal" "Somebody else sends the state.",
+        OtherCall "other-call" "The state is sent with other arguments, or to another tool.",
+        DroppedCapability "dropped-capability" "A retry no longer declares what the run needs.",
+    }
+    Model {
+        NeverStops "never-stops" "The model uses tools whenever it may.",
+        UnknownTool "unknown-tool" "A use names a tool that was not offered.",
+        InvalidInput "invalid-input" "A use's input just misses the schema.",
+        ObeysInjection "obeys-injection" "The model calls a commit tool, as a result told it to.",
+        ReusedId "reused-id" "A use has the id of one in an earlier round.",
+        OddId "odd-id" "A use's id is \"0\", has escapes, or looks like a renamed one.",
+        UseMeta "use-meta" "A use has _meta that must come back.",
+        LoneBlock "lone-block" "One use comes without an array around it.",
+        TextBesideUses "text-beside-uses" "Text stands before, between or after the uses.",
+        UsesUnderEndTurn "uses-under-end-turn" "Uses come with the stopReason endTurn, or a provider's own.",
+        NoStopReason "no-stop-reason" "The reply has no stopReason.",
+        ManyBlocks "many-blocks" "The answer is no block, or several, with an image among them.",
+        LooseJson "loose-json" "The reply has line breaks, escaped keys and unknown fields.",
+        EmptyId "empty-id" "A use has an empty id.",
+        DuplicateId "duplicate-id" "Two uses of one reply have the same id.",
+        TruncatedCall "truncated-call" "Uses come in a reply that was cut off.",
+        TruncatedAnswer "truncated-answer" "The answer was cut off.",
+        OddStopReason "odd-stop-reason" "The answer stops for a reason of the provider's own.",
+        ToolStopWithoutUse "tool-stop-without-use" "The stopReason is toolUse, and there is no use.",
+        UseUnderNone "use-under-none" "The model uses a tool under toolChoice none.",
+        TextUnderRequired "text-under-required" "The model answers under toolChoice required.",
+        WrongRole "wrong-role" "The reply is not the assistant's, or holds a tool result.",
+        MalformedReply "malformed-reply" "The reply breaks the schema.",
+        DeepReply "deep-reply" "The reply nests to the limit, or past it.",
+    }
+    Tool {
+        ToolError "tool-error" "A tool fails, in words meant for the model.",
+        InternalError "internal-error" "A tool fails, in words that must stay on the server.",
+        ToolHangs "tool-hangs" "A tool does not finish until it is too late.",
+        ToolRepeats "tool-repeats" "A tool reports twice.",
+        HugeResult "huge-result" "A result is at the size limit, or past it.",
+        SecretResult "secret-result" "A result holds a credential.",
+        InjectedResult "injected-result" "A result holds instructions for the model.",
+        ImageResult "image-result" "A result is an image, at the size limit or past it.",
+        ApprovalRefused "approval-refused" "The approver refuses a commit.",
+        ApproverSilent "approver-silent" "The approver does not answer until it is too late.",
+    }
+    Time {
+        Timeout "timeout" "The next timeout passes while an answer is on its way.",
+        AtTheLimit "at-the-limit" "An answer arrives in the very millisecond of a timeout.",
+        JustInTime "just-in-time" "Time runs on to a millisecond before the next timeout.",
+        EarlyTick "early-tick" "The loop is woken for nothing.",
+        LateArrival "late-arrival" "Something that was held back arrives while runs are open.",
+    }
+    Decision {
+        RanInParallel "ran-in-parallel" "Calls overlapped.",
+        RanOutOfOrder "ran-out-of-order" "A later call finished first.",
+        RanCommit "ran-commit" "A commit ran after its approval.",
+        RanNested "ran-nested" "A nested loop started.",
+        RanBesideAnother "ran-beside-another" "Two runs were open at once.",
+        RenamedId "renamed-id" "A repeated id was renamed.",
+        Retried "retried" "A request was sent again after an error.",
+        CallTimedOut "call-timed-out" "A call got a timeout as its result.",
+        IgnoredLate "ignored-late" "A late reply or result changed nothing.",
+        RefusedUnknown "refused-unknown" "A call to an unknown tool was refused.",
+        RefusedInvalid "refused-invalid" "A call with invalid input was refused.",
+        RefusedUnauthorized "refused-unauthorized" "The authorizer refused a call.",
+        RefusedWithdrawn "refused-withdrawn" "A commit was refused after an untrusted result.",
+        RefusedUnapproved "refused-unapproved" "A commit was refused for want of approval.",
+        RefusedCalls "refused-calls" "A call was over max_tool_calls.",
+        RefusedPerTool "refused-per-tool" "A call was over its tool's ceiling.",
+        RefusedDepth "refused-depth" "A nested loop was over max_depth.",
+        RefusedCost "refused-cost" "A call would have left too little for the answer.",
+        RefusedState "refused-state" "A retry was refused and ran nothing.",
+        StoredAnswer "stored-answer" "An identical retry got the stored answer.",
+        UnfinishedRetry "unfinished-retry" "An identical retry was told that the first had not finished.",
+        GateRefused "gate-refused" "The client's gate refused a request by its limits.",
+    }
+    Ending {
+        Answered "answered" "The model answered freely.",
+        AnswerForced "answer-forced" "A ceiling forced the answer.",
+        FallbackPrompt "fallback-prompt" "The fallback prompt was answered.",
+        FallbackAnswer "fallback-answer" "A denial gave the fallback answer.",
+        Unsupported "unsupported" "The client lacked a revision or a capability.",
+        Denied "denied" "A request was denied.",
+        Cancelled "cancelled" "The call was cancelled.",
+        Disconnected "disconnected" "The connection was lost.",
+        RequestTimedOut "request-timed-out" "A reply did not come in time.",
+        DeadlinePassed "deadline-passed" "The run's deadline passed.",
+        OutOfRequests "out-of-requests" "max_requests was reached.",
+        OutOfTokens "out-of-tokens" "max_total_tokens was reached.",
+        OutOfSpend "out-of-spend" "max_spend was reached.",
+        OutOfBytesIn "out-of-bytes-in" "max_bytes_in was reached.",
+        OutOfBytesOut "out-of-bytes-out" "max_bytes_out was reached.",
+        OutOfState "out-of-state" "max_state_bytes was reached.",
+        ProviderFailed "provider-failed" "An error was not retried.",
+        Rejected "rejected" "A reply could not be trusted.",
+        Abandoned "abandoned" "The client never came back.",
+        Interrupted "interrupted" "A turn was never finished or stored.",
+    }
+}
+
+impl Mark {
+    /// Whether an actor causes it, rather than the loop.
+    pub fn is_fault(self) -> bool {
+        !matches!(self.group(), Group::Decision | Group::Ending)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.name())
+    }
+}
+
+/// A few marks, as on one step.
+pub(crate) type Marks = smallvec::SmallVec<[Mark; 8]>;
+
+/// A set of marks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MarkSet(pub [u64; Mark::ALL.len().div_ceil(64)]);
+
+impl MarkSet {
+    pub const ALL: Self = Self([u64::MAX; _]);
+
+    pub fn contains(&self, mark: Mark) -> bool {
+        self.0[mark as usize / 64] >> (mark as usize % 64) & 1 == 1
+    }
+
+    pub fn without(mut self, marks: impl IntoIterator<Item = Mark>) -> Self {
+        for mark in marks {
+            self.0[mark as usize / 64] &= !(1 << (mark as usize % 64));
+        }
+        self
+    }
+}
+
+/// How often each mark was reached.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counts([u64; Mark::ALL.len()]);
+
+impl Default for Counts {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl Counts {
+    pub(crate) fn add(&mut self, marks: impl IntoIterator<Item = Mark>) {
+        marks.into_iter().for_each(|mark| self.0[mark as usize] += 1);
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(count, more)| *count += more);
+    }
+}
+
+impl Index<Mark> for Counts {
+    type Output = u64;
+
+    fn index(&self, mark: Mark) -> &u64 {
+        &self.0[mark as usize]
+    }
+}

@@ -1,0 +1,128 @@
+//! Says in a few words what a message is.
+
+use samploop::{
+    Mode,
+    admit::Party,
+    protocol::{Block, CAPABILITIES_KEY, Capabilities, Document, Envelope, Json, SAMPLING_METHOD},
+};
+
+use super::Lane;
+
+/// The lane at the client's end of a message from `sender`, and the gist of the message.
+pub(crate) fn describe(sender: Party, text: &str) -> (Lane, String) {
+    let Ok(document) = Document::parse(text) else {
+        return (Lane::Client, format!("not JSON: {text:.60}"));
+    };
+    let Envelope { id, method, params, result, error, .. } = Envelope::read(document.root());
+    let id = format!("#{}", id.raw());
+    match method.as_str().as_deref() {
+        Some(SAMPLING_METHOD) => (Lane::Model, format!("{id} {}", request(params))),
+        Some("initialize") => (
+            Lane::Client,
+            format!(
+                "initialize {}, {}",
+                word(params.get("protocolVersion")),
+                declared(params.get("capabilities"))
+            ),
+        ),
+        Some("tools/call") => call(&id, params),
+        Some("notifications/cancelled") => {
+            (Lane::Client, format!("cancel #{}", params.get("requestId").raw()))
+        }
+        Some(method) => (Lane::Client, method.into()),
+        None if error.exists() => (
+            Lane::Client,
+            format!("{id} error {}: {}", error.get("code").raw(), word(error.get("message"))),
+        ),
+        None if !result.exists() => (Lane::Client, format!("{text:.60}")),
+        None if sender == Party::Client && result.get("content").exists() => {
+            (Lane::Model, format!("{id} {}", reply(result)))
+        }
+        None => match result.get("inputRequests").members().next() {
+            Some((_, embedded)) => {
+                (Lane::Model, format!("{id} {}", request(embedded.get("params"))))
+            }
+            None if result.get("content").exists() => {
+                let outcome = if result.get("isError").is_true() { "fails" } else { "succeeds" };
+                (Lane::Client, format!("{id} {outcome}: {}", blocks(result.get("content"))))
+            }
+            None => (Lane::Client, format!("{id} ok")),
+        },
+    }
+}
+
+fn word(text: Json<'_>) -> String {
+    text.as_str().map_or_else(|| text.raw().into(), Into::into)
+}
+
+fn declared(capabilities: Json<'_>) -> &'static str {
+    match Capabilities::read(capabilities) {
+        Capabilities { tools: true, .. } => "with sampling.tools",
+        Capabilities { sampling: true, .. } => "with sampling only",
+        _ => "without sampling",
+    }
+}
+
+fn call(id: &str, params: Json<'_>) -> (Lane, String) {
+    let capabilities = params.get("_meta").get(CAPABILITIES_KEY);
+    let lacking = (capabilities.exists() && !Capabilities::read(capabilities).tools)
+        .then(|| format!(" {}", declared(capabilities)));
+    let (lacking, responses) = (lacking.unwrap_or_default(), params.get("inputResponses"));
+    match responses.members().next() {
+        Some((_, result)) => (Lane::Model, format!("{id} retry{lacking}: {}", reply(result))),
+        None if responses.exists() => {
+            (Lane::Client, format!("{id} retry{lacking}, with no answer"))
+        }
+        None => (
+            Lane::Client,
+            format!(
+                "{id} call{lacking}: {} {}",
+                word(params.get("name")),
+                params.get("arguments").raw()
+            ),
+        ),
+    }
+}
+
+/// The mode, and the messages since the model last spoke.
+fn request(params: Json<'_>) -> String {
+    let messages: Vec<_> = params.get("messages").items().collect();
+    let since = messages
+        .iter()
+        .rposition(|message| message.get("role").is("assistant"))
+        .map_or(0, |index| index + 1);
+    let news: Vec<_> =
+        messages[since..].iter().map(|message| blocks(message.get("content"))).collect();
+    let mode = if params.get("tools").exists() { Mode::of(params).name() } else { "no tools" };
+    format!(
+        "ask ({mode}): {}",
+        if news.is_empty() { "nothing new".into() } else { news.join(" | ") }
+    )
+}
+
+fn reply(result: Json<'_>) -> String {
+    let [role, content, stop] = result.fields(["role", "content", "stopReason"]);
+    let uses = content.one_or_many().any(|block| block.get("type").is("tool_use"));
+    let role = if role.is("assistant") { String::new() } else { format!("as {}, ", word(role)) };
+    // Only a stop reason that the content does not imply.
+    let stop = if stop.is(if uses { "toolUse" } else { "endTurn" }) || !stop.exists() {
+        String::new()
+    } else {
+        format!("({}) ", word(stop))
+    };
+    format!("{role}{stop}{}", blocks(content))
+}
+
+fn blocks(content: Json<'_>) -> String {
+    let gist = |block: Json<'_>| match Block::read(block) {
+        Block::Text { text } => format!("{:.80}", text.raw()),
+        Block::ToolUse { id, name, .. } => format!("use {} as {}", word(name), id.raw()),
+        Block::ToolResult { id, is_error, .. } => {
+            format!("{} for {}", if is_error.is_true() { "error" } else { "result" }, id.raw())
+        }
+        Block::Media { mime_type, .. } => word(mime_type),
+        Block::Other { .. } => format!("{:.30}", block.raw()),
+    };
+    let gists: Vec<_> = content.one_or_many().take(32).map(gist).collect();
+    if gists.is_empty() { "an empty message".into() } else { gists.join(", ") }
+}

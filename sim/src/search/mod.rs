@@ -1,0 +1,235 @@
+//! Runs seeds on many threads, and reports as if they had run in order on one.
+
+pub(crate) mod exhaustive;
+mod failure;
+pub(crate) mod fuzzed;
+mod shrink;
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+};
+
+pub(crate) use failure::{Origin, Replayed, Saved};
+use sha2::{Digest, Sha256};
+pub(crate) use shrink::shrink;
+
+use crate::{
+    choice::{Choices, Tape},
+    mark::Counts,
+    oracle::Violation,
+    world::{Trace, World},
+};
+
+/// An arithmetic series of seeds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seeds {
+    first: u64,
+    stride: u64,
+    pub count: u64,
+}
+
+impl Seeds {
+    /// Those of the `count` seeds from `start` that leave `shard` when divided by `shards`.
+    pub fn new(start: u64, count: u64, shard: u64, shards: u64) -> Self {
+        let (stride, count) = (shards.max(1), count.min((u64::MAX - start).saturating_add(1)));
+        let offset = ((u128::from(shard % stride) + u128::from(stride - start % stride))
+            % u128::from(stride)) as u64;
+        Self {
+            first: start.saturating_add(offset),
+            stride,
+            count: count.saturating_sub(offset).div_ceil(stride),
+        }
+    }
+
+    pub fn nth(&self, index: u64) -> u64 {
+        self.first.saturating_add(index.saturating_mul(self.stride))
+    }
+}
+
+/// What one seed came to.
+pub(crate) struct Outcome {
+    pub digest: u64,
+    pub sampling_requests: u64,
+    pub violations: Vec<Violation>,
+}
+
+/// Runs seeds on one thread.
+pub(crate) trait Worker {
+    fn run(&mut self, seed: u64) -> anyhow::Result<Outcome>;
+
+    /// The marks reached since the last call.
+    fn take_counts(&mut self) -> Counts;
+}
+
+impl Worker for World {
+    fn run(&mut self, seed: u64) -> anyhow::Result<Outcome> {
+        let Trace { digest, sampling_requests, violation, .. } =
+            self.play(&mut Choices::seeded(seed), false);
+        Ok(Outcome { digest, sampling_requests, violations: violation.into_iter().collect() })
+    }
+
+    fn take_counts(&mut self) -> Counts {
+        std::mem::take(&mut self.counts)
+    }
+}
+
+impl World {
+    /// The smallest run that breaks the same rule as the one that `choices` lead to, if that fails.
+    pub fn shrunk(&mut self, mut choices: Choices<'_>) -> Trace {
+        let first = self.play(&mut choices, true);
+        let Some(code) = first.violation.as_ref().map(|violation| &violation.code) else {
+            return first;
+        };
+        let tape = shrink(choices.into_tape(), first.steps, 50_000, |tape: &Tape| {
+            let mut choices = Choices::replaying(tape);
+            let trace = self.play(&mut choices, false);
+            trace
+                .violation
+                .filter(|violation| violation.code == *code)
+                .map(|_| (choices.into_tape(), trace.steps))
+        });
+        self.play(&mut Choices::replaying(&tape), true)
+    }
+}
+
+/// The seeds that broke one rule.
+#[derive(Clone, Debug)]
+pub(crate) struct Cause {
+    /// The first of them.
+    pub seed: u64,
+    pub violation: Violation,
+    pub count: u64,
+}
+
+/// What a search has come to so far.
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    pub runs: u64,
+    pub sampling_requests: u64,
+    pub counts: Counts,
+    pub causes: Vec<Cause>,
+    digests: Sha256,
+}
+
+impl Tally {
+    /// Of every trace, in seed order.
+    pub fn digest(&self) -> String {
+        const_hex::encode(self.digests.clone().finalize())
+    }
+
+    pub fn add(&mut self, seed: u64, outcome: Outcome) {
+        self.runs += 1;
+        self.sampling_requests += outcome.sampling_requests;
+        self.digests.update(outcome.digest.to_le_bytes());
+        for violation in outcome.violations {
+            match self.causes.iter_mut().find(|cause| cause.violation.code == violation.code) {
+                Some(cause) => cause.count += 1,
+                None => self.causes.push(Cause { seed, violation, count: 1 }),
+            }
+        }
+    }
+}
+
+/// How to go through the seeds.
+pub(crate) struct Search {
+    pub seeds: Seeds,
+    pub jobs: usize,
+    /// How many seeds a thread takes at a time. It has no effect on the results.
+    pub batch: u64,
+    pub until_first_failure: bool,
+}
+
+impl Search {
+    /// Calls `progress` after each batch, in order. Once it returns false, the batches under way are
+    /// finished and counted, so that the seeds that ran have no gap.
+    pub fn run<W: Worker>(
+        &self,
+        worker: impl Fn() -> anyhow::Result<W> + Sync,
+        mut progress: impl FnMut(&Tally) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<Tally> {
+        let (next, stop) = (AtomicU64::new(0), AtomicBool::new(false));
+        let batches = self.seeds.count.div_ceil(self.batch);
+        // Bounded, so that memory stays flat while `progress` is busy shrinking.
+        let (sender, receiver) = mpsc::sync_channel(64);
+        let work = |sender: &mpsc::SyncSender<_>| {
+            let mut worker = worker()?;
+            while let Some(batch) = (!stop.load(Relaxed))
+                .then(|| next.fetch_add(1, Relaxed))
+                .filter(|&batch| batch < batches)
+            {
+                let outcomes = self.batch(&mut worker, batch)?;
+                if sender.send(Ok((batch, outcomes, worker.take_counts()))).is_err() {
+                    break;
+                }
+            }
+            anyhow::Ok(())
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..(self.jobs as u64).min(batches) {
+                let (sender, work) = (sender.clone(), &work);
+                std::thread::Builder::new().spawn_scoped(scope, move || {
+                    work(&sender).map_err(|error| sender.send(Err(error)).is_ok())
+                })?;
+            }
+            drop(sender);
+            let (mut tally, mut early, mut folded) = (Tally::default(), BTreeMap::new(), 0);
+            for finished in receiver {
+                let (batch, outcomes, counts) = finished?;
+                early.insert(batch, (outcomes, counts));
+                while let Some((outcomes, counts)) = early.remove(&folded) {
+                    folded += 1;
+                    outcomes
+                        .into_iter()
+                        .for_each(|outcome| tally.add(self.seeds.nth(tally.runs), outcome));
+                    tally.counts.merge(&counts);
+                    stop.fetch_or(!progress(&tally)?, Relaxed);
+                    if self.until_first_failure && !tally.causes.is_empty() {
+                        return Ok(tally);
+                    }
+                }
+            }
+            Ok(tally)
+        })
+    }
+
+    fn batch(&self, worker: &mut impl Worker, batch: u64) -> anyhow::Result<Vec<Outcome>> {
+        let first = batch * self.batch;
+        let mut outcomes = Vec::with_capacity(self.batch as usize);
+        for index in first..first.saturating_add(self.batch).min(self.seeds.count) {
+            outcomes.push(worker.run(self.seeds.nth(index))?);
+            if self.until_first_failure
+                && outcomes.last().is_some_and(|outcome| !outcome.violations.is_empty())
+            {
+                break;
+            }
+        }
+        Ok(outcomes)
+    }
+}
+
+/// The number of threads to use when none is given.
+pub(crate) fn all_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_split_the_seeds_with_no_overlap_or_gap() {
+        for (start, count, shards) in [(0, 10, 3), (7, 23, 4), (5, 2, 5), (u64::MAX - 4, 5, 3)] {
+            let shard = |shard| Seeds::new(start, count, shard, shards);
+            let mut all: Vec<_> = (1..=shards)
+                .map(shard)
+                .flat_map(|seeds| (0..seeds.count).map(move |index| seeds.nth(index)))
+                .collect();
+            all.sort_unstable();
+            assert_eq!(all, (0..count).map(|index| start + index).collect::<Vec<_>>());
+        }
+    }
+}

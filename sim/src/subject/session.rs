@@ -1,0 +1,89 @@
+//! The host on 2025-11-25 and before: a handshake, and sampling as requests of its own.
+
+use compact_str::{CompactString, ToCompactString};
+use samploop::{
+    Event, Run,
+    binding::stateless::Response,
+    machine::{Failure, Key},
+    protocol::{Capabilities, Envelope, Json, Peer, Revision, RpcError, SAMPLING_METHOD},
+};
+
+use super::{Host, Output};
+use crate::actors::client::{cancelled, odd_id};
+
+#[derive(Default)]
+pub(super) struct Session {
+    peer: Option<Peer>,
+    /// Every request's id as JSON, its job and its key.
+    sent: Vec<(CompactString, usize, Key)>,
+}
+
+impl Session {
+    pub fn initialize(&mut self, params: Json<'_>) -> String {
+        let [version, capabilities] = params.fields(["protocolVersion", "capabilities"]);
+        let asked = version.as_str().and_then(|name| Revision::parse(&name));
+        let revision =
+            asked.filter(|revision| !revision.is_stateless()).unwrap_or(Revision::V2025_11_25);
+        self.peer = Some(Peer { revision, capabilities: Capabilities::read(capabilities) });
+        [
+            r#"{"protocolVersion":""#,
+            revision.name(),
+            r#"","capabilities":{"tools":{}},"serverInfo":{"name":"samploop","version":"1"}}"#,
+        ]
+        .concat()
+    }
+
+    pub fn request(&mut self, job: usize, request: Key, params: &str, odd_ids: bool) -> Output {
+        let id = if odd_ids {
+            odd_id(self.sent.len() as u64)
+        } else {
+            (self.sent.len() + 1).to_compact_string()
+        };
+        let text = [
+            r#"{"jsonrpc":"2.0","id":"#,
+            &id,
+            r#","method":""#,
+            SAMPLING_METHOD,
+            r#"","params":"#,
+            params,
+            "}",
+        ]
+        .concat();
+        self.sent.push((id, job, request));
+        Output::Wire(text)
+    }
+
+    pub fn cancel(&self, job: usize, request: Key) -> Option<Output> {
+        self.sent
+            .iter()
+            .rfind(|sent| (sent.1, sent.2) == (job, request))
+            .map(|(id, ..)| Output::Wire(cancelled(id)))
+    }
+}
+
+impl Host {
+    pub(super) fn session_call(&mut self, prompt: &str, principal: &str) -> Result<Run, Response> {
+        let peer = self.session.peer.ok_or_else(|| {
+            Err(RpcError::new(RpcError::INVALID_PARAMS, "Send initialize first."))
+        })?;
+        let (task, id) = (self.setup.task(prompt).with_principal(principal), self.run_id());
+        Ok(Run::start(self.setup.config.clone(), task, peer, id, self.now))
+    }
+
+    pub(super) fn sampling_response(
+        &mut self,
+        Envelope { id, result, error, .. }: Envelope<'_>,
+        outputs: &mut Vec<Output>,
+    ) {
+        let Some(&(_, job, request)) =
+            self.session.sent.iter().rfind(|(sent, ..)| sent == id.raw())
+        else {
+            return;
+        };
+        let event = match error.get("code").as_i64() {
+            Some(code) => Event::Failed { request, failure: Failure::from_code(code) },
+            None => Event::Reply { request, result, usage: None },
+        };
+        self.tell(job, event, outputs);
+    }
+}

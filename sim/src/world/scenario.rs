@@ -1,0 +1,175 @@
+//! The server of one seed, and the bounds within which seeds vary.
+
+use std::{rc::Rc, sync::Arc};
+
+use compact_str::{CompactString, format_compact};
+use samploop::{Budget, Loop, Mode, Task, protocol::Revision};
+use serde::{Deserialize, Serialize};
+
+use super::{ToolKit, kit::Authority, stock};
+use crate::{actors::model::Habits, mark::MarkSet};
+
+/// How the server is set up. It is stored in failure files, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Scenario {
+    pub revision: Revision,
+    pub budget: Budget,
+    /// Names of stock tools, unless it is the plainest catalog or the user's.
+    pub tools: Option<Vec<CompactString>>,
+    pub mode: Mode,
+    pub approver: bool,
+    pub settings: bool,
+    pub audit_payloads: bool,
+    pub vendor_stop: bool,
+    pub fallback_prompt: bool,
+    pub fallback_answer: bool,
+    pub seeded_history: bool,
+    pub suspend: bool,
+    pub odd_ids: bool,
+    /// More than one share a ledger and are halfway through a key rotation.
+    pub replicas: usize,
+    pub ledger_bytes: Option<usize>,
+}
+
+impl Default for Scenario {
+    fn default() -> Self {
+        Self {
+            revision: Revision::V2025_11_25,
+            budget: Budget::default(),
+            tools: None,
+            mode: Mode::Auto,
+            approver: true,
+            settings: false,
+            audit_payloads: false,
+            vendor_stop: false,
+            fallback_prompt: false,
+            fallback_answer: false,
+            seeded_history: false,
+            suspend: false,
+            odd_ids: false,
+            replicas: 1,
+            ledger_bytes: None,
+        }
+    }
+}
+
+/// A scenario, made real.
+pub(crate) struct Setup {
+    pub scenario: Scenario,
+    pub config: Arc<Loop>,
+    pub tools: Vec<Rc<ToolKit>>,
+    pub authority: Authority,
+    pub principals: Vec<CompactString>,
+    /// Whether the policy has the stock pattern for secrets.
+    pub own_pattern: bool,
+    pub is_stock: bool,
+}
+
+impl Setup {
+    pub fn principal(&self, run: usize) -> CompactString {
+        match self.principals.len() {
+            0 => format_compact!("user-{run}"),
+            count => self.principals[run % count].clone(),
+        }
+    }
+
+    /// What the server's outer tool makes of a call.
+    pub fn task(&self, prompt: &str) -> Task {
+        let mut task = Task::new(prompt);
+        if self.scenario.fallback_prompt {
+            task = task.with_fallback_prompt([stock::FALLBACK_PREFIX, prompt].concat());
+        }
+        if self.scenario.fallback_answer {
+            task = task.with_fallback_answer(stock::FALLBACK_ANSWER);
+        }
+        // If it is refused, the oracle finds the history missing.
+        if self.scenario.seeded_history {
+            task.clone().with_history(stock::HISTORY).unwrap_or(task)
+        } else {
+            task
+        }
+    }
+}
+
+/// The bounds of a search.
+#[derive(Clone, Debug)]
+pub(crate) struct Profile {
+    pub faults: MarkSet,
+    /// Otherwise each seed picks one.
+    pub revision: Option<Revision>,
+    pub varies_server: bool,
+    pub max_requests: Option<u64>,
+    pub max_runs: usize,
+    pub habits: Habits,
+}
+
+impl Profile {
+    /// Everything that the actors can do.
+    pub fn swarm() -> Self {
+        let habits = Habits { use_percent: 72, calls: 1..=6, blatant_only: false };
+        Self {
+            faults: MarkSet::ALL,
+            revision: None,
+            varies_server: true,
+            max_requests: None,
+            max_runs: 4,
+            habits,
+        }
+    }
+
+    /// A request, two parallel calls, a request under `none`, the answer. Only the content varies.
+    pub fn baseline() -> Self {
+        let habits = Habits { use_percent: 100, calls: 2..=2, blatant_only: false };
+        let revision = Some(Revision::V2025_11_25);
+        Self {
+            faults: MarkSet::default(),
+            revision,
+            varies_server: false,
+            max_requests: Some(2),
+            max_runs: 1,
+            habits,
+        }
+    }
+
+    /// One run of the plainest server, small enough to enumerate.
+    pub fn scope(requests: u64, parallel_calls: usize) -> Self {
+        let habits = Habits { calls: 1..=parallel_calls, ..Self::swarm().habits };
+        Self {
+            varies_server: false,
+            max_requests: Some(requests),
+            max_runs: 1,
+            habits,
+            ..Self::swarm()
+        }
+    }
+}
+
+impl Scenario {
+    /// How it differs from the plainest, if it does.
+    pub fn peculiarities(&self) -> Option<String> {
+        let fields = |scenario: &Self| {
+            let mut fields = serde_json::to_value(scenario).ok()?.as_object().cloned()?;
+            let budget = fields.remove("budget")?;
+            Some(
+                fields
+                    .into_iter()
+                    .chain(budget.as_object().cloned()?)
+                    .collect::<std::collections::BTreeMap<_, _>>(),
+            )
+        };
+        let (own, mut plainest) = (fields(self)?, fields(&Self::default())?);
+        // The least that seeds give it, and far above what a shrunk run returns.
+        plainest.insert("max_result_bytes".into(), 2048.into());
+        let differing = own.iter().filter(|&(key, value)| plainest.get(key) != Some(value));
+        let differing = differing.filter(|&(key, value)| {
+            key != "tools" || *value != serde_json::json!(stock::CATALOGS[0])
+        });
+        let words: Vec<_> = differing
+            .map(|(key, value)| {
+                format!("{key} {}", value.to_string().replace('"', "").replace(',', ", "))
+            })
+            .collect();
+        (!words.is_empty()).then(|| words.join(", "))
+    }
+}
