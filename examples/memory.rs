@@ -145,13 +145,15 @@ async fn open(revision: &str) -> Result {
     Ok(())
 }
 
-/// Every other run is abandoned, under a timeout short enough for a million to end.
+/// Every other run is abandoned. Time is virtual, with one run a millisecond, so that a thousand
+/// are waiting for their timeout on a machine of any speed.
 async fn ended(revision: &str) -> Result {
     let mut client =
         Client::connect(revision, Policy::from_toml("budget.request_timeout_ms = 2000")?).await?;
     let mut samples = Vec::new();
     for run in 1..=ENDED {
         client.run(run % 2 == 0).await?;
+        tokio::time::advance(Duration::from_millis(1)).await;
         if run % (ENDED / 10) == 0 {
             samples.push(resident_mib()?);
         }
@@ -169,7 +171,7 @@ fn resident_mib() -> Result<f64> {
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
-#[tokio::main(flavor = "current_thread")]
+#[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn main() -> Result {
     match &Vec::from_iter(std::env::args().skip(1))[..] {
         [case, revision] if case == "open" => return open(revision).await,
