@@ -96,6 +96,14 @@ marks! {
         OtherCall "other-call" "The state is sent with other arguments, or to another tool.",
         DroppedCapability "dropped-capability" "A retry no longer declares what the run needs.",
     }
+    Provider {
+        Direct "direct" "The loop asks a provider, through the real translation, and not the client.",
+        RateLimited "rate-limited" "The provider is rate-limited or overloaded, with Retry-After or without.",
+        OutOfQuota "out-of-quota" "The provider refuses for good: no credit, or a wrong key.",
+        GarbledResponse "garbled-response" "The response is not of the API's shape.",
+        BadArguments "bad-arguments" "A call's arguments are cut off, or not a JSON object.",
+        SloppyIds "sloppy-ids" "Calls have no id, or all the same one.",
+    }
     Model {
         NeverStops "never-stops" "The model uses tools whenever it may.",
         UnknownTool "unknown-tool" "A use names a tool that was not offered.",

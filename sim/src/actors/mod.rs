@@ -4,6 +4,7 @@
 pub(crate) mod client;
 pub(crate) mod inputs;
 pub(crate) mod model;
+pub(crate) mod provider;
 pub(crate) mod retry;
 pub(crate) mod reviewer;
 pub(crate) mod server;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use samploop::{
     Mode,
     gate::{Approved, Decision, Gate, Limits},
-    machine::{Failure, Millis},
+    machine::{Failure, Millis, Usage},
     protocol::{Document, Json, Peer, RpcError},
 };
 use smallvec::SmallVec;
@@ -14,13 +14,13 @@ use super::model::{Habits, Model, Prompt, Turn};
 use crate::{
     choice::Choices,
     mark::{Mark, Marks},
-    oracle::{Violation, gate as expected},
+    oracle::{Violation, gate as expected, unparsable},
     world::ToolKit,
 };
 
 /// The JSON of a result or of an error, and what it is.
 pub(crate) enum Answer {
-    Reply(String, Turn),
+    Reply(String, Turn, Option<Usage>),
     Error(String, Failure),
 }
 
@@ -124,7 +124,7 @@ impl Reviewer {
             &Prompt { revision: self.peer.revision, mode, offered: &offered, catalog },
         );
         // A client that lets a bad reply through is the fault under test; the gate is only checked.
-        let document = Document::parse(&reply).map_err(expected::unparsable)?;
+        let document = Document::parse(&reply).map_err(unparsable)?;
         let review = approved.review(document.root());
         expected::review(&self.limits, params, document.root(), &turn, &review)?;
         let decision = match fault {
@@ -136,6 +136,6 @@ impl Reviewer {
         };
         let released = approved.release(reply, decision.clone());
         expected::decision(&decision, released.as_deref())?;
-        Ok(released.map_or_else(Answer::from, |reply| Answer::Reply(reply, turn)))
+        Ok(released.map_or_else(Answer::from, |reply| Answer::Reply(reply, turn, None)))
     }
 }

@@ -2,6 +2,7 @@
 
 use samploop::{Budget, Mode, protocol::Revision};
 
+use super::provider::{CLIENT_ONLY, Provider};
 use crate::{
     choice::Choices,
     mark::Mark,
@@ -53,6 +54,14 @@ pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) 
             .then(|| 1_000 + choices.vary("ledger bytes", 6_000));
     } else {
         scenario.suspend = choices.strikes(Mark::Suspended, 15);
+        if choices.strikes(Mark::Direct, 25) {
+            scenario.provider =
+                Some(choices.one_of(
+                    "provider",
+                    [Provider::OpenAi, Provider::Anthropic, Provider::Compatible],
+                ));
+            choices.allow(profile.faults.without(CLIENT_ONLY));
+        }
         scenario.odd_ids = choices.strikes(Mark::OddServerIds, 40);
     }
     scenario

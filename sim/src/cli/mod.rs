@@ -16,6 +16,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
+pub use serve::reference::server as reference_server;
+
 use crate::text::Plain;
 
 /// Find the bugs in MCP sampling tool loops.

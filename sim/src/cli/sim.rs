@@ -93,13 +93,7 @@ impl WorldArgs {
         super::policy::load(Policy::default(), self.policy.as_deref())?;
         let origin = Origin {
             plant: self.plant.clone(),
-            policy: self
-                .policy
-                .as_deref()
-                .map(|file| {
-                    std::io::read_to_string(crate::logs::decoded(std::fs::File::open(file)?))
-                })
-                .transpose()?,
+            policy: self.policy.as_deref().map(super::policy::text).transpose()?,
         };
         let mut plan = origin.plan()?;
         if self.profile == ProfileName::Baseline {

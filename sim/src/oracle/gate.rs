@@ -8,7 +8,7 @@ use samploop::{
 };
 use serde_json::Value;
 
-use super::{Invariant, Verdict, Violation, ensure, same_json};
+use super::{Verdict, ensure, same_json};
 use crate::{actors::model::Turn, choice::Choices};
 
 /// Lowers one limit to where a short run meets it, or gives the gate models to choose from.
@@ -160,8 +160,4 @@ pub(crate) fn review(
         "the gate's review gives {verdict:?} for {turn:?}"
     );
     Ok(())
-}
-
-pub(crate) fn unparsable(error: serde_json::Error) -> Violation {
-    Invariant::GateMisjudged.broken(format_args!("the model's reply does not parse: {error}"))
 }

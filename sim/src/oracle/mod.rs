@@ -8,6 +8,7 @@ mod calls;
 pub(crate) mod gate;
 mod history;
 mod invariant;
+pub(crate) mod provider;
 mod record;
 mod request;
 mod retry;
@@ -324,4 +325,8 @@ fn same_json(left: &str, right: &str) -> bool {
 
 fn sha256(text: &str) -> [u8; 32] {
     <sha2::Sha256 as sha2::Digest>::digest(text).into()
+}
+
+pub(crate) fn unparsable(error: serde_json::Error) -> Violation {
+    Invariant::BadFraming.broken(format_args!("a message is not JSON: {error}"))
 }

@@ -287,8 +287,8 @@ impl Run {
         if let Some(usage) = usage {
             self.context_tokens = usage.input_tokens + usage.output_tokens;
             self.used.tokens = self.used.tokens + self.context_tokens - shared.max_tokens();
-            self.used.spend = self.used.spend + self.context_tokens * scenario.budget.token_price
-                - shared.max_tokens() * scenario.budget.token_price;
+            self.used.spend += self.context_tokens * scenario.budget.token_price;
+            self.used.spend -= shared.max_tokens() * scenario.budget.token_price;
         }
         if shared.exact
             && self.used.bytes_in + result.raw().len() as u64 > scenario.budget.max_bytes_in

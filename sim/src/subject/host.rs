@@ -53,6 +53,14 @@ impl Host {
         }
     }
 
+    /// Frees what finished runs hold, for a host that serves many. Ids are not used again.
+    pub fn forget_finished(&mut self) {
+        if self.jobs.iter().all(|job| job.work.wake_at().is_none()) {
+            self.jobs.clear();
+            self.session.forget();
+        }
+    }
+
     pub(super) fn draw<const N: usize>(&mut self) -> [u8; N] {
         self.drawn += 1;
         std::array::from_fn(|index| self.drawn.to_le_bytes()[index % 8])
@@ -71,7 +79,7 @@ impl Host {
         let envelope = Envelope::read(document.root());
         let Envelope { id, params, .. } = envelope;
         match envelope.method.as_str().as_deref() {
-            None => self.sampling_response(envelope, outputs),
+            None => self.sampling_response(document.root(), envelope, outputs),
             Some("notifications/cancelled") => {
                 let id = params.get("requestId").raw();
                 if let Some(index) = self.jobs.iter().rposition(|job| job.id == id) {

@@ -16,6 +16,7 @@ pub(super) struct Session {
     peer: Option<Peer>,
     /// Every request's id as JSON, its job and its key.
     sent: Vec<(CompactString, usize, Key)>,
+    count: u64,
 }
 
 impl Session {
@@ -34,11 +35,7 @@ impl Session {
     }
 
     pub fn request(&mut self, job: usize, request: Key, params: &str, odd_ids: bool) -> Output {
-        let id = if odd_ids {
-            odd_id(self.sent.len() as u64)
-        } else {
-            (self.sent.len() + 1).to_compact_string()
-        };
+        let id = if odd_ids { odd_id(self.count) } else { (self.count + 1).to_compact_string() };
         let text = [
             r#"{"jsonrpc":"2.0","id":"#,
             &id,
@@ -49,8 +46,13 @@ impl Session {
             "}",
         ]
         .concat();
+        self.count += 1;
         self.sent.push((id, job, request));
         Output::Wire(text)
+    }
+
+    pub fn forget(&mut self) {
+        self.sent.clear();
     }
 
     pub fn cancel(&self, job: usize, request: Key) -> Option<Output> {
@@ -72,6 +74,7 @@ impl Host {
 
     pub(super) fn sampling_response(
         &mut self,
+        message: Json<'_>,
         Envelope { id, result, error, .. }: Envelope<'_>,
         outputs: &mut Vec<Output>,
     ) {
@@ -80,9 +83,19 @@ impl Host {
         else {
             return;
         };
+        let direct = self.setup.scenario.provider.is_some();
         let event = match error.get("code").as_i64() {
-            Some(code) => Event::Failed { request, failure: Failure::from_code(code) },
-            None => Event::Reply { request, result, usage: None },
+            Some(code) => {
+                let classified = direct.then(|| serde_json::from_str(error.get("data").raw()).ok());
+                Event::Failed {
+                    request,
+                    failure: classified.flatten().unwrap_or(Failure::from_code(code)),
+                }
+            }
+            None => {
+                let usage = direct.then(|| serde_json::from_str(message.get("usage").raw()).ok());
+                Event::Reply { request, result, usage: usage.flatten() }
+            }
         };
         self.tell(job, event, outputs);
     }

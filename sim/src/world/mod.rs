@@ -152,3 +152,52 @@ fn subject(target: &Target, setup: &Rc<Setup>) -> (Box<dyn Subject>, bool) {
         Target::Foreign(make) => (make(), false),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn config() -> ProptestConfig {
+        ProptestConfig {
+            cases: 300,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        }
+    }
+
+    fn outputs(trace: &Trace) -> Vec<&[crate::Output]> {
+        trace.exchanges.iter().map(|exchange| &exchange.outputs[..]).collect()
+    }
+
+    /// The steps of a run go through a file's JSON, and then to a loop that is suspended and
+    /// resumed after each one.
+    #[test]
+    fn saved_steps_and_a_suspended_loop_give_the_very_same_run() {
+        let world = std::cell::RefCell::new(World::new(Plan::default()).unwrap());
+        proptest!(config(), |(seed: u64)| {
+            let mut world = world.borrow_mut();
+            let first = world.play(&mut Choices::seeded(seed), true);
+            let steps: Vec<_> = first.exchanges.iter().map(|exchange| &exchange.step).collect();
+            let steps: Vec<Step> = serde_json::from_str(&serde_json::to_string(&steps).unwrap()).unwrap();
+            let flipped = Scenario { suspend: !first.scenario.suspend, ..first.scenario.clone() };
+            let (second, diverged) = world.rerun(&flipped, &steps, &first.states, true);
+            prop_assert!(diverged.is_none());
+            prop_assert_eq!((&first.violation, &second.violation), (&None, &None));
+            prop_assert_eq!(outputs(&first), outputs(&second));
+        });
+    }
+
+    #[test]
+    fn any_bytes_are_choices_and_their_tape_replays() {
+        let world = std::cell::RefCell::new(World::new(Plan::default()).unwrap());
+        proptest!(config(), |(bytes in proptest::collection::vec(any::<u8>(), 0..400))| {
+            let (mut world, mut choices) = (world.borrow_mut(), Choices::from_bytes(&bytes));
+            let first = world.play(&mut choices, false);
+            prop_assert_eq!(first.violation, None);
+            prop_assert_eq!(world.play(&mut Choices::replaying(&choices.into_tape()), false).digest, first.digest);
+        });
+    }
+}

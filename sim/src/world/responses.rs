@@ -79,8 +79,12 @@ impl Cast<'_, '_> {
             habits: &self.profile.habits,
         };
         let mut reached = Marks::new();
-        let answer =
-            caller.reviewer.answer(self.choices, &mut caller.model, &question, &mut reached)?;
+        let answer = match self.setup.scenario.provider {
+            Some(provider) => provider.answer(self.choices, &mut caller.model, &question)?,
+            None => {
+                caller.reviewer.answer(self.choices, &mut caller.model, &question, &mut reached)?
+            }
+        };
         counts.add(reached);
         if caller.identity.peer.revision.is_stateless() {
             self.come_back(heard, answer, counts);
@@ -98,8 +102,12 @@ impl Cast<'_, '_> {
             None => Timing::Prompt,
         };
         let (text, response) = match answer {
-            Answer::Reply(result, turn) => {
-                (response(id.raw(), "result", &result), Response::Reply(turn, None))
+            Answer::Reply(mut result, turn, usage) => {
+                // Beside the result, as the runtime hands it to the loop.
+                if let Some(usage) = usage {
+                    result += &format!(r#","usage":{}"#, serde_json::json!(usage));
+                }
+                (response(id.raw(), "result", &result), Response::Reply(turn, usage))
             }
             Answer::Error(error, failure) => {
                 (response(id.raw(), "error", &error), Response::Error(failure))
@@ -114,7 +122,7 @@ impl Cast<'_, '_> {
     fn come_back(&mut self, heard: &Heard<'_>, answer: Answer, counts: &mut Counts) {
         let Heard { run, request, id: key, state, params } = *heard;
         // There is no way to say no, but to stay away.
-        let Answer::Reply(result, turn) = answer else {
+        let Answer::Reply(result, turn, _) = answer else {
             return counts.add(self.choices.take_marks());
         };
         let entry = |key: &str, result: &str| [key, ":", result].concat();

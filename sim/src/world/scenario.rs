@@ -7,7 +7,10 @@ use samploop::{Budget, Loop, Mode, Task, protocol::Revision};
 use serde::{Deserialize, Serialize};
 
 use super::{ToolKit, kit::Authority, stock};
-use crate::{actors::model::Habits, mark::MarkSet};
+use crate::{
+    actors::{model::Habits, provider::Provider},
+    mark::MarkSet,
+};
 
 /// How the server is set up. It is stored in failure files, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +33,8 @@ pub(crate) struct Scenario {
     /// More than one share a ledger and are halfway through a key rotation.
     pub replicas: usize,
     pub ledger_bytes: Option<usize>,
+    /// Who answers in place of the client.
+    pub provider: Option<Provider>,
 }
 
 impl Default for Scenario {
@@ -50,11 +55,13 @@ impl Default for Scenario {
             odd_ids: false,
             replicas: 1,
             ledger_bytes: None,
+            provider: None,
         }
     }
 }
 
 /// A scenario, made real.
+#[derive(Clone)]
 pub(crate) struct Setup {
     pub scenario: Scenario,
     pub config: Arc<Loop>,

@@ -13,7 +13,7 @@ use super::{Exchange, Scenario, Setup, Step};
 use crate::{
     audit::Audit,
     mark::{Counts, Mark},
-    oracle::{Heard, Invariant, Oracle, Violation},
+    oracle::{Heard, Invariant, Oracle, Violation, unparsable},
     subject::{Execution, Input, Output, Subject},
 };
 
@@ -178,13 +178,7 @@ impl<'a> Stage<'a> {
         match output {
             Output::Wire(text) => {
                 self.trace.absorb(xxh3_64(text.as_bytes()));
-                document = Document::parse(text).map_err(|error| {
-                    (
-                        Invariant::BadFraming
-                            .broken(format_args!("a message is not JSON: {error}")),
-                        true,
-                    )
-                })?;
+                document = Document::parse(text).map_err(|error| (unparsable(error), true))?;
                 message = document.root();
                 if let Some(violation) = self.observe(Party::Server, message) {
                     return Err((violation, true));

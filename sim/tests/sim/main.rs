@@ -2,7 +2,12 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod boundaries;
+#[cfg(feature = "cli")]
+mod command;
 mod corpus;
+#[cfg(feature = "cli")]
+mod on_rmcp;
 
 use std::path::{Path, PathBuf};
 

@@ -1,0 +1,85 @@
+//! Whole loops on one core: a request, two parallel calls, a request under `none`, the answer.
+
+use std::{process::Command, time::Duration};
+
+use criterion::{Bencher, Criterion, Throughput};
+use rmcp::{
+    ServerHandler, ServiceExt,
+    model::{CallToolRequestParams, ProtocolVersion},
+    service::{ClientLifecycleMode, ClientServiceExt},
+};
+use samploop::{Policy, runtime::Runner};
+use samploop_sim::cli::reference_server;
+use serde_json::{Value, json};
+
+use crate::{minimal, samploop};
+
+/// A real rmcp client calls `server` over an in-memory pipe, on a connection that stays open.
+fn under_rmcp_client(bencher: &mut Bencher<'_>, server: impl ServerHandler, stateless: bool) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (near, far) = tokio::io::duplex(1 << 16);
+    runtime.spawn(async { server.serve(far).await.unwrap().waiting().await });
+    let lifecycle = match stateless {
+        true => ClientLifecycleMode::Discover {
+            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+        },
+        false => ClientLifecycleMode::Initialize,
+    };
+    let client =
+        runtime.block_on(minimal::Client::new().serve_with_lifecycle(near, lifecycle)).unwrap();
+    let call = json!({ "name": "run_loop", "arguments": { "prompt": "Add 2 and 3, then look up the rate." } });
+    let call: CallToolRequestParams = serde_json::from_value(call).unwrap();
+    bencher.iter(|| {
+        assert_ne!(runtime.block_on(client.call_tool(call.clone())).unwrap().is_error, Some(true))
+    });
+}
+
+/// The time of `runs` seeds, from enough of them that start-up does not count.
+fn sim(runs: u64, options: &[&str]) -> Duration {
+    let seeds = runs.max(20_000);
+    samploop(&[&["sim", "--seeds", &seeds.to_string()], options].concat())
+        .mul_f64(runs as f64 / seeds as f64)
+}
+
+fn sampling_requests_per_seed() -> f64 {
+    let report = Command::new(env!("CARGO_BIN_EXE_samploop"))
+        .args(["sim", "--seeds", "20000", "--format", "json"])
+        .output();
+    serde_json::from_slice::<Value>(&report.unwrap().stdout).unwrap()["sampling_requests"]
+        .as_f64()
+        .unwrap()
+        / 20_000.0
+}
+
+pub fn bench(criterion: &mut Criterion) {
+    for (revision, stateless) in [("2025-11-25", false), ("2026-07-28", true)] {
+        let mut group = criterion.benchmark_group(format!("loop/{revision}"));
+        group.throughput(Throughput::Elements(1)).sampling_mode(criterion::SamplingMode::Flat);
+        group.bench_function("rmcp", |bencher| {
+            under_rmcp_client(bencher, minimal::Server::new(stateless), stateless)
+        });
+        group.bench_function("serve", |bencher| {
+            let policy = Policy::from_toml("budget.max_requests = 2").unwrap();
+            under_rmcp_client(
+                bencher,
+                reference_server(Runner::builder().policy(policy)).unwrap(),
+                stateless,
+            );
+        });
+        group.bench_function("sim", |bencher| {
+            bencher.iter_custom(|runs| {
+                sim(runs, &["--jobs", "1", "--profile", "baseline", "--revision", revision])
+            })
+        });
+    }
+
+    // An element is one sampling request. rmcp's loop above makes two.
+    let per_seed = std::cell::LazyCell::new(sampling_requests_per_seed);
+    let mut group = criterion.benchmark_group("swarm");
+    group.throughput(Throughput::Elements(1)).sampling_mode(criterion::SamplingMode::Flat);
+    for jobs in ["1", "2"] {
+        group.bench_function(format!("jobs-{jobs}"), |bencher| {
+            bencher.iter_custom(|runs| sim(runs, &["--jobs", jobs]).div_f64(*per_seed))
+        });
+    }
+}
