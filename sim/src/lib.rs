@@ -13,6 +13,8 @@ mod choice;
 #[doc(hidden)]
 pub mod cli;
 pub mod conformance;
+#[cfg(feature = "cli")]
+mod drive;
 #[doc(hidden)]
 pub mod fuzz;
 #[doc(hidden)]

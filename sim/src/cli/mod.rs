@@ -4,11 +4,12 @@
 #![allow(clippy::disallowed_methods)]
 
 mod check;
+mod drive;
 mod list;
 mod output;
 mod policy;
 mod replay;
-mod searching;
+pub(crate) mod searching;
 mod serve;
 mod sim;
 
@@ -32,6 +33,9 @@ enum Command {
     Replay(replay::Args),
     /// Judge logs of MCP traffic, or single requests
     Check(check::Args),
+    /// Run seeded actors against another program, in any language
+    #[command(subcommand)]
+    Drive(drive::Command),
     /// Run the reference server
     Serve(serve::Args),
     /// List planted bugs, rules or marks, one per line
@@ -54,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::List(args) => list::run(args),
         Command::Completions { shell } => completions(shell),
         Command::Check(args) => check::run(args),
+        Command::Drive(command) => drive::run(command),
         Command::Serve(args) => serve::run(args),
     };
     match outcome {

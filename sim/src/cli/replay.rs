@@ -20,14 +20,17 @@ use crate::{
 pub struct Args {
     /// A seed, a failure file, or a fuzzer's crash artifact
     #[arg(value_name = "SEED|FILE")]
-    what: String,
+    pub what: String,
     #[command(flatten)]
     world: WorldArgs,
     /// Replay a failure file against the real loop, without the bug that it names
     #[arg(long, conflicts_with = "plant")]
     no_plant: bool,
+    /// Send this header when a failure of `drive server --url` is replayed; none is ever saved
+    #[arg(long, value_name = "NAME: VALUE")]
+    pub header: Vec<String>,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
 /// How to name `file` on the command line, so that it is not taken for an option or a seed.
@@ -51,8 +54,19 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
             Saved::from_json(file).with_context(|| format!("cannot read {:?}", args.what))?,
             started,
         ),
-        _ => bail!("{:?} is not a failure file", args.what),
+        kind => kind
+            .and_then(|kind| super::drive::replay(kind, &file, &args))
+            .unwrap_or_else(|| artifact(&args, &bytes)),
     }
+}
+
+/// Any other file is taken for an input to a fuzz target.
+fn artifact(args: &Args, bytes: &[u8]) -> anyhow::Result<Exit> {
+    let Some(replay) = crate::fuzz::replay(Path::new(&args.what), bytes) else {
+        bail!("{:?} is not a failure file, and breaks no fuzz target", args.what)
+    };
+    print(&replay.to_string())?;
+    Ok(Exit::Found)
 }
 
 fn saved(args: &Args, mut saved: Saved, started: Instant) -> anyhow::Result<Exit> {

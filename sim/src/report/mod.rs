@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 pub(crate) use describe::describe;
 pub(crate) use summary::Summary;
-pub(crate) use timeline::{Lane, Timeline};
+pub(crate) use timeline::{Lane, Line, Timeline};
 
 use crate::{oracle::Violation, text::Plain};
 

@@ -1,0 +1,56 @@
+//! `samploop drive`
+
+mod hunt;
+mod saved;
+
+use std::time::Duration;
+
+pub use saved::Saved;
+
+use super::{Exit, output::Output, searching::Extent};
+use crate::{drive::process::supervised, oracle::explanations};
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+/// What every drive takes.
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    extent: Extent,
+    /// Do not report this rule; see `samploop list rules`
+    #[arg(long, value_name = "CODE", value_parser = code)]
+    allow: Vec<String>,
+    /// How long the subject may be silent when it is its turn. It has six times as long to start
+    #[arg(long, value_name = "DURATION", value_parser = timeout, default_value = "5s")]
+    timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn code(text: &str) -> Result<String, &'static str> {
+    let known = explanations().any(|explanation| explanation.code == text);
+    known.then(|| text.into()).ok_or("no rule has this code; see `samploop list rules`")
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let range = Duration::from_millis(1)..=Duration::from_secs(86_400);
+    let timeout = humantime::parse_duration(text).ok().filter(|timeout| range.contains(timeout));
+    timeout.ok_or("give a time from 1ms to 24h, such as 500ms or 10s")
+}
+
+pub fn run(command: Command) -> anyhow::Result<Exit> {
+    supervised(|| match command {})
+}
+
+/// Runs a failure file of this `kind`, unless it is no drive's.
+pub fn replay(
+    kind: &str,
+    file: &serde_json::Value,
+    args: &super::replay::Args,
+) -> Option<anyhow::Result<Exit>> {
+    type Replay = fn(&serde_json::Value, &super::replay::Args) -> anyhow::Result<Exit>;
+    const KINDS: &[(&str, Replay)] = &[];
+    let (_, replay) = KINDS.iter().find(|(name, _)| *name == kind)?;
+    Some(supervised(|| replay(file, args)))
+}

@@ -1,0 +1,24 @@
+//! Points the actors and the audit at other people's programs.
+
+// An outside program lives in real time.
+#![allow(clippy::disallowed_methods)]
+
+pub(crate) mod process;
+mod trial;
+
+use serde::{Serialize, de::DeserializeOwned};
+pub(crate) use trial::{Event, Trial};
+
+use crate::choice::Choices;
+
+/// Plays runs against one outside program, one at a time. An error means that the job cannot be
+/// done; a fault of the subject's goes into the trial.
+pub(crate) trait Conductor {
+    /// The concrete inputs of one run, which mean the same after the actors change.
+    type Script: Serialize + DeserializeOwned + Send;
+
+    fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Self::Script>>;
+
+    /// `None` if the script answers something that the subject no longer asks.
+    fn replay(&mut self, script: &Self::Script) -> anyhow::Result<Option<Trial<Self::Script>>>;
+}
