@@ -15,6 +15,7 @@ pub mod reference;
 mod replay;
 pub mod session;
 mod shrink;
+mod simulator;
 mod state;
 pub mod transcript;
 mod violation;
@@ -47,7 +48,7 @@ pub enum Input {
 }
 
 /// Every target. A fuzzer names its own constant, so that the others' code is not linked in.
-pub const TARGETS: &[Target] = &[TRANSCRIPT, SESSION, PARSERS, MACHINE, STATE, PROVIDER];
+pub const TARGETS: &[Target] = &[TRANSCRIPT, SESSION, PARSERS, MACHINE, STATE, PROVIDER, SIM];
 
 /// A request and its reply, into admission and the client's gate.
 pub const TRANSCRIPT: Target =
@@ -67,10 +68,15 @@ pub const STATE: Target =
 pub const PROVIDER: Target =
     Target { name: "provider", input: Input::Json, check: provider::check };
 
+/// The simulator on every binding, with the bug that `SAMPLOOP_PLANT` names, if any.
+pub const SIM: Target =
+    Target { name: "sim", input: Input::Choices(simulator::narrate), check: simulator::check };
+
 impl Target {
     /// Runs the body. A panic comes back as the violation `panic`.
     pub fn run(&self, input: &[u8]) -> Verdict {
-        violation::catch(|| (self.check)(input))
+        crate::caught(|| (self.check)(input))
+            .map_err(|panic| Violation::of_panic(&panic.message))?
     }
 
     /// Runs the body for a fuzzer, which only notices crashes.

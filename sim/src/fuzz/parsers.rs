@@ -9,7 +9,7 @@ use samploop::{
 use serde_json::Value;
 
 use super::{Verdict, events::admitted, mutate::span, transcript::STRICT, violation::ensure};
-use crate::logs::{self, Event, Judged};
+use crate::logs::{self, Event, Excerpt, Judged};
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
     log(bytes)?;
@@ -23,11 +23,24 @@ fn log(bytes: &[u8]) -> Verdict {
     let (whole, mut piped) = (logs::judge(bytes, &STRICT), Judged::default());
     let (head, rest) = bytes.split_at(bytes.len().min(1));
     let (middle, tail) = rest.split_at(rest.len() / 2);
+    let mut excerpts = Vec::new();
     piped.summary = logs::read(head.chain(middle).chain(tail), &STRICT, |event| match event {
-        Event::Message(_, findings) => piped.findings.extend_from_slice(findings),
+        Event::Message(message, findings) => {
+            piped.findings.extend_from_slice(findings);
+            excerpts.extend(
+                findings.first().map(|finding| message.excerpt(finding, &STRICT.redactor, 40)),
+            );
+        }
         Event::Problem(problem) => piped.problems.push(problem),
     });
     ensure!(whole == piped, "log-differs", "read at once: {whole:?}\nread in pieces: {piped:?}");
+    for Excerpt { text, span } in excerpts {
+        ensure!(
+            text.get(span.clone()).is_some(),
+            "log-excerpt",
+            "{span:?} is not a part of {text:?}"
+        );
+    }
     let lines = 1 + bytes.iter().filter(|byte| b"\n\r".contains(byte)).count() as u64;
     let named = whole.findings.iter().map(|finding| finding.line);
     for line in named.chain(whole.problems.iter().map(|problem| problem.line)) {

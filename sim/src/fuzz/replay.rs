@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path};
 
-use super::{Input, TARGETS, Target, Violation, shrink::shrink, violation::catch};
+use super::{Input, TARGETS, Target, Violation, shrink::shrink};
 use crate::text::Plain;
 
 /// A violation, reproduced and shrunk. `Display` explains it.
@@ -49,13 +49,15 @@ impl Target {
         let mut steps = Vec::new();
         match self.input {
             // The steps up to a panic are the ones to show.
-            Input::Choices(narrate) => drop(catch(|| {
-                narrate(&input, &mut steps);
-                Ok(())
-            })),
-            _ => steps.extend(input.split(|&byte| byte == b'\n').map(|line| {
-                str::from_utf8(line).map_or_else(|_| line.escape_ascii().to_string(), Into::into)
-            })),
+            Input::Choices(narrate) => drop(crate::caught(|| narrate(&input, &mut steps))),
+            _ => {
+                steps.extend((1..).zip(input.split(|&byte| byte == b'\n')).map(|(number, line)| {
+                    match str::from_utf8(line) {
+                        Ok(line) => format!("{number:>2}  {line}"),
+                        Err(_) => format!("{number:>2}  {}", line.escape_ascii()),
+                    }
+                }))
+            }
         }
         Some(Replay { target: self.name, violation, original_bytes: bytes.len(), input, steps })
     }
@@ -69,8 +71,6 @@ impl fmt::Display for Replay {
             writeln!(formatter, "  {}", Plain(line))?;
         }
         writeln!(formatter, "\nShrunk from {original_bytes} bytes to {}:", input.len())?;
-        (1..)
-            .zip(steps)
-            .try_for_each(|(number, step)| writeln!(formatter, "{number:>4}  {}", Plain(step)))
+        steps.iter().try_for_each(|step| writeln!(formatter, "  {}", Plain(step)))
     }
 }

@@ -1,11 +1,6 @@
 //! A broken promise, as a value.
 
-use std::{
-    cell::{Cell, RefCell},
-    fmt,
-    panic::{self, AssertUnwindSafe},
-    sync::Once,
-};
+use std::fmt;
 
 /// What a target makes of an input.
 pub type Verdict = Result<(), Violation>;
@@ -29,6 +24,18 @@ impl Violation {
         explanation: impl ToString,
     ) -> Self {
         Self { code, detail: detail.to_string(), explanation: explanation.to_string() }
+    }
+
+    /// From a panic's own words: `panicked at FILE:LINE:COLUMN: MESSAGE`.
+    pub(super) fn of_panic(words: &str) -> Self {
+        let (place, message) = words.split_once(": ").unwrap_or(("", words));
+        // A fuzzer's build names files from the root of the disk.
+        let workspace = env!("CARGO_MANIFEST_DIR").trim_end_matches("sim");
+        Self::new(
+            "panic",
+            place.trim_start_matches("panicked at ").trim_start_matches(workspace),
+            message,
+        )
     }
 
     /// The same for every input that shows the same fault.
@@ -57,36 +64,3 @@ macro_rules! ensure {
     };
 }
 pub(super) use ensure;
-
-thread_local! {
-    static CATCHING: Cell<bool> = const { Cell::new(false) };
-    static PLACE: RefCell<String> = const { RefCell::new(String::new()) };
-}
-
-/// Turns a panic in `body` into a violation, without printing it. Other panics print as before.
-pub(super) fn catch(body: impl FnOnce() -> Verdict) -> Verdict {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let earlier = panic::take_hook();
-        panic::set_hook(Box::new(move |info| match info.location() {
-            Some(place) if CATCHING.get() => {
-                // A fuzzer's build names files from the root of the disk.
-                let workspace = env!("CARGO_MANIFEST_DIR").trim_end_matches("sim");
-                PLACE.set(format!(
-                    "{}:{}",
-                    place.file().trim_start_matches(workspace),
-                    place.line()
-                ))
-            }
-            _ => earlier(info),
-        }));
-    });
-    let was_catching = CATCHING.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(body));
-    CATCHING.set(was_catching);
-    outcome.unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-        Err(Violation::new("panic", PLACE.take(), text.unwrap_or("the code panicked")))
-    })
-}

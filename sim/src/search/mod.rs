@@ -2,7 +2,6 @@
 
 pub(crate) mod exhaustive;
 mod failure;
-pub(crate) mod fuzzed;
 mod shrink;
 
 use std::{

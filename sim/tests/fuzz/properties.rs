@@ -6,7 +6,9 @@ use proptest::{
     sample::{Index, select},
     test_runner::RngSeed,
 };
-use samploop_sim::fuzz::{MACHINE, PARSERS, PROVIDER, SESSION, STATE, TRANSCRIPT, Target, mutate};
+use samploop_sim::fuzz::{
+    MACHINE, PARSERS, PROVIDER, SESSION, SIM, STATE, TRANSCRIPT, Target, mutate,
+};
 use serde_json::{Value, json};
 
 fn text() -> Value {
@@ -147,9 +149,13 @@ proptest! {
     }
 
     #[test]
-    #[ignore = "fails: the counters of a damaged state overflow"]
     fn damaged_state_does_no_harm(choices in events()) {
         holds(STATE, choices)?;
+    }
+
+    #[test]
+    fn any_choices_pass_the_simulator(choices in events()) {
+        holds(SIM, choices)?;
     }
 }
 

@@ -1,0 +1,36 @@
+//! The simulator, with a fuzzer's bytes as its choices. `SAMPLOOP_PLANT` names a bug to plant.
+
+use std::{cell::RefCell, env};
+
+use super::{Verdict, Violation};
+use crate::{choice::Choices, oracle::Invariant, report::Timeline, search::Origin, world::World};
+
+thread_local! {
+    static WORLD: RefCell<anyhow::Result<World>> = RefCell::new({
+        let plant = env::var("SAMPLOOP_PLANT").ok().filter(|name| !name.is_empty());
+        Origin { plant, policy: None }.plan().and_then(|plan| Ok(World::new(plan)?))
+    });
+}
+
+pub(super) fn check(bytes: &[u8]) -> Verdict {
+    WORLD.with_borrow_mut(|world| {
+        let world = world.as_mut().map_err(|error| Violation::new("cannot-plant", "", error))?;
+        match world.play(&mut Choices::from_bytes(bytes), false).violation {
+            None => Ok(()),
+            Some(crash) if crash.code == Invariant::Crash.broken("").code => {
+                Err(Violation::of_panic(&crash.message))
+            }
+            Some(broken) => Err(Violation::new("simulated", broken.code, broken.message)),
+        }
+    })
+}
+
+/// Whole rows of choices shrink further than bytes do.
+pub(super) fn narrate(bytes: &[u8], steps: &mut Vec<String>) {
+    WORLD.with_borrow_mut(|world| {
+        if let Ok(world) = world {
+            let timeline = Timeline::of(&world.shrunk(Choices::from_bytes(bytes))).to_string();
+            steps.extend(timeline.lines().map(Into::into));
+        }
+    });
+}
