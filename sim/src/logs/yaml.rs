@@ -26,8 +26,11 @@ pub(super) struct Entries {
 impl Entries {
     pub fn starts(&self, line: &[u8]) -> bool {
         let Some(rest) = line.trim_ascii_start().strip_prefix(b"-") else { return false };
-        let keys = [" dir: c2s", " dir: s2c", " payload:", " t: "];
-        keys.iter().any(|key| rest.starts_with(key.as_bytes()))
+        let is_direction = rest.starts_with(b" dir:")
+            && rest.windows(3).any(|word| matches!(word, b"c2s" | b"s2c"));
+        is_direction
+            || rest.starts_with(b" payload:")
+            || rest.starts_with(b" t: ")
             || self.indent == Some(indent(line)) && !rest.starts_with(b"-")
     }
 

@@ -88,6 +88,7 @@ fn a_policy_survives_windows_and_names_a_misspelt_key() {
             .contains("blocked: request-budget")
     );
     assert!(under(windows.into()).stdout.contains("blocked: request-budget"));
+    assert!(under("\n".into()).stderr.ends_with("the file is empty\n"));
     let misspelt = under("[budget]\nmax_request = 3".into());
     assert!(misspelt.status == 2 && misspelt.stderr.contains("`max_request`"));
 }

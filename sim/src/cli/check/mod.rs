@@ -76,6 +76,8 @@ struct Check<'a> {
     out: String,
     printed: anyhow::Result<()>,
     files: Vec<FileReport>,
+    /// The latest error. It is held back so that the command ends with a cause.
+    failure: Option<String>,
     waived: u64,
     unwaivable: BTreeSet<Rule>,
 }
@@ -95,6 +97,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         out: String::new(),
         printed: Ok(()),
         files: Vec::new(),
+        failure: None,
         waived: 0,
         unwaivable: BTreeSet::new(),
     };
@@ -142,10 +145,7 @@ impl Check<'_> {
             Err(error) => self.error(&mut file, None, &error.to_string()),
         }
         if let unnamed @ 1.. = file.damaged - file.errors.len() as u64 {
-            self.say(
-                "error",
-                format_args!("{}: and {}", file.name, count(unnamed, "more damaged line")),
-            );
+            self.fail(format!("{}: and {}", file.name, count(unnamed, "more damaged line")));
         }
         if file.summary.echoes > 0 {
             let lines = count(file.summary.echoes, "other line");
@@ -182,8 +182,14 @@ impl Check<'_> {
         if file.errors.len() < MAX_ERRORS {
             let message = self.policy.redactor.redact(cause).into();
             let error = Unreadable { file: file.name.clone(), line, message };
-            self.say("error", format_args!("{error}"));
+            self.fail(error.to_string());
             file.errors.push(error);
+        }
+    }
+
+    fn fail(&mut self, error: String) {
+        if let Some(earlier) = self.failure.replace(error) {
+            self.say("error", format_args!("{earlier}"));
         }
     }
 
@@ -210,10 +216,10 @@ impl Check<'_> {
         self.report.end(&mut self.out, &self.files)?;
         self.flush();
         self.printed?;
-        match self.files.iter().filter(|file| file.damaged > 0).count() {
-            0 if matches!(Verdict::of(&self.files), Verdict::Blocked(_)) => Ok(Exit::Found),
-            0 => Ok(Exit::Clean),
-            files => anyhow::bail!("{} could not be judged in full", count(files as u64, "file")),
+        match (self.failure, Verdict::of(&self.files)) {
+            (Some(error), _) => anyhow::bail!("{}", Plain(&error)),
+            (None, Verdict::Blocked(_)) => Ok(Exit::Found),
+            (None, _) => Ok(Exit::Clean),
         }
     }
 }
