@@ -31,7 +31,7 @@ use samploop::{
 };
 
 /// The most runs and unanswered requests that may be open at once.
-pub const MAX_OPEN: usize = 100_000;
+pub const MAX_OPEN: usize = 50_000;
 
 /// One message yields at most this many findings of one rule and level, as in `admit`.
 const MAX_REPEATS: usize = 100;

@@ -250,6 +250,12 @@ fn clean_parts_of_a_request_are_ready() {
 }
 
 #[test]
+fn a_first_yaml_entry_with_odd_spacing_is_still_read() {
+    let yaml = corpus_text("logs/ok-vcr-2025.yaml").replacen("dir: c2s", "dir:   'c2s'", 1);
+    assert_eq!(judge(yaml).summary.messages, 9);
+}
+
+#[test]
 fn servers_that_share_a_log_are_judged_apart() {
     let traffic = directed(corpus_lines("drill/01-parallel-baseline.jsonl"));
     let judged = judge(each(&traffic, |by_server, message| {
