@@ -102,7 +102,7 @@ marks! {
         OutOfQuota "out-of-quota" "The provider refuses for good: no credit, or a wrong key.",
         GarbledResponse "garbled-response" "The response is not of the API's shape.",
         BadArguments "bad-arguments" "A call's arguments are cut off, or not a JSON object.",
-        SloppyIds "sloppy-ids" "Calls have no id, or all the same one.",
+        SloppyIds "sloppy-ids" "Calls have no id, or count from call_0 in every turn.",
     }
     Model {
         NeverStops "never-stops" "The model uses tools whenever it may.",
@@ -128,7 +128,7 @@ marks! {
         TextUnderRequired "text-under-required" "The model answers under toolChoice required.",
         WrongRole "wrong-role" "The reply is not the assistant's, or holds a tool result.",
         MalformedReply "malformed-reply" "The reply breaks the schema.",
-        DeepReply "deep-reply" "The reply nests to the limit, or past it.",
+        DeepReply "deep-reply" "An unknown field of a block nests to the limit, or past it.",
     }
     Tool {
         ToolError "tool-error" "A tool fails, in words meant for the model.",

@@ -181,8 +181,11 @@ fn spoil_calls(choices: &mut Choices<'_>, body: &str, fault: Mark) -> String {
     let calls = body.pointer_mut("/choices/0/message/tool_calls").and_then(Value::as_array_mut);
     if let Some(calls) = calls {
         if fault == Mark::SloppyIds {
-            let id = choices.one_of("sloppy id", [None, Some(""), Some("call_0")]);
-            calls.iter_mut().for_each(|call| call["id"] = id.into());
+            let style = choices.vary("sloppy id", 3);
+            for (index, call) in calls.iter_mut().enumerate() {
+                call["id"] =
+                    [None, Some(String::new()), Some(format!("call_{index}"))][style].take().into();
+            }
         } else if let Some(last) = calls.last_mut() {
             last["function"]["arguments"] =
                 choices.one_of("arguments", [r#"{"values":[1"#, "[]", "values=1"]).into();

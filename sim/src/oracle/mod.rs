@@ -112,7 +112,8 @@ impl Oracle {
     pub fn input(&mut self, step: &Step, message: Json<'_>) {
         let shared = &mut self.shared;
         shared.now = step.at;
-        shared.faulted |= !step.marks.is_empty();
+        // Time only runs out on something that has been held back.
+        shared.faulted |= !step.marks.is_empty() || step.input == Input::Tick;
         self.runs.iter_mut().for_each(|run| run.pass_time(shared));
         let Envelope { id, params, result, .. } = Envelope::read(message);
         let find = |runs: &[Run], number| runs.iter().position(|run| run.number == number);

@@ -45,8 +45,11 @@ impl Cast<'_, '_> {
             Timing::Prompt => self.ready.push(next),
             Timing::Late => self.late.push(next),
             Timing::Twice => {
-                self.ready.push(Move { marks: Marks::new(), ..next.clone() });
-                self.queue_soon_or_late(next);
+                let is_repeat =
+                    |mark: &Mark| matches!(mark, Mark::DuplicateReply | Mark::ToolRepeats);
+                let (repeat, marks) = next.marks.iter().copied().partition(is_repeat);
+                self.ready.push(Move { marks, ..next.clone() });
+                self.queue_soon_or_late(Move { marks: repeat, ..next });
             }
         }
     }

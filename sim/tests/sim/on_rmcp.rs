@@ -123,8 +123,10 @@ impl Subject for OnRmcp {
 }
 
 fn simulate(revision: Revision) -> samploop_sim::Passed {
-    // A closed pipe would also hide what the server does next.
-    let sim = Sim::new(runner(&Shared::default()).config().clone()).without(&[Mark::Disconnect]);
+    // A closed pipe would hide what the server does next, and rmcp's types drop the unknown field
+    // of a block before the loop sees it.
+    let sim = Sim::new(runner(&Shared::default()).config().clone())
+        .without(&[Mark::Disconnect, Mark::DeepReply]);
     sim.revision(revision).seeds(400).against(OnRmcp::start).assert()
 }
 
