@@ -1,4 +1,4 @@
-//! The only I/O: a tokio driver for the loop, its ledgers, and handlers for rmcp.
+//! The only I/O: a tokio driver for the loop, its ledgers, handlers for rmcp, and providers.
 //!
 //! A [`Runner`] is a [`Loop`](crate::Loop) whose tools have bodies. With the `rmcp` feature it
 //! answers `tools/call` on every revision. Without it, [`Runner::run`] samples any [`Sampler`]:
@@ -32,6 +32,8 @@ mod ledger;
 mod log;
 #[cfg(feature = "rmcp")]
 mod mcp;
+#[cfg(feature = "http")]
+mod provider;
 #[cfg(feature = "redis")]
 mod redis;
 mod runner;
@@ -44,6 +46,8 @@ pub use futures_util::future::BoxFuture;
 pub use ledger::Ledger;
 #[cfg(feature = "rmcp")]
 pub use mcp::{GatedClient, Server, mend_replies, mend_reply, stdio};
+#[cfg(feature = "http")]
+pub use provider::{Provider, SetupError};
 pub use runner::{Error, Runner};
 pub use sampler::{Reply, Sample, Sampler};
 pub use tool::{AsyncTool, IntoToolResult};

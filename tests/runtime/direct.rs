@@ -1,6 +1,6 @@
 //! The driver alone, on a sampler.
 
-use std::{future::pending, io, sync::Arc};
+use std::{future::pending, sync::Arc};
 
 use samploop::{
     Ending, Task,
@@ -78,24 +78,9 @@ fn a_faulty_tool_fails_the_build() {
     );
 }
 
-impl io::Write for Log<String> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.push(String::from_utf8_lossy(bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn tracing_gets_each_decision_and_none_of_the_conversation() {
-    let lines = Log::<String>::default();
-    let writer = lines.clone();
-    // Global, since `tracing` caches across threads whether anybody listens.
-    tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
-
+    let lines = traced();
     let (model, _) = script([uses(&["add"]), text("A private answer.")]);
     let record = Probe::default()
         .runner()

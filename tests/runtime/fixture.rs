@@ -1,6 +1,9 @@
 //! A server whose tools note what happens to them, and a scripted model.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    io,
+    sync::{Arc, LazyLock, Mutex},
+};
 
 use rmcp::{
     RoleClient, ServerHandler, ServiceExt,
@@ -19,6 +22,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{io::DuplexStream, sync::Barrier, time::Duration};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 pub const SESSION: Revision = Revision::V2025_11_25;
 pub const STATELESS: Revision = Revision::V2026_07_28;
@@ -41,6 +48,31 @@ impl<T: Clone> Log<T> {
     pub fn all(&self) -> Vec<T> {
         self.0.lock().unwrap().clone()
     }
+}
+
+impl io::Write for Log<String> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.push(String::from_utf8_lossy(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// All that is traced, by any test. Global, since `tracing` caches across threads whether anybody listens.
+pub fn traced() -> Log<String> {
+    static LINES: LazyLock<Log<String>> = LazyLock::new(|| {
+        let all = Targets::new().with_default(LevelFilter::TRACE);
+        let lines = tracing_subscriber::fmt::layer().with_writer(traced);
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(all.with_target("rmcp", LevelFilter::OFF))
+            .init();
+        Log::default()
+    });
+    LINES.clone()
 }
 
 #[derive(Clone, Default)]

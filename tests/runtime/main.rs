@@ -1,13 +1,17 @@
-//! The async driver, its ledgers and its rmcp handlers, over in-memory pipes.
+//! The async driver, its ledgers, its rmcp handlers and its providers, in memory and on loopback.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod client_gate;
 mod direct;
+#[cfg(feature = "http")]
+mod endpoint;
 mod fixture;
 mod ledger;
 mod loops;
 mod official;
+#[cfg(feature = "http")]
+mod provider;
 mod session;
 mod stateless;
 mod wire;
