@@ -99,6 +99,14 @@ impl Api {
         Some(if is_anthropic { Self::Anthropic } else { Self::OpenAi })
     }
 
+    /// Whose rules hold for `model` in this format. Only OpenAI's own models have OpenAI's limits.
+    pub fn for_model(self, model: &str) -> Self {
+        let families = ["gpt-", "chatgpt-", "ft:", "o1", "o3", "o4"];
+        let by_openai =
+            families.iter().any(|family| model.starts_with(family)) && !model.contains("oss");
+        if self == Self::OpenAi && !by_openai { Self::Compatible } else { self }
+    }
+
     /// Whether a tool can be offered under `name`.
     pub fn allows_name(self, name: &str) -> bool {
         is_word(name) && name.len() <= if self == Self::Anthropic { 128 } else { 64 }

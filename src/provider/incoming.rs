@@ -129,9 +129,18 @@ impl Incoming {
     fn admit(&mut self) {
         let params = Document::parse(&self.params);
         let params = params.as_ref().map_or(Json::ABSENT, Document::root);
-        for mut finding in admit::request(params, &Context::default()) {
+        let mut findings = admit::request(params, &Context::default());
+        // Tools and settings have been judged already, and MCP asks more of a schema than providers do.
+        let end_of_messages = self.origins.last().map_or(0, |&(start, _)| start);
+        findings.retain(|finding| finding.offset < end_of_messages);
+        // What OpenAI is known to refuse is two results with one id.
+        let share_a_result = findings.iter().any(|finding| {
+            (finding.rule, finding.level) == (Rule::MissingToolResult, Level::Policy)
+        });
+        for mut finding in findings {
             finding.offset = self.origin(finding.offset);
             match (finding.rule, self.api) {
+                (Rule::DuplicateToolUseId, Api::OpenAi) if share_a_result => {}
                 (_, Api::Anthropic)
                 | (Rule::DuplicateToolUseId | Rule::DuplicateToolResult, Api::OpenAi) => {
                     finding.level = Level::Must;

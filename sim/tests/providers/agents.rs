@@ -55,6 +55,10 @@ fn anthropic_accepts() {
         ]),
         user([json!({ "type": "document", "source": { "type": "file", "file_id": "f" } })]),
     ]);
+    accepts(&[user(json!([])), assistant(json!([])), user("Well?")]);
+    let directive =
+        json!({ "role": "system", "content": [], "output_config": { "effort": "low" } });
+    assert!(judged(Api::Anthropic, &[directive, user("Go.")], &Value::Null).is_empty());
     let mut running = result("a");
     running["status"] = json!("running");
     accepts(&[uses(&["a"]), user([running]), assistant("Waiting."), user([result("a")])]);
@@ -85,7 +89,7 @@ fn anthropic_refuses() {
     );
     refuses(&[uses(&["a.b"]), user([result("a.b")])], "malformed-message /messages/1/content/0/id");
     refuses(&[assistant([text("")]), user("Well?")], "malformed-message /messages/1/content/0");
-    refuses(&[assistant(json!([])), user("Well?")], "malformed-message /messages/1/content");
+    refuses(&[assistant("Hm."), user(json!([]))], "malformed-message /messages/2/content");
     refuses(&[assistant("It is ")], "malformed-message /messages/1");
     refuses(&[json!({ "role": "tool", "content": "3" })], "wrong-role /messages/1/role");
     let silent = json!({ "type": "tool_result", "tool_use_id": "a", "is_error": true });
@@ -95,7 +99,7 @@ fn anthropic_refuses() {
 #[test]
 fn openai_accepts() {
     let accepts = |messages: &[Value]| expect(Api::OpenAi, messages, &[]);
-    accepts(&[calls(&["a", "b.c"]), tool("b.c"), tool("a"), user("")]);
+    accepts(&[calls(&["a", "b.c"]), tool("b.c"), tool("a"), user(""), user(json!([]))]);
     accepts(&[calls(&["call_0"]), tool("call_0"), calls(&["call_0"]), tool("call_0")]);
     accepts(&[json!({ "role": "developer", "content": [text("Be brief.")] }), assistant("")]);
     accepts(&[user([
@@ -127,6 +131,36 @@ fn openai_refuses() {
     ] {
         refuses(&messages, finding);
         expect(Api::Compatible, &messages, &[]);
+    }
+}
+
+#[test]
+fn a_system_message_cannot_come_first_for_anthropic() {
+    let messages = [json!({ "role": "system", "content": "Be brief." }), user("Go.")];
+    assert_eq!(judged(Api::Anthropic, &messages, &Value::Null), ["wrong-role /messages/0/role"]);
+}
+
+#[test]
+fn openai_refuses_a_repeated_id_only_if_it_is_answered_twice() {
+    for (results, level) in [(1, Level::Policy), (2, Level::Must)] {
+        let messages = [vec![user("Go."), calls(&["a", "a"])], vec![tool("a"); results]].concat();
+        let findings =
+            incoming(Api::OpenAi, &json!({ "model": "m", "messages": messages })).findings;
+        assert!(!findings.is_empty() && findings.iter().all(|finding| finding.level == level));
+    }
+}
+
+#[test]
+fn the_inside_of_a_schema_is_not_judged() {
+    let schema = json!({ "type": "object", "properties": { "anything": true } });
+    for (api, tool) in [
+        (Api::Anthropic, json!({ "name": "a", "input_schema": schema })),
+        (
+            Api::OpenAi,
+            json!({ "type": "function", "function": { "name": "a", "parameters": schema } }),
+        ),
+    ] {
+        assert!(judged(api, &[user("Go.")], &json!({ "tools": [tool] })).is_empty());
     }
 }
 

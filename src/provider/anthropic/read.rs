@@ -72,7 +72,8 @@ pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
     }
     tools(body, &mut chat, judge);
 
-    let messages = judge.messages(body);
+    let mut messages = judge.messages(body);
+    messages.retain(|&message| !is_directive(message));
     let mut running = BTreeSet::new();
     // Neighbours with one role are one turn.
     for group in messages.chunk_by(|one, next| text(one.get("role")) == text(next.get("role"))) {
@@ -83,15 +84,10 @@ pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
             judge.refuse(Rule::WrongRole, role.offset().max(at), message);
         }
         let (mut results, mut rest) = (Vec::new(), Vec::<Part<'_>>::new());
+        let has_content = assistant || !group.iter().copied().all(is_empty);
+        judge.require(has_content, group[0].get("content"), "this turn must have content");
         for &message in group {
-            let is_prefill =
-                assistant && messages.last().is_some_and(|last| last.offset() == message.offset());
             let value = message.get("content");
-            let empty = match value.kind() {
-                Kind::Array => value.items().next().is_none(),
-                _ => value.as_str().is_some_and(|text| is_blank(&text)),
-            };
-            judge.require(!empty || is_prefill, value, "a message must have content");
             if value.kind() != Kind::Array {
                 rest.extend(content(message, "content", judge));
             }
@@ -131,6 +127,19 @@ pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
         judge.require(!ends_in_space(&chat.turns), last, message);
     }
     chat
+}
+
+/// A system message that only changes settings, which may stand anywhere.
+fn is_directive(message: Json<'_>) -> bool {
+    message.get("role").is("system") && is_empty(message) && message.get("output_config").exists()
+}
+
+fn is_empty(message: Json<'_>) -> bool {
+    let content = message.get("content");
+    match content.kind() {
+        Kind::Array => content.items().next().is_none(),
+        _ => content.as_str().is_some_and(|text| is_blank(&text)),
+    }
 }
 
 fn tools<'a>(body: Json<'a>, chat: &mut Chat<'a>, judge: &mut Judge) {
@@ -177,7 +186,8 @@ fn content<'a>(parent: Json<'a>, key: &str, judge: &mut Judge) -> Vec<Part<'a>> 
     );
     let read = |source| {
         let part = block(source, judge)?;
-        judge.require(part.text() != Some(""), source, "a text block must not be empty");
+        let is_allowed = key != "system" || part.text() != Some("");
+        judge.require(is_allowed, source, "a text block must not be empty");
         let fits = !part.is_result() && part.as_use().is_none();
         judge.require(fits, source, "a tool block belongs directly in a message").then_some(part)
     };

@@ -242,8 +242,7 @@ fn content<'a>(message: Json<'a>, from_user: bool, judge: &mut Judge) -> Vec<Par
         return vec![Content::Text(words).at(value)];
     }
     let at = if value.exists() { value } else { message };
-    let has_parts = value.items().next().is_some();
-    judge.require(has_parts, at, "content must be a string or an array of at least one part");
+    judge.require(value.kind() == Kind::Array, at, "content must be a string or an array of parts");
     value.items().filter_map(|source| Some(part(source, from_user, judge)?.at(source))).collect()
 }
 
