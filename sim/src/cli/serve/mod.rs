@@ -1,6 +1,7 @@
 //! `samploop serve`
 
 mod http;
+mod planted;
 pub mod reference;
 pub mod tools;
 
@@ -24,9 +25,17 @@ pub struct Args {
     /// Append each run's terminal record to this file, as a line of JSON
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
+    /// Serve a loop with this bug, to try `samploop drive` on; see `samploop list bugs`
+    #[arg(long, value_name = "BUG", conflicts_with_all = ["http", "records"], hide_short_help = true)]
+    plant: Option<String>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<super::Exit> {
+    if let Some(name) = &args.plant {
+        let policy = super::policy::load(planted::policy(), args.policy.as_deref())?;
+        return planted::serve(crate::plant::Bug::named(name)?, policy)
+            .map(|()| super::Exit::Clean);
+    }
     let policy = super::policy::load(Policy::default(), args.policy.as_deref())?;
     let mut builder = Runner::builder().policy(policy);
     if let Some(path) = &args.records {
