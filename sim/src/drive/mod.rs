@@ -3,7 +3,9 @@
 // An outside program lives in real time.
 #![allow(clippy::disallowed_methods)]
 
+pub(crate) mod link;
 pub(crate) mod process;
+pub(crate) mod server;
 mod trial;
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -18,6 +20,9 @@ pub(crate) trait Conductor {
     type Script: Serialize + DeserializeOwned + Send;
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Self::Script>>;
+
+    /// Says that from now on it plays only variations of runs that failed.
+    fn begin_shrinking(&mut self) {}
 
     /// `None` if the script answers something that the subject no longer asks.
     fn replay(&mut self, script: &Self::Script) -> anyhow::Result<Option<Trial<Self::Script>>>;

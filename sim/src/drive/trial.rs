@@ -58,6 +58,16 @@ impl<Script> Trial<Script> {
         Some(self.events[..end].iter().filter(|(_, is_input)| *is_input).count())
     }
 
+    /// Passes all text that may quote the subject through `change`.
+    pub fn rewrite(&mut self, change: impl Fn(&str) -> String) {
+        let events = self.events.iter_mut().map(|(event, _)| match event {
+            Event::Wire(_, text, _) => text,
+            Event::Other(line) => &mut line.gist,
+        });
+        let messages = self.violations.iter_mut().map(|(violation, _)| &mut violation.message);
+        events.chain(messages).for_each(|text| *text = change(text));
+    }
+
     /// The faults that were delivered.
     pub fn marks(&self) -> impl Iterator<Item = crate::Mark> {
         self.events.iter().flat_map(|(event, _)| match event {

@@ -134,6 +134,14 @@ invariants! {
         "The client's gate refuses what its limits forbid, and nothing else.",
         "A limit is off by one, or applied to the request as sent and not as edited.",
         "apply every limit to the effective request";
+    UnboundedLoop "unbounded-loop" Should Some("2025-11-25/client/sampling#security-considerations"),
+        "A loop ends within 256 rounds, whatever the model does.",
+        "The loop ends only when the model stops using tools, or errors are retried for ever.",
+        "count the requests, and make the last one use toolChoice none";
+    LegalRefused "legal-input-refused" Policy None,
+        "A client samples a request that the specification allows.",
+        "A lone block, an unknown field or a failed call is taken for a fault.",
+        "accept every form in the schema, and ignore fields that you do not know";
 }
 
 /// `ensure!(condition, Invariant, "format", args…)` returns the violation unless the condition holds.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::ensure;
+use samploop::admit::Rule;
 use serde::Serialize;
 
 use super::{Options, Saved, saved::VERSION};
@@ -30,6 +31,9 @@ pub(super) const REPLAYS: usize = 5;
 
 /// Without `--seeds` or `--for`, no run starts after this long.
 const DEFAULT_TIME: Duration = Duration::from_secs(12);
+
+/// Each job keeps processes of its own.
+const MAX_DEFAULT_JOBS: usize = 8;
 
 pub struct Hunt<'a, Subject> {
     /// The `kind` of its failure files.
@@ -87,11 +91,12 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         self,
         conductor: impl Fn() -> anyhow::Result<C> + Sync,
     ) -> anyhow::Result<Summary> {
-        let Options { extent, allow, timeout, .. } = self.options;
+        let Options { extent, allow, .. } = self.options;
         let seeds = extent.seeds(self.default_seeds);
         let progress = Progress::new(Some(seeds.count), extent.duration);
         let is_default = extent.seeds.is_none() && extent.duration.is_none();
         let (leads, mut examiner) = (Leads::default(), conductor()?);
+        examiner.begin_shrinking();
         let (mut tally, mut failures, mut examining) =
             (Tally::default(), Vec::new(), Duration::ZERO);
 
@@ -118,7 +123,9 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
             }
             anyhow::Ok(())
         };
-        let search = Search { seeds, jobs: extent.jobs(), batch: 1, until_first_failure: false };
+        let jobs =
+            extent.jobs().min(if extent.jobs.is_some() { usize::MAX } else { MAX_DEFAULT_JOBS });
+        let search = Search { seeds, jobs, batch: 1, until_first_failure: false };
         let searched = search.run(
             || {
                 Ok(Scout {
@@ -138,24 +145,35 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
                 Ok(progress.update(so_far) && !(is_default && is_late))
             },
         );
-        if !interrupted() {
-            searched?;
-        }
         examine()?;
+        let mut remarks = Vec::new();
+        match searched.err().filter(|_| !interrupted()) {
+            Some(error) if failures.is_empty() => return Err(error),
+            Some(error) => {
+                remarks.extend(format!("Stopped early: {error:#}").lines().map(String::from))
+            }
+            None => {}
+        }
         ensure!(tally.runs > 0 || !failures.is_empty(), "no run was finished");
 
-        let mut remarks = Vec::new();
         for cause in &tally.causes {
-            match failures.iter_mut().find(|failure| failure.violation.code == cause.violation.code) {
+            match failures.iter_mut().find(|failure| failure.violation.code == cause.violation.code)
+            {
                 Some(failure) => failure.count = cause.count,
                 None => remarks.push(format!(
-                    "In {} of the runs the subject was silent for {}, but never when they were replayed.",
-                    cause.count,
-                    humantime::format_duration(*timeout)
+                    "Not reported, as no replay showed it again: {} in {} of the runs.",
+                    cause.violation.code, cause.count
                 )),
             }
         }
         failures.sort_by_key(|failure| failure.seed);
+        // A clean summary has them as a table.
+        let delivered = self.reachable.iter().filter(|&&mark| tally.counts[mark] > 0);
+        let delivered: Vec<_> =
+            delivered.map(|&mark| format!("{mark}\u{a0}{}", tally.counts[mark])).collect();
+        if !failures.is_empty() && !delivered.is_empty() {
+            remarks.push(format!("Faults delivered: {}.", delivered.join(", ")));
+        }
         let (reachable, elapsed, extra) = (self.reachable, progress.elapsed(), Default::default());
         let mut summary =
             Summary { tally, failures, reachable, must_reach_all: false, elapsed, remarks, extra };
@@ -163,8 +181,8 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         Ok(summary)
     }
 
-    /// `None` for a silence that does not recur, since a busy machine is enough to cause one. Any
-    /// other fault is on record, whether it recurs or not.
+    /// `None` for a fault that timing alone can feign, if it does not recur: a busy machine causes
+    /// silences, and messages cross. Any other is on record, whether it recurs or not.
     fn examine<C: Conductor<Script: Clone>>(
         &self,
         conductor: &mut C,
@@ -207,8 +225,13 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
                 break;
             }
         }
-        let is_silence = code == Invariant::NeverEnds.explain().code;
-        let Some((violation, _)) = trial.find(code).filter(|_| recurred > 0 || !is_silence) else {
+        let is_timing = [
+            Invariant::NeverEnds.explain().code,
+            Rule::PendingToolUse.code(),
+            Rule::ResubmittedAfterDenial.code(),
+        ]
+        .contains(&code);
+        let Some((violation, _)) = trial.find(code).filter(|_| recurred > 0 || !is_timing) else {
             return Ok(None);
         };
         let saved = Saved {

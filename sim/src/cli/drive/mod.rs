@@ -2,6 +2,7 @@
 
 mod hunt;
 mod saved;
+mod server;
 
 use std::time::Duration;
 
@@ -11,7 +12,10 @@ use super::{Exit, output::Output, searching::Extent};
 use crate::{drive::process::supervised, oracle::explanations};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Play client and model to a server, on stdio or Streamable HTTP
+    Server(server::Args),
+}
 
 /// What every drive takes.
 #[derive(clap::Args)]
@@ -40,7 +44,9 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(command: Command) -> anyhow::Result<Exit> {
-    supervised(|| match command {})
+    supervised(|| match command {
+        Command::Server(args) => server::run(args),
+    })
 }
 
 /// Runs a failure file of this `kind`, unless it is no drive's.
@@ -50,7 +56,7 @@ pub fn replay(
     args: &super::replay::Args,
 ) -> Option<anyhow::Result<Exit>> {
     type Replay = fn(&serde_json::Value, &super::replay::Args) -> anyhow::Result<Exit>;
-    const KINDS: &[(&str, Replay)] = &[];
+    const KINDS: &[(&str, Replay)] = &[(server::KIND, server::replay)];
     let (_, replay) = KINDS.iter().find(|(name, _)| *name == kind)?;
     Some(supervised(|| replay(file, args)))
 }

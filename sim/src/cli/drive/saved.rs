@@ -38,6 +38,11 @@ pub struct Saved<Subject, Script> {
     pub(super) steps: Script,
 }
 
+/// `against` is the command or the URL. It comes from a file, so the user has to see it.
+pub(super) fn announce(against: &str) {
+    note(&format!("replaying against: {}", Plain(against)));
+}
+
 impl<Subject: DeserializeOwned, Script: DeserializeOwned> Saved<Subject, Script> {
     pub fn read(file: &serde_json::Value) -> anyhow::Result<Self> {
         let version = &file["version"];
@@ -52,14 +57,23 @@ impl<Subject: DeserializeOwned, Script: DeserializeOwned> Saved<Subject, Script>
         Duration::from_millis(self.timeout_ms.clamp(1, 86_400_000))
     }
 
-    /// Plays the steps until they fail, a few times at most. `against` is the command or the URL.
+    /// Says what is about to run, and then [`play`](Self::play)s.
     pub fn replay(
         &self,
         against: &str,
+        conductor: impl Conductor<Script = Script>,
+        args: &replay::Args,
+    ) -> anyhow::Result<Exit> {
+        announce(against);
+        self.play(conductor, args)
+    }
+
+    /// Plays the steps until they fail, a few times at most.
+    pub fn play(
+        &self,
         mut conductor: impl Conductor<Script = Script>,
         args: &replay::Args,
     ) -> anyhow::Result<Exit> {
-        note(&format!("replaying against: {}", Plain(against)));
         let (started, code) = (Instant::now(), self.violation.code.as_str());
         let (mut tally, mut last) = (Tally::default(), None);
         for _ in 0..REPLAYS {

@@ -1,0 +1,118 @@
+//! `samploop drive server`
+
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use samploop::protocol::Revision;
+use serde::{Deserialize, Serialize};
+
+use super::{Options, Saved, hunt::Hunt};
+use crate::{
+    cli::{Exit, replay},
+    drive::{
+        link::{Address, Endpoint},
+        server::{Driver, Script, Server, Wishes},
+    },
+    report::command,
+};
+
+pub const KIND: &str = "drive-server";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The tool to call [default: those marked read-only, or a spawned server's only one]
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// Its arguments [default: made from its schema]
+    #[arg(long, value_name = "JSON", value_parser = object)]
+    args: Option<String>,
+    /// Keep to 2025-11-25 or 2026-07-28
+    #[arg(long, value_parser = crate::cli::sim::revision)]
+    revision: Option<Revision>,
+    /// Send this header with each request. Its value reaches no report and no file
+    #[arg(long, value_name = "NAME: VALUE", requires = "url", conflicts_with = "command")]
+    header: Vec<String>,
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+struct Subject {
+    /// Never let the model call this tool
+    #[arg(long, value_name = "NAME")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    skip_tool: Vec<String>,
+    /// Reach the server over Streamable HTTP, instead of starting it
+    #[arg(long, conflicts_with = "command")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    url: Option<String>,
+    /// The command that serves on stdio. Several copies run at once
+    #[arg(last = true, required_unless_present = "url")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    command: Vec<String>,
+}
+
+fn object(text: &str) -> Result<String, String> {
+    use samploop::protocol::WriteJson;
+    let parsed = serde_json::from_str::<serde_json::Map<_, _>>(text);
+    parsed.map_err(|error| format!("give a JSON object: {error}"))?;
+    Ok(std::mem::take(String::new().unbroken(text)))
+}
+
+impl Subject {
+    /// Runs `job` on the server, once the probe has found something to test.
+    fn with(
+        &self,
+        headers: &[String],
+        timeout: Duration,
+        wishes: impl FnOnce() -> Wishes,
+        job: impl FnOnce(&Server, Vec<String>) -> anyhow::Result<Exit>,
+    ) -> anyhow::Result<Exit> {
+        let address = match &self.url {
+            Some(url) => Address::Url(Endpoint::new(url, headers)?),
+            None => Address::Command(self.command.clone()),
+        };
+        let mut server = Server::new(address, self.skip_tool.clone(), timeout);
+        let outcome = server.probe(&wishes()).and_then(|remarks| job(&server, remarks));
+        outcome.map_err(|error| anyhow!(server.conceal(&format!("{error:#}"))))
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let Args { tool, args: arguments, revision, header, subject, options } = args;
+    subject.with(&header, options.timeout, || Wishes { revision, tool, arguments }, |server, remarks| {
+        let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
+        let hunt = Hunt { kind: KIND, options: &options, subject: &subject, default_seeds: 5_000, reachable, effort };
+        let mut summary = hunt.run(|| Ok(Driver::new(server)))?;
+        ensure!(
+            server.loops() > 0 || !summary.failures.is_empty(),
+            "no sampling request with tools was reached after the probe, so nothing was tested: the runs were too few, or the server samples only at first"
+        );
+        let tested: Vec<_> = server.targets().map(|(tool, revision)| format!("{tool} on {revision}")).collect();
+        let tested = format!("Tested {}.", tested.join(", "));
+        summary.remarks = [vec![tested], remarks, server.close(), summary.remarks].concat();
+        summary.remarks.iter_mut().for_each(|remark| *remark = server.conceal(remark));
+        let targets = server.targets().map(|(tool, revision)| serde_json::json!({ "tool": tool, "revision": revision }));
+        summary.extra.insert("tested".into(), targets.collect());
+        summary.extra.insert("remarks".into(), summary.remarks.clone().into());
+summary.publish("drive server", &options.output)
+    })
+}
+
+pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<Exit> {
+    let saved = Saved::<Subject, Script>::read(file)?;
+    let Subject { url, command: words, .. } = &saved.subject;
+    let against = url.clone().unwrap_or_else(|| command(words.iter().map(String::as_str)));
+    super::saved::announce(&against);
+    let opening = &saved.steps.opening;
+    let wishes = || Wishes {
+        revision: Some(opening.revision),
+        tool: Some(opening.tool.clone()),
+        arguments: Some(opening.arguments.clone()),
+    };
+    saved.subject.with(&args.header, saved.timeout(), wishes, |server, _| {
+        saved.play(Driver::new(server), args)
+    })
+}
