@@ -61,7 +61,7 @@ const MODES: Option<&str> = Some("2025-11-25/client/sampling#tool-choice-modes")
 const SECURITY: Option<&str> = Some("2025-11-25/client/sampling#security-considerations");
 const TOOL_SECURITY: Option<&str> = Some("2025-11-25/server/tools#security-considerations");
 const TOOL_USE: Option<&str> = Some("2025-11-25/schema#toolusecontent");
-const RETRIES: Option<&str> = Some("2026-07-28/basic/patterns/mrtr");
+const RETRIES: Option<&str> = Some("2026-07-28/basic/patterns/mrtr#basic-workflow");
 
 rules! {
     ProtocolVersion "protocol-version" Some("2025-11-25/basic/lifecycle#operation"),
