@@ -5,6 +5,7 @@
 
 mod check;
 mod drive;
+mod explain;
 mod list;
 mod output;
 mod policy;
@@ -38,6 +39,8 @@ enum Command {
     Drive(drive::Command),
     /// Run the reference server
     Serve(serve::Args),
+    /// Show a rule, its clause, an example and the usual cause
+    Explain(explain::Args),
     /// List planted bugs, rules or marks, one per line
     List(list::Args),
     /// Print a completion script for a shell
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Sim(args) => sim::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Explain(args) => explain::run(args),
         Command::List(args) => list::run(args),
         Command::Completions { shell } => completions(shell),
         Command::Check(args) => check::run(args),

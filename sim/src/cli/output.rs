@@ -1,7 +1,8 @@
 //! Where a command's report goes, and in what form.
 
 use std::{
-    io::{ErrorKind, Write},
+    fs,
+    io::{ErrorKind, Read, Write},
     path::PathBuf,
 };
 
@@ -20,8 +21,36 @@ pub struct Output {
     #[arg(long, value_enum, default_value = "text")]
     pub format: Format,
     /// Also write the report as one self-contained page
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = page_path)]
     pub html: Option<PathBuf>,
+}
+
+/// Refuses at the start what would fail hours later, or replace a log, as `check --html *.log` would.
+fn page_path(name: &str) -> Result<PathBuf, &'static str> {
+    let path = PathBuf::from(name);
+    let first_byte = || {
+        let mut byte = [0];
+        fs::File::open(&path).and_then(|mut file| file.read_exact(&mut byte)).ok().map(|()| byte[0])
+    };
+    if path.is_dir() || path.file_name().is_none() || name.ends_with('/') {
+        Err("give a file, not a folder")
+    } else if path.ancestors().skip(1).any(|folder| folder.is_file()) {
+        Err("its folder is a file")
+    } else if path.is_file() && first_byte().is_some_and(|byte| byte != b'<') {
+        Err("that file exists and is not a page, so it would be lost")
+    } else {
+        Ok(path)
+    }
+}
+
+impl Output {
+    /// Writes the page, if one was asked for.
+    pub fn write_page(&self, page: impl FnOnce() -> String) -> anyhow::Result<()> {
+        let Some(file) = &self.html else { return Ok(()) };
+        let folder = file.parent().map_or(Ok(()), fs::create_dir_all);
+        let written = folder.and_then(|()| fs::write(file, page()));
+        written.with_context(|| format!("cannot write the page {}", file.display()))
+    }
 }
 
 /// Writes to standard output, without colour unless it is a terminal. A closed pipe is no error,

@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 
 use super::{
     Exit,
-    output::{Format, Output, print},
+    output::{Output, print},
     sim::{WorldArgs, failure},
 };
 use crate::{
@@ -116,9 +116,6 @@ fn publish(
     failures.iter_mut().for_each(|failure| {
         failure.replay = command(["samploop"].into_iter().chain(words.iter().map(String::as_str)))
     });
-    if failures.is_empty() && args.output.format == Format::Text {
-        print(&Timeline::of(trace).to_string())?;
-    }
     let (remarks, extra) = (remark.into_iter().collect(), Default::default());
     Summary {
         tally,
@@ -129,5 +126,5 @@ fn publish(
         remarks,
         extra,
     }
-    .publish("replay", &args.output)
+    .publish_replay(&Timeline::of(trace), &args.output)
 }

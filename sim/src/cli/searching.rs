@@ -8,14 +8,16 @@ use std::{
 };
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use quick_junit::{NonSuccessKind, TestCaseStatus};
 
 use super::{
     Exit,
     output::{Format, Output, print},
 };
 use crate::{
-    report::Summary,
+    oracle::Violation,
+    report::{Summary, Timeline, junit},
     search::{Seeds, Tally, all_cores},
 };
 
@@ -37,7 +39,8 @@ pub struct Extent {
     #[arg(long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
     /// Where to save failures
-    #[arg(long, value_name = "DIR", default_value = "failures")]
+    // Only text can be printed in the command that replays a failure.
+    #[arg(long, value_name = "DIR", default_value = "failures", value_parser = str::parse::<PathBuf>)]
     pub out: PathBuf,
 }
 
@@ -93,8 +96,11 @@ impl Progress {
         // It fails only if a handler is already set, which then sets the same flag.
         ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed)).ok();
         let length = duration.map(|duration| duration.as_millis() as u64).or(runs);
-        let template =
-            if length.is_some() { "{bar:30} {percent:>3}%  {msg}" } else { "{spinner} {msg}" };
+        let template = if length.is_some() {
+            "{bar:20} {percent:>3}% {elapsed_precise}  {wide_msg}"
+        } else {
+            "{spinner} {elapsed_precise}  {wide_msg}"
+        };
         let style =
             ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         Self {
@@ -111,10 +117,16 @@ impl Progress {
     /// Returns whether to go on.
     pub fn update(&self, tally: &Tally) -> bool {
         let elapsed = self.elapsed();
+        if interrupted() && !self.bar.is_hidden() {
+            // The echo of ^C has moved the cursor, so the bar can no longer be redrawn in place.
+            self.bar.set_draw_target(ProgressDrawTarget::hidden());
+            super::output::note(" stopping");
+        }
         if !self.bar.is_hidden() {
             let (runs, rate) = (tally.runs, (tally.runs as f64 / elapsed.as_secs_f64()) as u64);
             let [runs, rate] = [runs, rate].map(crate::text::thousands);
-            self.bar.set_message(format!("{runs} runs, {rate}/s, {} failing", tally.causes.len()));
+            let failures = crate::text::count(tally.causes.len() as u64, "failure");
+            self.bar.set_message(format!("{runs} runs, {rate}/s, {failures}"));
             self.bar.set_position(if self.duration.is_some() {
                 elapsed.as_millis() as u64
             } else {
@@ -148,45 +160,43 @@ impl Summary {
 
     /// Prints it as `output` asks. `command` names the suite in JUnit.
     pub fn publish(&self, command: &str, output: &Output) -> anyhow::Result<Exit> {
+        self.publish_run(command, None, output)
+    }
+
+    /// Like `publish`, for one replayed run, which is shown even if it passes.
+    pub fn publish_replay(&self, run: &Timeline, output: &Output) -> anyhow::Result<Exit> {
+        self.publish_run("replay", self.failures.is_empty().then_some(run), output)
+    }
+
+    fn publish_run(
+        &self,
+        command: &str,
+        passing: Option<&Timeline>,
+        output: &Output,
+    ) -> anyhow::Result<Exit> {
         print(&match output.format {
-            Format::Text => self.to_string(),
+            Format::Text => {
+                format!("{}{self}", passing.map(Timeline::to_string).unwrap_or_default())
+            }
             Format::Json => format!("{:#}\n", self.to_json()),
             Format::Junit => self.to_junit(command)?,
         })?;
+        output.write_page(|| self.to_html(command, passing))?;
         Ok(if self.passed() { Exit::Clean } else { Exit::Found })
     }
 
-    /// One case for the search, and one for each distinct failure.
+    /// One case for each distinct failure, or else one for the search.
     fn to_junit(&self, command: &str) -> anyhow::Result<String> {
-        use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
-        let failed = |name: String, message: &str, text: &str| {
-            let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-            status
-                .set_message(crate::text::Plain(message).to_string())
-                .set_description(anstream::adapter::strip_str(text).to_string());
-            TestCase::new(name, status)
-        };
-        let mut suite = TestSuite::new(format!("samploop {command}"));
-        suite.set_time(self.elapsed);
-        for failure in &self.failures {
-            suite.add_test_case(failed(
-                failure.violation.code.clone(),
-                &failure.violation.message,
-                &failure.to_string(),
-            ));
-        }
-        if self.failures.is_empty() {
-            suite.add_test_case(match self.passed() {
-                true => TestCase::new("search", TestCaseStatus::success()),
-                false => failed(
-                    "search".into(),
-                    "some faults or endings were never reached",
-                    &self.unreached().join(", "),
-                ),
-            });
-        }
-        let mut report = Report::new("samploop");
-        report.add_test_suite(suite);
-        Ok(report.to_string()?)
+        let failed = || TestCaseStatus::non_success(NonSuccessKind::Failure);
+        let failures = self.failures.iter().map(|failure| {
+            let Violation { code, message, .. } = &failure.violation;
+            junit::case(code, failed(), [code, message, &failure.to_string()])
+        });
+        let search = self.failures.is_empty().then(|| {
+            let status = if self.passed() { TestCaseStatus::success() } else { failed() };
+            let message = "some faults or endings were never reached";
+            junit::case("search", status, ["unreached", message, &self.unreached().join(", ")])
+        });
+        junit::document(command, Some(self.elapsed), failures.chain(search))
     }
 }

@@ -7,6 +7,7 @@ use samploop::{
 };
 
 use super::Lane;
+use crate::text::clip;
 
 /// The lane at the client's end of a message from `sender`, and the gist of the message.
 pub(crate) fn describe(sender: Party, text: &str) -> (Lane, String) {
@@ -44,7 +45,7 @@ pub(crate) fn describe(sender: Party, text: &str) -> (Lane, String) {
             }
             None if result.get("content").exists() => {
                 let outcome = if result.get("isError").is_true() { "fails" } else { "succeeds" };
-                (Lane::Client, format!("{id} {outcome}: {}", blocks(result.get("content"))))
+                (Lane::Client, format!("{id} {outcome}: {}", blocks(result.get("content"), 200)))
             }
             None => (Lane::Client, format!("{id} ok")),
         },
@@ -92,7 +93,7 @@ fn request(params: Json<'_>) -> String {
         .rposition(|message| message.get("role").is("assistant"))
         .map_or(0, |index| index + 1);
     let news: Vec<_> =
-        messages[since..].iter().map(|message| blocks(message.get("content"))).collect();
+        messages[since..].iter().map(|message| blocks(message.get("content"), 36)).collect();
     let mode = if params.get("tools").exists() { Mode::of(params).name() } else { "no tools" };
     format!(
         "ask ({mode}): {}",
@@ -110,12 +111,17 @@ fn reply(result: Json<'_>) -> String {
     } else {
         format!("({}) ", word(stop))
     };
-    format!("{role}{stop}{}", blocks(content))
+    format!("{role}{stop}{}", blocks(content, 44))
 }
 
-fn blocks(content: Json<'_>) -> String {
+/// `room` is for a text that stands alone. Beside other blocks, their ids matter more.
+fn blocks(content: Json<'_>, room: usize) -> String {
+    let room = if content.one_or_many().nth(1).is_some() { 16 } else { room };
     let gist = |block: Json<'_>| match Block::read(block) {
-        Block::Text { text } => format!("{:.80}", text.raw()),
+        Block::Text { text } => match text.raw().strip_suffix('"') {
+            Some(unclosed) => clip(unclosed, room) + "\"",
+            None => clip(text.raw(), room),
+        },
         Block::ToolUse { id, name, .. } => format!("use {} as {}", word(name), id.raw()),
         Block::ToolResult { id, is_error, .. } => {
             format!("{} for {}", if is_error.is_true() { "error" } else { "result" }, id.raw())

@@ -8,7 +8,7 @@ use super::{BOLD, DIM, Failure, GREEN, RED, WIDTH, YELLOW, wrap};
 use crate::{
     mark::{Group, Mark},
     search::Tally,
-    text::thousands,
+    text::count,
 };
 
 pub(crate) struct Summary {
@@ -36,6 +36,12 @@ impl Summary {
 
     pub fn passed(&self) -> bool {
         self.failures.is_empty() && (!self.must_reach_all || self.unreached().is_empty())
+    }
+
+    /// How many runs and requests there were.
+    pub(super) fn work(&self) -> String {
+        let Tally { runs, sampling_requests, .. } = self.tally;
+        format!("{}, {}", count(runs, "run"), count(sampling_requests, "sampling request"))
     }
 
     pub fn to_json(&self) -> Value {
@@ -79,15 +85,20 @@ impl Summary {
         const COLUMNS: usize = 3;
         for group in self.reachable.chunk_by(|left, right| left.group() == right.group()) {
             writeln!(out, "{BOLD}{}{BOLD:#}", group[0].group().title())?;
+            let width = |column| {
+                let names =
+                    group.iter().skip(column).step_by(COLUMNS).map(|mark| mark.name().len());
+                names.fold(WIDTH / COLUMNS - 7, usize::max)
+            };
             for row in group.chunks(COLUMNS) {
-                for &mark in row {
+                for (column, &mark) in row.iter().enumerate() {
                     let count = self.tally.counts[mark];
                     let style = if count == 0 { YELLOW } else { DIM };
                     write!(
                         out,
                         "{style}{:>6}{style:#} {mark:width$}",
                         short(count),
-                        width = if row.last() == Some(&mark) { 0 } else { WIDTH / COLUMNS - 7 }
+                        width = if row.last() == Some(&mark) { 0 } else { width(column) }
                     )?;
                 }
                 writeln!(out)?;
@@ -136,17 +147,11 @@ impl fmt::Display for Summary {
         }
         self.remarks.iter().try_for_each(|remark| writeln!(out, "{}", wrap(remark, "", "")))?;
         let (style, verdict) = if self.passed() { (GREEN, "ok") } else { (RED, "FAILED") };
-        let count = |count: u64, noun: &str| {
-            format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
-        };
-        let (runs, requests) = (
-            count(self.tally.runs, "run"),
-            count(self.tally.sampling_requests, "sampling request"),
-        );
         let failures = count(self.failures.len() as u64, "distinct failure");
         writeln!(
             out,
-            "{style}{verdict}{style:#}: {runs}, {requests}, {failures} in {:.1} s",
+            "{style}{verdict}{style:#}: {}, {failures} in {:.1} s",
+            self.work(),
             self.elapsed.as_secs_f64()
         )?;
         writeln!(out, "{DIM}digest {}{DIM:#}", self.tally.digest())

@@ -1,8 +1,12 @@
 //! A run as a few lines between client, model, server and tool.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use samploop::{Budget, Record, ToolResult, admit::Party, machine::Millis};
+use textwrap::core::display_width;
 
 use super::{DIM, RED, WIDTH, YELLOW, describe};
 use crate::{
@@ -56,6 +60,10 @@ impl Line {
         Self::new(from, to, gist, text.into())
     }
 
+    pub fn distinct_marks(&self) -> impl Iterator<Item = Mark> {
+        self.marks.iter().copied().collect::<BTreeSet<_>>().into_iter()
+    }
+
     pub fn new(from: Lane, to: Lane, gist: String, payload: String) -> Self {
         Self { step: None, at: 0, from, to, gist, payload, marks: Vec::new(), faulty: false }
     }
@@ -98,6 +106,25 @@ impl Timeline {
             timeline.lines[first].faulty = is_last && trace.culprit.is_none();
         }
         timeline
+    }
+
+    /// The milliseconds that pass before this line, if they are worth a mention.
+    pub fn pause_before(&self, index: usize) -> Option<Millis> {
+        let before = index.checked_sub(1).map_or(0, |before| self.lines[before].at);
+        Some(self.lines[index].at.saturating_sub(before)).filter(|&pause| pause > 1)
+    }
+
+    /// The last line of a handshake that starts here, if nothing happened during it.
+    fn quiet_handshake(&self, index: usize) -> Option<&Line> {
+        let [hello, answer, done] = self.lines.get(index..index + 3)? else { return None };
+        let is_quiet = |line: &Line| !line.faulty && line.marks.is_empty();
+        (hello.gist.starts_with("initialize ")
+            && answer.gist.ends_with(" ok")
+            && done.gist == "notifications/initialized"
+            && !hello.faulty
+            && is_quiet(answer)
+            && is_quiet(done))
+        .then_some(done)
     }
 }
 
@@ -162,28 +189,47 @@ fn output(output: &Output, calls: &mut BTreeMap<u64, String>, faulty: bool) -> O
     Some(Line::new(Lane::Server, to, gist, payload))
 }
 
+/// Breaks `text` after commas where it can, so that a use stays with its id.
+fn by_phrase(text: &str, width: usize) -> Vec<String> {
+    let mut rows: Vec<String> = Vec::new();
+    for phrase in text.split_inclusive(", ") {
+        match rows.last_mut() {
+            Some(row) if display_width(row) + display_width(phrase.trim_end()) <= width => {
+                row.push_str(phrase)
+            }
+            _ => rows.push(phrase.into()),
+        }
+    }
+    rows.iter().flat_map(|row| textwrap::wrap(row, width)).map(Into::into).collect()
+}
+
 impl fmt::Display for Timeline {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         const LEAD: usize = 24;
-        let mut before = 0;
-        for Line { step, at, from, to, gist, marks, faulty, .. } in &self.lines {
-            if at.saturating_sub(before) > 1 {
-                writeln!(out, "{:LEAD$}{DIM}({} ms pass){DIM:#}", "", thousands(at - before))?;
+        let mut lines = self.lines.iter().enumerate();
+        while let Some((index, line)) = lines.next() {
+            let Line { step, from, to, gist, marks, faulty, .. } = line;
+            if let Some(pause) = self.pause_before(index) {
+                writeln!(out, "{:LEAD$}{DIM}({} ms pass){DIM:#}", "", thousands(pause))?;
             }
-            before = *at;
             let (style, cross) = if *faulty { (RED, '✗') } else { (anstyle::Style::new(), ' ') };
-            let step = step.map(|step| step.to_string()).unwrap_or_default();
-            let lanes = if from == to {
+            let mut step = step.map(|step| step.to_string()).unwrap_or_default();
+            let lanes = if let Some(done) = self.quiet_handshake(index) {
+                lines.nth(1);
+                step.extend(done.step.map(|last| format!("-{last}")));
+                "client ↔ server".into()
+            } else if from == to {
                 from.name().into()
             } else {
                 format!("{:6} → {}", from.name(), to.name())
             };
-            // The line at fault may take a second line; the others are there for context.
-            let gist = clip(&Plain(gist).to_string(), (WIDTH - LEAD) * if *faulty { 2 } else { 1 });
-            let gist = textwrap::wrap(&gist, WIDTH - LEAD).join(&format!("\n{:LEAD$}", ""));
+            // Uses and results need room for their ids; the other lines are there for context.
+            let rows = if *faulty || [from, to].contains(&&Lane::Model) { 3 } else { 1 };
+            let gist = clip(&Plain(gist).to_string(), (WIDTH - LEAD) * rows);
+            let gist = by_phrase(&gist, WIDTH - LEAD).join(&format!("\n{:LEAD$}", ""));
             writeln!(out, "{style}  {cross}{step:>3} {lanes:17}{gist}{style:#}")?;
             if !marks.is_empty() {
-                let names: Vec<_> = marks.iter().map(|mark| mark.name()).collect();
+                let names: Vec<_> = line.distinct_marks().map(Mark::name).collect();
                 let indent = " ".repeat(LEAD);
                 writeln!(
                     out,

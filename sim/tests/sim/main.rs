@@ -8,6 +8,8 @@ mod command;
 mod corpus;
 #[cfg(feature = "cli")]
 mod on_rmcp;
+#[cfg(feature = "cli")]
+mod reports;
 
 use std::path::{Path, PathBuf};
 

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use quick_junit::{NonSuccessKind, TestCaseStatus};
 
-use super::{FileReport, Found, Report, count, terminal::brief};
-use crate::text::Plain;
+use super::{FileReport, Found, Report, terminal::brief};
+use crate::{
+    report::junit,
+    text::{Plain, count},
+};
 
 /// The document is built in memory, and CI pages show little of a long one.
 const MAX_LISTED: usize = 100;
@@ -28,25 +31,24 @@ impl Report for Junit {
     }
 
     fn end(&mut self, out: &mut String, files: &[FileReport]) -> anyhow::Result<()> {
-        let mut suite = TestSuite::new("check");
-        for (index, file) in files.iter().enumerate() {
+        let cases = files.iter().enumerate().map(|(index, file)| {
             let mut lines = self.listed.remove(&index).unwrap_or_default();
             if let more @ 1.. = file.findings - lines.len() as u64 {
                 lines.push(format!("and {}; --format json lists all", count(more, "more finding")));
             }
             lines.extend(file.errors.iter().map(|error| Plain(&error.to_string()).to_string()));
-            let mut status = match (file.damaged, file.blocker) {
+            let status = match (file.damaged, file.blocker) {
                 (0, None) => TestCaseStatus::success(),
                 (0, _) => TestCaseStatus::non_success(NonSuccessKind::Failure),
                 _ => TestCaseStatus::non_success(NonSuccessKind::Error),
             };
-            status.set_type(file.blocker.map_or("unreadable", |rule| rule.code()));
-            status.set_message(file.verdict().to_string()).set_description(lines.join("\n"));
-            let mut case = TestCase::new(Plain(&file.name).to_string(), status);
-            case.set_classname("check").set_system_out(file.verdict().to_string());
-            suite.add_test_case(case);
-        }
-        out.push_str(&quick_junit::Report::new("samploop").add_test_suite(suite).to_string()?);
+            let (kind, verdict) =
+                (file.blocker.map_or("unreadable", |rule| rule.code()), file.verdict().to_string());
+            let mut case = junit::case(&file.name, status, [kind, &verdict, &lines.join("\n")]);
+            case.set_system_out(verdict);
+            case
+        });
+        out.push_str(&junit::document("check", None, cases)?);
         Ok(())
     }
 }

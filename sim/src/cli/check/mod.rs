@@ -3,6 +3,8 @@
 mod files;
 mod json;
 mod junit;
+mod outline;
+mod page;
 mod terminal;
 mod verdict;
 
@@ -25,7 +27,7 @@ use super::{
 use crate::{
     audit::{Audit, Finding},
     logs::{self, Event, Message},
-    text::{Plain, thousands},
+    text::{Plain, count},
 };
 
 /// How many of a file's damaged messages are named.
@@ -47,9 +49,9 @@ pub struct Args {
 }
 
 /// The rule that has this code.
-pub fn rule(code: &str) -> Result<Rule, &'static str> {
+pub fn rule(code: &str) -> Result<Rule, String> {
     let rule = Rule::ALL.iter().copied().find(|rule| rule.code() == code);
-    rule.ok_or("no rule has this code; `samploop list rules` shows them")
+    rule.ok_or_else(|| super::explain::unknown(code, Rule::ALL.iter().map(|rule| rule.code())))
 }
 
 /// A form of the report. Findings are written as they come, since there may be millions.
@@ -72,6 +74,7 @@ struct Check<'a> {
     policy: &'a Policy,
     allow: &'a [Rule],
     report: Box<dyn Report>,
+    page: Option<page::Page<'a>>,
     /// What the report has written, and is yet to be printed.
     out: String,
     printed: anyhow::Result<()>,
@@ -83,7 +86,6 @@ struct Check<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    anyhow::ensure!(args.output.html.is_none(), "check cannot write --html yet");
     let policy = super::policy::load(Audit::unlimited_policy(), args.policy.as_deref())?;
     let report: Box<dyn Report> = match args.output.format {
         Format::Text => Box::<terminal::Terminal>::default(),
@@ -94,6 +96,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         policy: &policy,
         allow: &args.allow,
         report,
+        page: args.output.html.is_some().then(|| page::Page::new(&policy.redactor)),
         out: String::new(),
         printed: Ok(()),
         files: Vec::new(),
@@ -102,7 +105,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         unwaivable: BTreeSet::new(),
     };
     args.files.iter().for_each(|path| check.path(path));
-    check.end()
+    check.end(&args.output)
 }
 
 impl Check<'_> {
@@ -129,6 +132,9 @@ impl Check<'_> {
 
     fn file(&mut self, source: &Source) -> FileReport {
         let mut file = FileReport::new(&source.name());
+        if let Some(page) = &mut self.page {
+            page.start_file();
+        }
         match source.open() {
             Ok(log) => {
                 file.summary = logs::read(log, self.policy, |event| match event {
@@ -136,6 +142,9 @@ impl Check<'_> {
                         findings
                             .iter()
                             .for_each(|finding| self.finding(&mut file, message, finding));
+                        if let Some(page) = &mut self.page {
+                            page.message(&file.name, message);
+                        }
                     }
                     Event::Problem(problem) => {
                         self.error(&mut file, Some(problem.line), &problem.cause)
@@ -171,6 +180,9 @@ impl Check<'_> {
         };
         let found = Found { file: &file.name, index: self.files.len(), finding, message, redactor };
         self.report.finding(&mut self.out, &found);
+        if let Some(page) = &mut self.page {
+            page.finding(&found);
+        }
         // The first come at once, for whoever is watching a live log.
         if self.out.len() > 64 << 10 || file.findings <= 100 {
             self.flush();
@@ -206,7 +218,7 @@ impl Check<'_> {
         self.out.clear();
     }
 
-    fn end(mut self) -> anyhow::Result<Exit> {
+    fn end(mut self, output: &Output) -> anyhow::Result<Exit> {
         for rule in std::mem::take(&mut self.unwaivable) {
             self.say("note", format_args!("--allow {rule} does not waive a must"));
         }
@@ -216,14 +228,13 @@ impl Check<'_> {
         self.report.end(&mut self.out, &self.files)?;
         self.flush();
         self.printed?;
+        if let Some(page) = &self.page {
+            output.write_page(|| page.end(&self.files))?;
+        }
         match (self.failure, Verdict::of(&self.files)) {
             (Some(error), _) => anyhow::bail!("{}", Plain(&error)),
             (None, Verdict::Blocked(_)) => Ok(Exit::Found),
             (None, _) => Ok(Exit::Clean),
         }
     }
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", thousands(number), if number == 1 { "" } else { "s" })
 }

@@ -6,13 +6,13 @@ use annotate_snippets::{AnnotationKind, Group, Level as Label, Origin, Renderer,
 use anstyle::AnsiColor;
 use samploop::admit::{Level, Rule};
 
-use super::{FileReport, Found, Report, Verdict, count};
+use super::{FileReport, Found, Report, Verdict, verdict::totals};
 use crate::{
     audit::Finding,
+    report::WIDTH,
     text::{Plain, clip},
 };
 
-const WIDTH: usize = 80;
 /// After this many findings of one rule, the rest are brief.
 const IN_FULL: u64 = 5;
 
@@ -36,18 +36,13 @@ impl Report for Terminal {
 
     fn end(&mut self, out: &mut String, files: &[FileReport]) -> anyhow::Result<()> {
         out.push_str(if self.after_brief { "\n" } else { "" });
-        let mut totals = vec![
-            count(files.iter().map(|file| file.findings).sum(), "finding"),
-            count(files.iter().map(|file| file.summary.messages).sum(), "message"),
-        ];
         if files.len() > 1 {
             for file in files {
                 *out += &format!("{}: {}\n", Plain(&file.name), coloured(file.verdict()));
             }
-            totals.push(count(files.len() as u64, "file"));
             out.push('\n');
         }
-        *out += &format!("{} ({})\n", coloured(Verdict::of(files)), totals.join(", "));
+        *out += &format!("{} ({})\n", coloured(Verdict::of(files)), totals(files));
         Ok(())
     }
 }

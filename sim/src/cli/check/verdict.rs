@@ -5,7 +5,7 @@ use std::{cmp::Reverse, fmt};
 use samploop::admit::Rule;
 use serde::Serialize;
 
-use crate::{audit::Stop, logs::Summary};
+use crate::{audit::Stop, logs::Summary, text::count};
 
 #[derive(Default)]
 pub struct FileReport {
@@ -54,6 +54,16 @@ impl FileReport {
     }
 }
 
+/// How many findings, messages and files there were.
+pub fn totals(files: &[FileReport]) -> String {
+    let mut totals = vec![
+        count(files.iter().map(|file| file.findings).sum(), "finding"),
+        count(files.iter().map(|file| file.summary.messages).sum(), "message"),
+    ];
+    totals.extend((files.len() > 1).then(|| count(files.len() as u64, "file")));
+    totals.join(", ")
+}
+
 impl Verdict {
     /// The worst, with its earliest reason. A run that stopped says more than a file without runs.
     pub fn of(files: &[FileReport]) -> Self {
@@ -67,6 +77,10 @@ impl Verdict {
             })
         });
         worst.unwrap_or(Self::Unknown)
+    }
+
+    pub fn passes(self) -> bool {
+        matches!(self, Self::Ready | Self::Stopped(_))
     }
 
     pub fn name(self) -> Option<&'static str> {

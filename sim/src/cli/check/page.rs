@@ -1,0 +1,147 @@
+//! The report as a page, with the messages around each of the first findings.
+
+use std::collections::VecDeque;
+
+use maud::{Markup, html};
+use samploop::{admit::Party, policy::Redactor};
+
+use super::{FileReport, Found, Verdict, outline::outline, verdict::totals};
+use crate::{
+    audit::Finding,
+    logs::{Excerpt, Message},
+    report::{
+        Logged, Timeline,
+        page::{advice, diagram, heading, page, safe},
+    },
+    text::{clip, count},
+};
+
+/// How many messages are shown before and after a faulty one.
+const BEFORE: usize = 6;
+const AFTER: usize = 2;
+const MAX_PER_RULE: usize = 5;
+const MAX_FINDINGS: usize = 100;
+/// A shorter message is only outlined if it comes to be shown.
+const MAX_KEPT: usize = 64 << 10;
+
+pub struct Page<'a> {
+    redactor: &'a Redactor,
+    recent: VecDeque<Logged>,
+    scenes: Vec<Scene>,
+    /// The scenes from this one on are in the current file.
+    current: usize,
+    /// Those of the message that comes next.
+    pending: Vec<(Finding, Excerpt)>,
+}
+
+/// A faulty message among its neighbours.
+struct Scene {
+    file: String,
+    findings: Vec<(Finding, Excerpt)>,
+    messages: Vec<Logged>,
+    /// How many later messages it still takes.
+    wanted: usize,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(redactor: &'a Redactor) -> Self {
+        let (recent, scenes, pending) = Default::default();
+        Self { redactor, recent, scenes, current: 0, pending }
+    }
+
+    pub fn start_file(&mut self) {
+        self.recent.clear();
+        self.current = self.scenes.len();
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &Finding> {
+        let earlier = self.scenes.iter().flat_map(|scene| &scene.findings);
+        earlier.chain(&self.pending).map(|(finding, _)| finding)
+    }
+
+    pub fn finding(&mut self, Found { finding, message, .. }: &Found<'_>) {
+        let alike = self.shown().filter(|shown| shown.rule == finding.rule).count();
+        // Every rule that was broken is shown once.
+        if alike == 0 || alike < MAX_PER_RULE && self.shown().count() < MAX_FINDINGS {
+            let (text, pointer) = (clip(&finding.message, 1000), clip(&finding.pointer, 200));
+            let excerpt = message.excerpt(finding, self.redactor, 100);
+            self.pending.push((Finding { message: text, pointer, ..*finding }, excerpt));
+        }
+    }
+
+    /// Takes each message, after its findings.
+    pub fn message(&mut self, file: &str, message: &Message<'_>) {
+        let (line, from, redactor) = (message.start.line, message.from, self.redactor);
+        let outlined = |line, from: Option<Party>, text: &str, fault: Option<usize>| Logged {
+            line,
+            from,
+            text: outline(text, fault, redactor),
+            faulty: fault.is_some(),
+        };
+        for scene in self.scenes[self.current..].iter_mut().rev().take(AFTER) {
+            if scene.wanted > 0 {
+                scene.wanted -= 1;
+                scene.messages.push(outlined(line, from, message.text, None));
+            }
+        }
+        if let Some((first, _)) = self.pending.first() {
+            let before = self.recent.iter().map(|it| outlined(it.line, it.from, &it.text, None));
+            let messages =
+                before.chain([outlined(line, from, message.text, Some(first.offset))]).collect();
+            let findings = std::mem::take(&mut self.pending);
+            self.scenes.push(Scene { file: file.into(), findings, messages, wanted: AFTER });
+        }
+        if self.recent.len() == BEFORE {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(match message.text.len() {
+            ..=MAX_KEPT => Logged { line, from, text: message.text.into(), faulty: false },
+            _ => outlined(line, from, message.text, None),
+        });
+    }
+
+    pub fn end(&self, files: &[FileReport]) -> String {
+        let verdict = Verdict::of(files);
+        let unshown =
+            files.iter().map(|file| file.findings).sum::<u64>() - self.shown().count() as u64;
+        let body = html! {
+            @if unshown > 0 {
+                p { "This page leaves out " (count(unshown, "finding")) "; " code { "--format json" } " lists all." }
+            }
+            @for scene in &self.scenes { section { (scene.html()) } }
+            section {
+                h2 { "Files" }
+                dl.wide {
+                    @for file in files {
+                        dt { code { (safe(&file.name)) } }
+                        dd {
+                            span class=(if file.verdict().passes() { "good" } else { "bad" }) { (file.verdict()) }
+                            @for error in &file.errors { br; (safe(&error.to_string())) }
+                        }
+                    }
+                }
+            }
+        };
+        let passed = verdict.passes() && files.iter().all(|file| file.damaged == 0);
+        page("check", passed, &verdict.to_string(), &totals(files), body)
+    }
+}
+
+impl Scene {
+    fn html(&self) -> Markup {
+        html! {
+            @for (Finding { rule, level, party, line, pointer, message, .. }, Excerpt { text, span }) in &self.findings {
+                (heading(*level, rule.code(), message))
+                pre { (text[..span.start]) mark { (text[span.clone()]) } (text[span.end..]) }
+                dl {
+                    dt { "where" } dd { code { (safe(&self.file)) ":" (line) } }
+                    dt { "from" }
+                    dd { "the " (party) @if !pointer.is_empty() { ", at " code { (safe(pointer)) } } }
+                    (advice(rule.code()))
+                }
+            }
+            (diagram(&Timeline::of_log(&self.messages), "line"))
+            p.hint.dim { "Click a message to see its structure. Texts and tools' data are left out." }
+        }
+    }
+}
