@@ -3,6 +3,7 @@
 // An outside program lives in real time.
 #![allow(clippy::disallowed_methods)]
 
+pub(crate) mod agent;
 pub(crate) mod link;
 pub(crate) mod process;
 pub(crate) mod server;

@@ -4,6 +4,7 @@
 
 mod agents;
 mod conformance;
+mod driving;
 mod requests;
 mod responses;
 mod serving;

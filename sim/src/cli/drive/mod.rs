@@ -1,5 +1,6 @@
 //! `samploop drive`
 
+mod agent;
 mod hunt;
 mod saved;
 mod server;
@@ -15,6 +16,8 @@ use crate::{drive::process::supervised, oracle::explanations};
 pub enum Command {
     /// Play client and model to a server, on stdio or Streamable HTTP
     Server(server::Args),
+    /// Play a model provider to an agent
+    Agent(agent::Args),
 }
 
 /// What every drive takes.
@@ -46,6 +49,7 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
 pub fn run(command: Command) -> anyhow::Result<Exit> {
     supervised(|| match command {
         Command::Server(args) => server::run(args),
+        Command::Agent(args) => agent::run(args),
     })
 }
 
@@ -56,7 +60,8 @@ pub fn replay(
     args: &super::replay::Args,
 ) -> Option<anyhow::Result<Exit>> {
     type Replay = fn(&serde_json::Value, &super::replay::Args) -> anyhow::Result<Exit>;
-    const KINDS: &[(&str, Replay)] = &[(server::KIND, server::replay)];
+    const KINDS: &[(&str, Replay)] =
+        &[(server::KIND, server::replay), (agent::KIND, agent::replay)];
     let (_, replay) = KINDS.iter().find(|(name, _)| *name == kind)?;
     Some(supervised(|| replay(file, args)))
 }

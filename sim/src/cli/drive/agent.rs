@@ -1,0 +1,64 @@
+//! `samploop drive agent`
+
+use std::{sync::Mutex, time::Duration};
+
+use super::{Options, Saved, hunt::Hunt};
+use crate::{
+    cli::{Exit, replay},
+    drive::{
+        agent::{Agent, Script, Subject, reachable},
+        process::lock,
+    },
+    report::command,
+};
+
+pub const KIND: &str = "drive-agent";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Never call this tool. All others really run, on made-up input
+    #[arg(long, value_name = "NAME")]
+    skip_tool: Vec<String>,
+    /// An agent that sends more requests than this in one run never ends
+    #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    max_requests: u64,
+    #[command(flatten)]
+    options: Options,
+    /// The agent, which does one task and exits. It is given OPENAI_BASE_URL, ANTHROPIC_BASE_URL
+    /// and dummy keys
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+pub fn run(Args { skip_tool, max_requests, options, command }: Args) -> anyhow::Result<Exit> {
+    let subject =
+        Subject { command, skip_tools: skip_tool, max_requests, allow: options.allow.clone() };
+    let seen = Mutex::default();
+    let agent = || Agent::new(&subject, options.timeout, &seen);
+    agent().probe()?;
+
+    let hunt = Hunt {
+        kind: KIND,
+        options: &options,
+        subject: &subject,
+        default_seeds: 100,
+        reachable: reachable(),
+        effort: Duration::from_secs(8),
+    };
+    let mut summary = hunt.run(|| Ok(agent()))?;
+    let seen = lock(&seen);
+    anyhow::ensure!(
+        seen.returned_results || !summary.failures.is_empty(),
+        "the agent never sent a tool's result back, so there was no loop to test. If that is \
+         chance, raise --seeds"
+    );
+    let refusals = seen.refusals();
+    summary.remarks.extend(refusals.map(|it| format!("Part of the agent went untested. {it}.")));
+    summary.publish("drive agent", &options.output)
+}
+
+pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<Exit> {
+    let (saved, seen) = (Saved::<Subject, Script>::read(file)?, Mutex::default());
+    let against = command(saved.subject.command.iter().map(String::as_str));
+    saved.replay(&against, Agent::new(&saved.subject, saved.timeout(), &seen), args)
+}

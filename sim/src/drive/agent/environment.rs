@@ -1,0 +1,72 @@
+//! The variables that keep an agent away from real providers.
+
+use std::collections::BTreeMap;
+
+/// Of no shape that the audit takes for a credential.
+const DUMMY_KEY: &str = "samploop-dummy-key";
+
+const SECRET_ENDINGS: [&str; 5] = ["KEY", "APIKEY", "TOKEN", "SECRET", "CREDENTIALS"];
+/// A URL is redirected only if its name has one of these words, since tools have URLs too.
+const PROVIDERS: [&str; 15] = [
+    "ANTHROPIC",
+    "BEDROCK",
+    "CLAUDE",
+    "DEEPSEEK",
+    "GEMINI",
+    "GROQ",
+    "LITELLM",
+    "LLM",
+    "MISTRAL",
+    "OLLAMA",
+    "OPENAI",
+    "OPENROUTER",
+    "TOGETHER",
+    "VLLM",
+    "XAI",
+];
+
+/// What to set, over the variables that the agent inherits, for an endpoint at `url`.
+///
+/// Secrets are replaced rather than removed, so that an agent which insists on one still starts.
+/// The proxy catches an agent that has a URL and a key of its own.
+pub(super) fn confined(url: &str) -> BTreeMap<String, String> {
+    let with_version = format!("{url}/v1");
+    let mut variables = BTreeMap::new();
+    for (name, value) in std::env::vars_os() {
+        let Ok(name) = name.into_string() else { continue };
+        let upper = name.to_ascii_uppercase();
+        let words: Vec<_> = upper.split('_').collect();
+        let has = |word| words.contains(&word);
+        let ends_as_secret = words.last().is_some_and(|last| SECRET_ENDINGS.contains(last));
+        let is_url = value.as_encoded_bytes().starts_with(b"http");
+        let replacement = match () {
+            () if ends_as_secret || has("BEARER") => DUMMY_KEY,
+            () if is_url && has("PROXY") && !has("NO") => url,
+            () if is_url && PROVIDERS.into_iter().any(has) => {
+                if has("ANTHROPIC") {
+                    url
+                } else {
+                    &with_version
+                }
+            }
+            () => continue,
+        };
+        variables.insert(name, replacement.into());
+    }
+
+    let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
+    set("ANTHROPIC_BASE_URL", url);
+    set("ANTHROPIC_API_KEY", DUMMY_KEY);
+    set("OPENAI_BASE_URL", &with_version);
+    set("OPENAI_API_KEY", DUMMY_KEY);
+    let local = "127.0.0.1,localhost";
+    for (name, value) in
+        [("http_proxy", url), ("https_proxy", url), ("all_proxy", url), ("no_proxy", local)]
+    {
+        set(name, value);
+        set(&name.to_ascii_uppercase(), value);
+    }
+    // Node ignores proxies unless asked.
+    set("NODE_USE_ENV_PROXY", "1");
+    variables
+}
