@@ -14,8 +14,7 @@ use std::{
 
 use anyhow::{anyhow, bail, ensure};
 use samploop::{
-    admit::Level,
-    protocol::Document,
+    protocol::{Document, Json},
     provider::{Api, Incoming},
 };
 use serde::{Deserialize, Serialize};
@@ -93,16 +92,17 @@ impl<'a> Agent<'a> {
     /// Runs the agent against a model that simply answers, and says why if it cannot be driven.
     pub fn probe(&mut self) -> anyhow::Result<()> {
         let trial = self.play(&mut Choices::replaying(&Tape::default()))?;
+        let output = trial.notes.first().map_or("", |(_, output)| output);
         let never_ends = trial.find(Invariant::NeverEnds.explain().code);
         if never_ends.is_some() && trial.sampling_requests <= self.subject.max_requests {
             let cause = "the agent did not exit after a plain answer. Give it one task to do and \
                          exit, or raise --timeout";
-            return Err(self.unusable(cause, &trial.stderr));
+            return Err(self.unusable(cause, output));
         }
         if trial.violations.is_empty() && !lock(self.seen).offered_tools {
             let cause = "the agent never offered the model a tool that it can call. Give it a task \
                          with function tools, and do not skip them all";
-            return Err(self.unusable(cause, &trial.stderr));
+            return Err(self.unusable(cause, output));
         }
         Ok(())
     }
@@ -134,11 +134,10 @@ impl<'a> Agent<'a> {
             self.note(&asked);
 
             judge.request(&asked, self.subject.max_requests)?;
-            let is_over = judge.trial.sampling_requests > self.subject.max_requests
-                || judge.trial.violations.iter().any(|(violation, _)| {
-                    violation.level == Level::Must && !self.subject.allow.contains(&violation.code)
-                });
-            if is_over {
+            let mut broken = judge.trial.violations.iter().map(|(violation, _)| &violation.code);
+            if broken.any(|code| !self.subject.allow.contains(code))
+                || judge.trial.sampling_requests > self.subject.max_requests
+            {
                 break;
             }
             let Some(step) = respond(&asked) else { return Ok(None) };
@@ -146,7 +145,7 @@ impl<'a> Agent<'a> {
             judge.response(step)?;
         }
 
-        let stderr = process.tail();
+        let output = process.tail();
         if judge.trial.sampling_requests == 0 {
             let cause = match process.status() {
                 Some(status) => format!("the agent ended ({status}) without a request to a model"),
@@ -154,9 +153,10 @@ impl<'a> Agent<'a> {
             };
             let advice = "It has to read OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and take its task \
                           from its arguments, as it gets no input";
-            return Err(self.unusable(&format!("{cause}. {advice}"), &stderr));
+            return Err(self.unusable(&format!("{cause}. {advice}"), &output));
         }
-        Ok(Some(Trial { stderr, ..judge.finish() }))
+        let notes = (!output.is_empty()).then_some(("output", output)).into_iter().collect();
+        Ok(Some(Trial { notes, ..judge.finish() }))
     }
 
     /// `None` once the agent has exited, however it did, or has been silent for too long.
@@ -190,9 +190,8 @@ impl<'a> Agent<'a> {
     fn note(&self, asked: &Asked<'_>) {
         let [tools, messages] = asked.params.root().fields(["tools", "messages"]);
         let mut blocks = messages.items().flat_map(|message| message.get("content").items());
-        let is_skipped = |tool: samploop::protocol::Json<'_>| {
-            self.subject.skip_tools.iter().any(|name| tool.get("name").is(name))
-        };
+        let is_skipped =
+            |tool: Json<'_>| self.subject.skip_tools.iter().any(|name| tool.get("name").is(name));
         let mut seen = lock(self.seen);
         seen.offered_tools |= !tools.items().all(is_skipped);
         seen.returned_results |= blocks.any(|block| block.get("type").is("tool_result"));

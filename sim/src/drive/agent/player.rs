@@ -140,17 +140,17 @@ impl<'a> Player<'a> {
             self.slip(choices, asked.api, offered, &mut uses[spoilt]);
         }
 
+        if self.marks.contains(&Mark::TruncatedCall) && !truncate(asked.api, &mut uses) {
+            self.marks.retain(|mark| *mark != Mark::TruncatedCall);
+        }
+
         let has = |mark| self.marks.contains(&mark);
-        let stop = match uses.last_mut() {
-            Some(last) if has(Mark::TruncatedCall) => {
-                if asked.api != Api::Anthropic {
-                    cut(&mut last["input"]);
-                }
-                "maxTokens"
-            }
-            Some(_) if !has(Mark::UsesUnderEndTurn) => "toolUse",
-            _ if has(Mark::TruncatedAnswer) => "maxTokens",
-            _ => "endTurn",
+        let stop = if has(Mark::TruncatedCall) || has(Mark::TruncatedAnswer) {
+            "maxTokens"
+        } else if uses.is_empty() || has(Mark::UsesUnderEndTurn) {
+            "endTurn"
+        } else {
+            "toolUse"
         };
         let (model, content) = (&asked.incoming.model, [text, uses].concat());
         json!({ "role": "assistant", "model": model, "content": content, "stopReason": stop })
@@ -186,6 +186,21 @@ impl<'a> Player<'a> {
         }
         self.marks.extend(fault.filter(|fault| !self.marks.contains(fault)));
     }
+}
+
+/// Ends the last call early, as the token limit does. Returns false if it has nothing to lose.
+fn truncate(api: Api, uses: &mut Vec<Value>) -> bool {
+    let Some(last) = uses.last_mut() else { return false };
+    if api != Api::Anthropic {
+        cut(&mut last["input"]);
+        return true;
+    }
+    let Some(input) = last["input"].as_object_mut() else { return false };
+    let Some(unwritten) = input.keys().next_back().cloned() else { return false };
+    input.remove(&unwritten);
+    // The audit distrusts every call of such a reply, and the earlier ones were whole.
+    uses.drain(..uses.len() - 1);
+    true
 }
 
 /// Leaves the first half of an input's text, which Chat Completions sends as the arguments.
