@@ -25,6 +25,11 @@ pub(crate) trait Conductor {
     /// Says that from now on it plays only variations of runs that failed.
     fn begin_shrinking(&mut self) {}
 
+    /// Shorter scripts that may fail in the same way, for a subject too slow to shrink by choices.
+    fn shortcuts(&self, _script: &Self::Script) -> Vec<Self::Script> {
+        Vec::new()
+    }
+
     /// `None` if the script answers something that the subject no longer asks.
     fn replay(&mut self, script: &Self::Script) -> anyhow::Result<Option<Trial<Self::Script>>>;
 }

@@ -189,7 +189,11 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         code: &str,
         Lead { seed, tape, trial: first }: Lead<C::Script>,
     ) -> anyhow::Result<Option<Failure>> {
-        let (started, mut shrunk) = (Instant::now(), None);
+        let started = Instant::now();
+        let mut shrunk = conductor.shortcuts(&first.script).iter().find_map(|script| {
+            let trial = conductor.replay(script).ok().flatten()?;
+            (trial.find(code).is_some() && !interrupted()).then_some(trial)
+        });
         let has_time = || started.elapsed() < self.effort && !interrupted();
         let mut attempt = |tape: &Tape| {
             let mut choices = Choices::replaying(tape);

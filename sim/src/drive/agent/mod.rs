@@ -228,6 +228,15 @@ impl Conductor for Agent<'_> {
         Ok(trial.unwrap_or_default())
     }
 
+    /// A run ends at its fault, which the last response or two have usually caused.
+    fn shortcuts(&self, script: &Script) -> Vec<Script> {
+        let ending = |length| {
+            let start = script.responses.len().checked_sub(length).filter(|&start| start > 0)?;
+            Some(Script { responses: script.responses[start..].to_vec(), ..Script::default() })
+        };
+        [1, 2].into_iter().filter_map(ending).collect()
+    }
+
     /// Past the end of the script, the model simply answers.
     fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
         let (plain, mut steps) = (Tape::default(), script.responses.iter());

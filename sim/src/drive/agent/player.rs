@@ -67,8 +67,12 @@ impl<'a> Player<'a> {
 
     /// Keeps its ids apart from those in `earlier`.
     pub fn reserve_ids(&mut self, earlier: &[Step]) {
-        let ids = earlier.iter().flat_map(|step| step.outcome.blocks());
-        self.model.ids.extend(ids.filter_map(|block| Some(block["id"].as_str()?.into())));
+        let number =
+            |block: &Value| block["id"].as_str()?.strip_prefix("call_")?.parse::<u16>().ok();
+        let highest =
+            earlier.iter().flat_map(|step| step.outcome.blocks()).filter_map(number).max();
+        // The model numbers an id by how many it has given.
+        self.model.ids.resize(highest.map_or(0, |highest| usize::from(highest) + 1), "".into());
     }
 
     pub fn respond(&mut self, choices: &mut Choices<'_>, asked: &Asked<'_>) -> Step {
