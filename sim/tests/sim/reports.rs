@@ -87,12 +87,13 @@ fn the_page_of_a_log_is_bounded_and_holds_no_content() {
     long.insert(1, unanswered(&format!("ghp_{}", "Z".repeat(36))));
     let mut log = request(0, json!([said])) + &request(1, long.into());
     log.extend((2..500).map(|id| request(id, json!([said, unanswered(HOSTILE)]))));
-    fs::write(folder.path().join("log"), log).unwrap();
+    let form = json!({"jsonrpc": "2.0", "id": "f", "result": {"action": "accept", "content": {"name": "hunter2"}}});
+    fs::write(folder.path().join("log"), format!("{form}\n{log}")).unwrap();
 
     let page = page(folder.path(), &["check", "log"], 1);
     assert_holds(
         &page,
-        &["log:2<", "<i>1</i>", "[redacted]", "&lt;script&gt;", "out 494 findings"],
+        &["log:3<", "<i>1</i>", "[redacted]", "&lt;script&gt;", "out 494 findings"],
     );
     assert!(!page.contains("hunter2") && !page.contains("ZZZZ"), "{page}");
     assert!(page.len() < 100_000, "{}", page.len());

@@ -28,7 +28,8 @@ const DATA: &[&str] = &["input", "arguments", "structuredContent", "_meta", "met
 /// Of a long array or object, this many of the last members are shown.
 const MAX_MEMBERS: usize = 16;
 const MAX_BYTES: usize = 16 << 10;
-const LEFT_OUT: &str = "\"…\"";
+const LEFT_OUT: &str = r#""…""#;
+const MEMBERS_LEFT_OUT: &str = r#""…":"…""#;
 
 /// However long `text` is, the value at the offset `fault` is kept.
 pub fn outline(text: &str, fault: Option<usize>, redactor: &Redactor) -> String {
@@ -48,11 +49,18 @@ struct Outline<'a> {
 impl Outline<'_> {
     fn value(&mut self, key: Json<'_>, value: Json<'_>) {
         let is_any = |names: &[&str]| names.iter().any(|name| key.is(name));
+        // What a person entered into a form is also called content.
+        let is_form =
+            key.is("content") && value.kind() == Kind::Object && !value.get("type").exists();
         match value.kind() {
             _ if value.raw().len() == 2 && value.kind() != Kind::Number => {
                 self.out.push_str(value.raw())
             }
-            _ if is_any(DATA) && value.raw() != "null" => self.out.push_str(LEFT_OUT),
+            Kind::Object if is_any(DATA) || is_form => {
+                self.out.extend(["{", MEMBERS_LEFT_OUT, "}"])
+            }
+            Kind::Array if is_any(DATA) => self.out.extend(["[", LEFT_OUT, "]"]),
+            Kind::Number if is_any(DATA) => self.out.push_str(LEFT_OUT),
             Kind::Array => self.members(value, ['[', ']']),
             Kind::Object => self.members(value, ['{', '}']),
             Kind::String if is_any(SHOWN) => self.word(value),
@@ -82,7 +90,7 @@ impl Outline<'_> {
             if is_shown {
                 self.value(key, child);
             } else if !in_gap {
-                self.out.push_str(if key.exists() { "\"…\":\"…\"" } else { LEFT_OUT });
+                self.out.push_str(if key.exists() { MEMBERS_LEFT_OUT } else { LEFT_OUT });
             }
             in_gap = !is_shown;
         }
