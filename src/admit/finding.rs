@@ -59,15 +59,19 @@ pub struct Finding {
 #[derive(Default)]
 pub(super) struct Findings {
     list: Vec<Finding>,
-    repeats: std::collections::BTreeMap<(Rule, Level), usize>,
+    repeats: Vec<((Rule, Level), usize)>,
 }
 
 impl Findings {
     #[cold]
     pub fn add(&mut self, rule: Rule, level: Level, at: Json<'_>, message: fmt::Arguments<'_>) {
-        let repeats = self.repeats.entry((rule, level)).or_default();
-        *repeats += 1;
-        if *repeats <= MAX_REPEATS {
+        let index =
+            self.repeats.iter().position(|&(kind, _)| kind == (rule, level)).unwrap_or_else(|| {
+                self.repeats.push(((rule, level), 0));
+                self.repeats.len() - 1
+            });
+        self.repeats[index].1 += 1;
+        if self.repeats[index].1 <= MAX_REPEATS {
             self.list.push(Finding {
                 rule,
                 level,

@@ -1,8 +1,7 @@
 //! Roles, ids and the balance of tool uses and results.
 
-use std::collections::{BTreeMap, btree_map::Entry};
-
 use compact_str::CompactString;
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::{
@@ -11,18 +10,22 @@ use super::{
 };
 use crate::protocol::{Block, Json, Kind};
 
+/// This many uses are searched faster than they are hashed, and need no allocation.
+const FEW: usize = 4;
+
 /// What admission remembers of the messages so far, so that only new ones need reading.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     messages: usize,
-    /// Where in `uses` each id was last used.
-    ids: BTreeMap<CompactString, usize>,
-    uses: Vec<Uses>,
+    uses: SmallVec<[Uses; FEW]>,
+    /// Where in `uses` each id was last used, for those past the first few.
+    later: Option<HashMap<CompactString, usize>>,
 }
 
 /// The uses of one id in one message, which should be exactly one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Uses {
+    id: CompactString,
     message: usize,
     count: usize,
     results: usize,
@@ -155,43 +158,49 @@ impl History {
         if id.is_empty() {
             report!(findings, EmptyToolUseId, Policy, open.id, "this tool use has an empty id");
         }
-        open.index = self.uses.len();
-        match self.ids.entry(id.as_ref().into()) {
-            Entry::Vacant(entry) => drop(entry.insert(open.index)),
-            Entry::Occupied(mut entry) => match self.uses.get_mut(*entry.get()) {
-                Some(uses) if uses.message == self.messages => {
-                    report!(
-                        findings,
-                        DuplicateToolUseId,
-                        Policy,
-                        open.id,
-                        "two tool uses in this message have the id {}",
-                        Quote(open.id)
-                    );
-                    (open.index, open.twins) = (*entry.get(), uses.count);
-                    uses.count += 1;
-                    return true;
-                }
-                _ => {
-                    report!(
-                        findings,
-                        ReusedToolUseId,
-                        Policy,
-                        open.id,
-                        "an earlier round already used the id {}",
-                        Quote(open.id)
-                    );
-                    entry.insert(open.index);
-                }
-            },
+        let earlier = self.find(&id).and_then(|index| Some((index, self.uses.get_mut(index)?)));
+        match earlier {
+            Some((index, uses)) if uses.message == self.messages => {
+                report!(
+                    findings,
+                    DuplicateToolUseId,
+                    Policy,
+                    open.id,
+                    "two tool uses in this message have the id {}",
+                    Quote(open.id)
+                );
+                (open.index, open.twins) = (index, uses.count);
+                uses.count += 1;
+                return true;
+            }
+            Some(_) => report!(
+                findings,
+                ReusedToolUseId,
+                Policy,
+                open.id,
+                "an earlier round already used the id {}",
+                Quote(open.id)
+            ),
+            None => {}
         }
-        self.uses.push(Uses { message: self.messages, count: 1, results: 0 });
+        let id = CompactString::new(id);
+        open.index = self.uses.len();
+        if open.index >= FEW {
+            self.later.get_or_insert_default().insert(id.clone(), open.index);
+        }
+        self.uses.push(Uses { id, message: self.messages, count: 1, results: 0 });
         true
+    }
+
+    /// Where in `uses` the id was last used.
+    fn find(&self, id: &str) -> Option<usize> {
+        let later = self.later.as_ref().and_then(|later| later.get(id).copied());
+        later.or_else(|| self.uses.iter().take(FEW).rposition(|uses| uses.id == id))
     }
 
     fn result(&mut self, block: Json<'_>, id: Json<'_>, findings: &mut Findings) {
         let Some(key) = id.as_str() else { return };
-        let Some(uses) = self.ids.get(&*key).and_then(|&index| self.uses.get_mut(index)) else {
+        let Some(uses) = self.find(&key).and_then(|index| self.uses.get_mut(index)) else {
             return report!(
                 findings,
                 UnexpectedToolResult,

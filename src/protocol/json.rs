@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use super::scan::{Token, scan};
+use super::scan::{ABSENT, Token, scan};
 
 /// A JSON text, checked and indexed once.
 ///
@@ -22,6 +22,8 @@ pub struct Document<'a> {
     tokens: Vec<Token>,
 }
 
+static EMPTY: Document<'static> = Document { text: "", tokens: Vec::new() };
+
 impl<'a> Document<'a> {
     /// Checks and indexes `text`, which must be shorter than 4 GiB.
     pub fn parse(text: &'a str) -> Result<Self, serde_json::Error> {
@@ -36,7 +38,7 @@ impl<'a> Document<'a> {
     /// The outermost value.
     #[inline]
     pub fn root(&self) -> Json<'_> {
-        Json { text: self.text, tokens: &self.tokens }
+        Json { document: self, index: 1 }
     }
 }
 
@@ -57,55 +59,56 @@ pub enum Kind {
 /// One value inside a [`Document`], or the absence of one. No accessor fails or panics.
 #[derive(Clone, Copy)]
 pub struct Json<'a> {
-    text: &'a str,
-    /// This value's token, then those of everything inside it.
-    tokens: &'a [Token],
+    document: &'a Document<'a>,
+    /// Of this value's token. Those of everything inside it follow.
+    index: usize,
 }
 
 impl<'a> Json<'a> {
     /// What [`get`](Self::get) returns for a field that is not there.
-    pub const ABSENT: Self = Self { text: "", tokens: &[] };
+    pub const ABSENT: Self = Self { document: &EMPTY, index: 0 };
 
     /// The value's type.
-    #[inline]
+    #[inline(always)]
     pub fn kind(self) -> Kind {
-        self.tokens.first().map_or(Kind::Absent, |token| token.kind)
+        self.token().kind
     }
 
     /// Whether there is a value at all; `null` is one.
-    #[inline]
+    #[inline(always)]
     pub fn exists(self) -> bool {
-        !self.tokens.is_empty()
+        self.index > 0
     }
 
     /// The value's text as written.
-    #[inline]
+    #[inline(always)]
     pub fn raw(self) -> &'a str {
-        let span =
-            self.tokens.first().map_or(0..0, |token| token.start as usize..token.end as usize);
-        self.text.get(span).unwrap_or_default()
+        let token = self.token();
+        self.document.text.get(token.start as usize..token.end as usize).unwrap_or_default()
     }
 
     /// Where the value starts in its document, in bytes.
     #[inline]
     pub fn offset(self) -> usize {
-        self.tokens.first().map_or(0, |token| token.start as usize)
+        self.token().start as usize
     }
 
     /// The decoded text of a string.
-    #[inline]
+    #[inline(always)]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        let token = self.tokens.first().filter(|token| token.kind == Kind::String)?;
-        if token.escaped {
-            return serde_json::from_str(self.raw()).ok().map(Cow::Owned);
+        match *self.token() {
+            Token { kind: Kind::String, escaped: true, .. } => Some(Cow::Owned(self.decoded())),
+            Token { kind: Kind::String, start, end, .. } => {
+                self.document.text.get(start as usize + 1..end as usize - 1).map(Cow::Borrowed)
+            }
+            _ => None,
         }
-        self.text.get(token.start as usize + 1..token.end as usize - 1).map(Cow::Borrowed)
     }
 
     /// Whether this is the string `text`.
-    #[inline]
+    #[inline(always)]
     pub fn is(self, text: &str) -> bool {
-        self.as_str().is_some_and(|own| own == text)
+        self.position_in([text]).is_some()
     }
 
     /// Whether this is `true`.
@@ -127,7 +130,7 @@ impl<'a> Json<'a> {
     }
 
     /// An object's field.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, key: &str) -> Self {
         let [value] = self.fields([key]);
         value
@@ -136,24 +139,26 @@ impl<'a> Json<'a> {
     /// Several fields of an object, in one pass.
     #[inline(always)]
     pub fn fields<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
-        let mut found = [Self::ABSENT; N];
+        let mut found = [0; N];
         for (key, value) in self.members() {
-            let Some(key) = key.as_str() else { continue };
-            for (wanted, slot) in keys.iter().zip(&mut found) {
-                if *wanted == key {
-                    *slot = value;
-                    break;
-                }
+            if let Some(position) = key.position_in(keys) {
+                found[position] = value.index;
             }
         }
-        found
+        found.map(|index| Self { index, ..self })
     }
 
     /// An object's keys and values, in the order written.
-    #[inline]
+    #[inline(always)]
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> {
-        let mut children = self.children(Kind::Object);
-        std::iter::from_fn(move || Some((children.next()?, children.next()?)))
+        let Items { mut next, end } = self.children(Kind::Object);
+        std::iter::from_fn(move || {
+            let (key, value) = (next, Self { index: next.index + 1, ..next });
+            (key.index < end).then(|| {
+                next.index = value.end();
+                (key, value)
+            })
+        })
     }
 
     /// An array's elements.
@@ -165,7 +170,11 @@ impl<'a> Json<'a> {
     /// An array's elements, or any other value alone, as `content` is read.
     #[inline]
     pub fn one_or_many(self) -> Items<'a> {
-        if self.kind() == Kind::Array { self.items() } else { Items(self) }
+        if self.kind() == Kind::Array {
+            self.items()
+        } else {
+            Items { next: self, end: self.end() * usize::from(self.exists()) }
+        }
     }
 
     /// The JSON Pointer from this value to the innermost one at byte `offset` of the document.
@@ -185,22 +194,65 @@ impl<'a> Json<'a> {
     /// Whether arrays and objects nest more than `levels` deep.
     pub(crate) fn deeper_than(self, levels: usize) -> bool {
         let kind @ (Kind::Array | Kind::Object) = self.kind() else { return false };
-        self.tokens.len() > levels
+        self.token().size as usize > levels
             && (levels == 0 || self.children(kind).any(|child| child.deeper_than(levels - 1)))
     }
 
     /// Every string inside this value, keys included.
     pub(crate) fn strings(self) -> impl Iterator<Item = Self> {
-        let strings = self.tokens.iter().filter(|token| token.kind == Kind::String);
-        strings.map(move |token| Self { text: self.text, tokens: std::slice::from_ref(token) })
+        (self.index..self.end())
+            .map(move |index| Self { index, ..self })
+            .filter(|value| value.kind() == Kind::String)
     }
 
-    #[inline]
+    #[inline(always)]
     fn children(self, kind: Kind) -> Items<'a> {
-        match self.tokens {
-            [own, tokens @ ..] if own.kind == kind => Items(Self { text: self.text, tokens }),
-            _ => Items(Self::ABSENT),
+        let end = if self.kind() == kind { self.end() } else { 0 };
+        Items { next: Self { index: self.index + 1, ..self }, end }
+    }
+
+    #[inline(always)]
+    fn token(self) -> &'a Token {
+        self.document.tokens.get(self.index).unwrap_or(&ABSENT)
+    }
+
+    /// The index after this value's last token.
+    #[inline(always)]
+    fn end(self) -> usize {
+        self.index + self.token().size as usize
+    }
+
+    /// Which of `texts` this string is. Inlined, so that each comparison is against a constant.
+    #[inline(always)]
+    fn position_in<const N: usize>(self, texts: [&str; N]) -> Option<usize> {
+        match *self.token() {
+            Token { kind: Kind::String, escaped: false, start, end, .. } => {
+                let own =
+                    self.document.text.as_bytes().get(start as usize + 1..end as usize - 1)?;
+                // A plain loop unrolls where an iterator's `find` is left as a call.
+                let mut position = 0;
+                while position < N {
+                    if texts[position].as_bytes() == own {
+                        return Some(position);
+                    }
+                    position += 1;
+                }
+                None
+            }
+            Token { kind: Kind::String, .. } => self.position_decoded(&{ texts }),
+            _ => None,
         }
+    }
+
+    #[cold]
+    fn position_decoded(self, texts: &[&str]) -> Option<usize> {
+        let own = self.decoded();
+        texts.iter().position(|text| *text == own)
+    }
+
+    #[inline(never)]
+    fn decoded(self) -> String {
+        serde_json::from_str(self.raw()).unwrap_or_default()
     }
 }
 
@@ -212,16 +264,18 @@ impl fmt::Debug for Json<'_> {
 
 /// Neighbouring [`Json`] values.
 #[derive(Clone, Debug)]
-pub struct Items<'a>(Json<'a>);
+pub struct Items<'a> {
+    next: Json<'a>,
+    end: usize,
+}
 
 impl<'a> Iterator for Items<'a> {
     type Item = Json<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Json<'a>> {
-        let size = self.0.tokens.first()?.size as usize;
-        let (tokens, rest) = self.0.tokens.split_at_checked(size)?;
-        self.0.tokens = rest;
-        Some(Json { text: self.0.text, tokens })
+        let value = Some(self.next).filter(|value| value.index < self.end)?;
+        self.next.index = value.end();
+        Some(value)
     }
 }

@@ -18,6 +18,7 @@ pub struct Envelope<'a> {
 
 impl<'a> Envelope<'a> {
     /// Picks the fields out of `message`.
+    #[inline]
     pub fn read(message: Json<'a>) -> Self {
         let [jsonrpc, id, method, params, result, error] =
             message.fields(["jsonrpc", "id", "method", "params", "result", "error"]);

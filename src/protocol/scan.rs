@@ -22,114 +22,150 @@ pub(super) struct Token {
     pub escaped: bool,
 }
 
-/// One token per key and value, in document order, or `None` if `text` is not JSON.
+/// Stands first in every document, so that a field that is not there has an index too.
+pub(super) const ABSENT: Token =
+    Token { start: 0, end: 0, size: 1, kind: Kind::Absent, escaped: false };
+
+/// [`ABSENT`], then one token per key and value in document order, or `None` if `text` is not JSON.
 pub(super) fn scan(text: &str) -> Option<Vec<Token>> {
-    u32::try_from(text.len()).ok()?;
-    let mut scanner =
-        Scanner { text, tokens: Vec::with_capacity((text.len() / 6).clamp(8, 1 << 16)) };
-    let end = scanner.value(0, 0)?;
-    scanner.peek(end).is_none().then_some(scanner.tokens)
-}
-
-/// Each method reads from `at` and returns the position after what it read.
-struct Scanner<'a> {
-    text: &'a str,
-    tokens: Vec<Token>,
-}
-
-impl Scanner<'_> {
-    #[inline(always)]
-    fn value(&mut self, at: usize, depth: usize) -> Option<usize> {
-        match self.peek(at)? {
-            (at, b'"') => self.string(at),
-            (at, b'{') => self.container::<true>(at, depth),
-            (at, b'[') => self.container::<false>(at, depth),
-            (at, _) => self.scalar(at),
-        }
-    }
-
-    fn container<const OBJECT: bool>(&mut self, start: usize, depth: usize) -> Option<usize> {
-        if depth == MAX_DEPTH {
-            return None;
-        }
-        let (kind, close) = if OBJECT { (Kind::Object, b'}') } else { (Kind::Array, b']') };
-        let index = self.tokens.len();
-        self.push(kind, start, start, false);
-        let (mut at, mut byte) = self.peek(start + 1)?;
-        while byte != close {
-            if OBJECT {
-                let (key, b'"') = self.peek(at)? else { return None };
-                at = self.string(key)?;
-                let (colon, b':') = self.peek(at)? else { return None };
-                at = colon + 1;
+    let bytes = text.as_bytes();
+    u32::try_from(bytes.len()).ok()?;
+    let mut tokens = Vec::with_capacity((bytes.len() / 5).clamp(8, 1 << 16));
+    tokens.push(ABSENT);
+    // The innermost open container. Until it closes, its `size` is the index of the one around it.
+    let (mut open, mut in_object, mut depth, mut at) = (0, false, 0, 0);
+    loop {
+        match *bytes.get(at)? {
+            b'"' => at = string(bytes, at, &mut tokens)?,
+            bracket @ (b'{' | b'[') if depth < MAX_DEPTH => {
+                in_object = bracket == b'{';
+                let kind = if in_object { Kind::Object } else { Kind::Array };
+                tokens.push(Token {
+                    start: at as u32,
+                    end: 0,
+                    size: open as u32,
+                    kind,
+                    escaped: false,
+                });
+                (open, depth) = (tokens.len() - 1, depth + 1);
+                at = skip_space(bytes, at + 1);
+                if !matches!(bytes.get(at)?, b'}' | b']') {
+                    at = if in_object { key(bytes, at, &mut tokens)? } else { at };
+                    continue;
+                }
             }
-            at = self.value(at, depth + 1)?;
-            (at, byte) = self.peek(at)?;
-            if byte == b',' {
+            b' ' | b'\n' | b'\r' | b'\t' => {
                 at += 1;
-            } else if byte != close {
+                continue;
+            }
+            _ => at = scalar(bytes, at, &mut tokens)?,
+        }
+        // A value has ended: close containers until one goes on.
+        loop {
+            let Some(&byte) = bytes.get(at) else { return (depth == 0).then_some(tokens) };
+            at += 1;
+            if byte == b',' && depth > 0 {
+                at = if in_object { key(bytes, at, &mut tokens)? } else { at };
+                break;
+            } else if byte == if in_object { b'}' } else { b']' } && depth > 0 {
+                let size = (tokens.len() - open) as u32;
+                let token = tokens.get_mut(open)?;
+                (open, token.size, token.end) = (token.size as usize, size, at as u32);
+                (in_object, depth) = (tokens.get(open)?.kind == Kind::Object, depth - 1);
+            } else if !is_space(byte) {
                 return None;
             }
         }
-        let size = (self.tokens.len() - index) as u32;
-        let token = self.tokens.get_mut(index)?;
-        (token.end, token.size) = (at as u32 + 1, size);
-        Some(at + 1)
     }
+}
 
-    #[inline(always)]
-    fn string(&mut self, start: usize) -> Option<usize> {
-        let bytes = self.text.as_bytes();
-        let (mut at, mut escaped) = (start + 1, false);
-        loop {
-            at = skip_plain(bytes, at);
-            match *bytes.get(at)? {
-                b'"' => return Some(self.push(Kind::String, start, at + 1, escaped)),
-                b'\\' => (at, escaped) = (escape(bytes, at)?, true),
-                _ => return None,
-            }
+// Each of these reads from `at` and returns the position after what it read.
+
+#[inline(always)]
+fn key(bytes: &[u8], at: usize, tokens: &mut Vec<Token>) -> Option<usize> {
+    let at = string(bytes, find(bytes, at, b'"')?, tokens)?;
+    Some(find(bytes, at, b':')? + 1)
+}
+
+#[inline(always)]
+fn string(bytes: &[u8], start: usize, tokens: &mut Vec<Token>) -> Option<usize> {
+    let (mut at, mut escaped) = (start + 1, false);
+    loop {
+        at = skip_plain(bytes, at);
+        match *bytes.get(at)? {
+            b'"' => break,
+            b'\\' => (at, escaped) = (escape(bytes, at)?, true),
+            _ => return None,
         }
     }
+    tokens.push(Token {
+        start: start as u32,
+        end: at as u32 + 1,
+        size: 1,
+        kind: Kind::String,
+        escaped,
+    });
+    Some(at + 1)
+}
 
-    fn scalar(&mut self, start: usize) -> Option<usize> {
-        let rest = self.text.as_bytes().get(start..)?;
-        let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
-        let word = rest.get(..rest.iter().take_while(in_word).count())?;
-        let kind = match word {
-            b"null" => Kind::Null,
-            b"true" | b"false" => Kind::Bool,
-            [b'0'] => Kind::Number,
-            [b'1'..=b'9', ..] if word.len() < 20 && word.iter().all(u8::is_ascii_digit) => {
-                Kind::Number
-            }
-            _ => serde_json::from_slice::<f64>(word).map(|_| Kind::Number).ok()?,
-        };
-        Some(self.push(kind, start, start + word.len(), false))
-    }
+#[inline(always)]
+fn scalar(bytes: &[u8], start: usize, tokens: &mut Vec<Token>) -> Option<usize> {
+    let (kind, length) = word(bytes.get(start..)?)?;
+    tokens.push(Token {
+        start: start as u32,
+        end: (start + length) as u32,
+        size: 1,
+        kind,
+        escaped: false,
+    });
+    Some(start + length)
+}
 
-    /// The next byte that is not white space, and its position.
-    #[inline(always)]
-    fn peek(&self, mut at: usize) -> Option<(usize, u8)> {
-        loop {
-            let byte = *self.text.as_bytes().get(at)?;
-            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
-                return Some((at, byte));
-            }
-            at += 1;
+/// The type and length of the literal or number that `bytes` start with.
+fn word(bytes: &[u8]) -> Option<(Kind, usize)> {
+    let count = |wanted: fn(&u8) -> bool| bytes.iter().take_while(|&byte| wanted(byte)).count();
+    match bytes {
+        [b'n', b'u', b'l', b'l', ..] => Some((Kind::Null, 4)),
+        [b't', b'r', b'u', b'e', ..] => Some((Kind::Bool, 4)),
+        [b'f', b'a', b'l', b's', b'e', ..] => Some((Kind::Bool, 5)),
+        _ => {
+            let number = &bytes
+                [..count(|byte| matches!(byte, b'0'..=b'9' | b'+' | b'-' | b'.' | b'e' | b'E'))];
+            let is_small = matches!(number, [b'0'] | [b'1'..=b'9', ..])
+                && number.len() < 20
+                && number.len() == count(u8::is_ascii_digit);
+            (is_small || serde_json::from_slice::<f64>(number).is_ok())
+                .then_some((Kind::Number, number.len()))
         }
     }
+}
 
-    #[inline(always)]
-    fn push(&mut self, kind: Kind, start: usize, end: usize, escaped: bool) -> usize {
-        self.tokens.push(Token { start: start as u32, end: end as u32, size: 1, kind, escaped });
-        end
+/// The position of `wanted`, if only white space comes before it.
+#[inline(always)]
+fn find(bytes: &[u8], mut at: usize, wanted: u8) -> Option<usize> {
+    while *bytes.get(at)? != wanted {
+        at = is_space(bytes[at]).then_some(at + 1)?;
     }
+    Some(at)
+}
+
+#[inline(always)]
+fn skip_space(bytes: &[u8], mut at: usize) -> usize {
+    while bytes.get(at).is_some_and(|&byte| is_space(byte)) {
+        at += 1;
+    }
+    at
+}
+
+#[inline(always)]
+fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
 }
 
 /// The position of the next quote, backslash or control character, or else the end.
 #[inline(always)]
 pub(super) fn skip_plain(bytes: &[u8], mut at: usize) -> usize {
-    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk::<16>) {
+    while let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk::<16>) {
         let chunk = u8x16::from(*chunk);
         let control = chunk.min(u8x16::splat(0x1f)).simd_eq(chunk);
         let special = chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'));

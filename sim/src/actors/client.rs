@@ -16,9 +16,10 @@ pub(crate) fn odd_id(index: u64) -> CompactString {
 }
 
 /// The same digits under the other type, for an id that has only digits.
-pub(crate) fn retyped(id: &str) -> Option<String> {
-    let digits = id.trim_matches('"').parse::<u64>().ok()?;
-    Some(if id.starts_with('"') { digits.to_string() } else { format!(r#""{digits}""#) })
+pub(crate) fn retyped(id: &str) -> Option<CompactString> {
+    let digits = id.trim_matches('"');
+    let quote = if digits == id { "\"" } else { "" };
+    digits.parse::<u64>().ok().map(|_| [quote, digits, quote].into_iter().collect())
 }
 
 /// What a client says about itself, and what that amounts to.

@@ -26,3 +26,8 @@ fn phrase(choices: &mut crate::choice::Choices<'_>, label: &str) -> String {
     let (words, number) = (choices.one_of("phrase", PHRASES), choices.vary("number", 10_000));
     [label, words, " #", itoa::Buffer::new().format(number)].concat()
 }
+
+/// `label` and then `number`, without the cost of formatting.
+pub(crate) fn numbered(label: &str, number: usize) -> compact_str::CompactString {
+    compact_str::CompactString::new(label) + itoa::Buffer::new().format(number)
+}

@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, rc::Rc};
 
-use compact_str::{CompactString, format_compact};
+use compact_str::CompactString;
 use samploop::{
     Class, Mode,
     admit::Rule,
@@ -11,7 +11,7 @@ use samploop::{
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::phrase;
+use super::{numbered, phrase};
 use crate::{choice::Choices, mark::Mark, world::ToolKit};
 
 /// A stop reason that only a policy can make acceptable.
@@ -178,7 +178,7 @@ impl Model {
                 None => None,
             };
             let odd = odd.filter(|id| uses.iter().all(|sibling| sibling.id != *id));
-            tool_use.id = odd.unwrap_or_else(|| format_compact!("call_{}", self.ids.len()));
+            tool_use.id = odd.unwrap_or_else(|| numbered("call_", self.ids.len()));
             self.ids.push(tool_use.id.clone());
             uses.push(tool_use);
         }

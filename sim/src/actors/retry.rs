@@ -58,7 +58,9 @@ impl Retry {
                 return Flaw::LacksCapability;
             }
             Mark::MalformedAnswers => {
-                let key = self.responses.split_once(':').map(|(key, _)| format!("{key}:null}}"));
+                // Only the answer that was asked for has to be well formed, not an empty stand-in.
+                let asked = self.responses.split_once(':').filter(|(_, rest)| rest.len() > 3);
+                let key = asked.map(|(key, _)| format!("{key}:null}}"));
                 self.responses =
                     key.filter(|_| choices.vary("only the answer", 2) == 1).unwrap_or("[]".into());
                 return Flaw::Malformed;

@@ -21,7 +21,8 @@ impl Play<'_, '_, '_> {
         let stateless = cast.setup.scenario.revision.is_stateless();
         let is_answer = pending.is_some_and(|next| !matches!(next.act, Some(Act::Call { .. })));
         // An id that would be taken for another, were types ignored, and that nobody has used.
-        let unused = |id: &String| !cast.request_ids.iter().any(|used| used == id);
+        let unused =
+            |id: &compact_str::CompactString| !cast.request_ids.iter().any(|used| used == id);
         let retyped = cast
             .request_ids
             .last()

@@ -2,13 +2,13 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use compact_str::{CompactString, format_compact};
+use compact_str::CompactString;
 use samploop::{Budget, Loop, Mode, Task, protocol::Revision};
 use serde::{Deserialize, Serialize};
 
 use super::{ToolKit, kit::Authority, stock};
 use crate::{
-    actors::{model::Habits, provider::Provider},
+    actors::{model::Habits, numbered, provider::Provider},
     mark::MarkSet,
 };
 
@@ -76,7 +76,7 @@ pub(crate) struct Setup {
 impl Setup {
     pub fn principal(&self, run: usize) -> CompactString {
         match self.principals.len() {
-            0 => format_compact!("user-{run}"),
+            0 => numbered("user-", run),
             count => self.principals[run % count].clone(),
         }
     }
