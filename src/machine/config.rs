@@ -1,6 +1,11 @@
 //! What every run of one loop shares.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
 
 use serde_json::{Map, Value, json};
 
@@ -81,7 +86,7 @@ impl Loop {
     }
 
     /// Asks `authorizer` just before each valid call runs. Take identity from
-    /// [`Call::principal`]; the input is the model's.
+    /// [`Call::principal`]; the input is the model's. A panic in it refuses the call.
     pub fn with_authorizer(
         self,
         authorizer: impl Fn(&Call) -> bool + Send + Sync + 'static,
@@ -148,7 +153,10 @@ impl Loop {
 
     /// The authorizer's verdict on `call`.
     pub fn authorizes(&self, call: &Call) -> bool {
-        self.authorizer.as_ref().is_none_or(|authorizer| authorizer(call))
+        // It reads the model's input, and unwinding from here would leave the run without a record.
+        self.authorizer.as_ref().is_none_or(|authorizer| {
+            catch_unwind(AssertUnwindSafe(|| authorizer(call))).unwrap_or(false)
+        })
     }
 
     fn setting(mut self, key: &'static str, value: Value) -> Self {

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Mutex},
 };
 
@@ -98,12 +97,7 @@ impl Builder {
             bodies.extend(body.map(|body| (tool.name().into(), body)));
             declared.push(tool);
         }
-        // A panic in the middle of a step would leave the run without a record.
-        let unguarded = self.config.clone();
-        let config =
-            self.config.with_catalog(Catalog::new(declared)?).with_authorizer(move |call| {
-                catch_unwind(AssertUnwindSafe(|| unguarded.authorizes(call))).unwrap_or(false)
-            });
+        let config = self.config.with_catalog(Catalog::new(declared)?);
         let is_shared = self.keys.is_some();
         let keys = self.keys.map_or_else(|| random().map(Keyring::new), Ok)?;
         let runner = Runner(Arc::new(Shared {

@@ -41,7 +41,9 @@ pub fn bench(criterion: &mut Criterion) {
         group.bench_function("rmcp", |bencher| bencher.iter(|| by_rmcp(&bytes)));
         group.bench_function("samploop", |bencher| {
             bencher.iter(|| {
-                let document = Document::parse(str::from_utf8(black_box(&bytes)).unwrap()).unwrap();
+                let document =
+                    Document::parse(simdutf8::basic::from_utf8(black_box(&bytes)).unwrap())
+                        .unwrap();
                 assert!(admit::request(document.root(), &context).is_empty());
             });
         });

@@ -69,7 +69,7 @@ pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) 
 
 /// Lowers one ceiling to where a short run meets it.
 fn tighten(choices: &mut Choices<'_>, budget: &mut Budget) {
-    let which = choices.vary("ceiling", 15);
+    let which = choices.vary("ceiling", 17);
     let mut from = |least: u64, count: usize| least + choices.vary("ceiling value", count) as u64;
     match which {
         0 | 1 => budget.max_requests = from(1, 5),
@@ -90,7 +90,7 @@ fn tighten(choices: &mut Choices<'_>, budget: &mut Budget) {
         10 => budget.max_bytes_out = from(500, 5_000),
         11 => budget.max_state_bytes = from(400, 1_200),
         12 => budget.max_depth = 1,
-        13 => budget.deadline_ms = [2, 5, 10, 60_001, 300_000][from(0, 5) as usize],
+        13..=15 => budget.deadline_ms = [2, 5, 10, 60_001, 300_000][from(0, 5) as usize],
         _ => (budget.call_timeout_ms, budget.request_timeout_ms) = (from(1, 4), from(2, 6)),
     }
 }

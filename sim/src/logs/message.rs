@@ -76,7 +76,7 @@ impl<'a> Message<'a> {
 }
 
 pub(super) fn utf8(text: &[u8], start: Place) -> Result<&str, Problem> {
-    str::from_utf8(text).map_err(|error| {
+    simdutf8::compat::from_utf8(text).map_err(|error| {
         let Place { line, column } = start.after(&text[..error.valid_up_to()]);
         Problem::new(line, format_args!("the message is not UTF-8 at byte {}", column + 1))
     })

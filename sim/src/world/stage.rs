@@ -5,7 +5,7 @@ use std::rc::Rc;
 use samploop::{
     admit::Party,
     machine::Millis,
-    protocol::{Document, Json},
+    protocol::{Document, Json, SAMPLING_METHOD},
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -180,6 +180,9 @@ impl<'a> Stage<'a> {
                 self.trace.absorb(xxh3_64(text.as_bytes()));
                 document = Document::parse(text).map_err(|error| (unparsable(error), true))?;
                 message = document.root();
+                let [method, result] = message.fields(["method", "result"]);
+                let samples = method.is(SAMPLING_METHOD) || result.get("inputRequests").exists();
+                self.trace.sampling_requests += u64::from(samples);
                 if let Some(violation) = self.observe(Party::Server, message) {
                     return Err((violation, true));
                 }
@@ -199,7 +202,6 @@ impl<'a> Stage<'a> {
         let heard = self.oracle.output(output, message).map_err(|violation| (violation, false))?;
         let next = match (heard, output) {
             (Some(heard), _) => {
-                self.trace.sampling_requests += 1;
                 if self.keep && heard.state.exists() {
                     self.trace.states.push(heard.state.raw().into());
                 }

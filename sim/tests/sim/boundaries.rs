@@ -240,3 +240,12 @@ fn a_boolean_property_schema_is_offered_as_an_object() {
     let definition: Value = serde_json::from_str(tool.traits().definition).unwrap();
     assert_eq!(definition["inputSchema"]["properties"], json!({ "yes": {}, "no": { "not": {} } }));
 }
+
+#[test]
+fn an_authorizer_that_panics_refuses_the_call() {
+    let config = orders(Mode::Auto).with_authorizer(|_| panic!("unexpected input"));
+    let mut replies = [lookup("a"), text()].into_iter();
+    let seen =
+        run(config, Task::new("Where?"), Capabilities::TOOLS, |_| Ok(replies.next().unwrap()));
+    assert_eq!((results(&seen), seen.record.reason), (vec![("a", true)], Ending::Answered));
+}

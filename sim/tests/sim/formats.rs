@@ -1,0 +1,114 @@
+//! What users have stored has to open in every later version. Samples are added, never changed.
+
+use std::{fs, io::Write, sync::Arc};
+
+use samploop::{
+    Action, Catalog, Ending, Event, Loop, Policy, Record, Run, Task, Tool,
+    binding::stateless::{Claim, Keyring, Request, Retry, Turn},
+    machine::Key,
+    protocol::{Digest, Document, Hex, Json, Peer, Revision},
+};
+
+use crate::corpus_dir;
+
+const SECRET: [u8; 32] = [9; 32];
+const ANSWER: &str = r#"{"role":"assistant","model":"m","content":{"type":"text","text":"Done."}}"#;
+const DELEGATE: &str = r#"{"role":"assistant","model":"m","content":{"type":"tool_use","id":"a","name":"delegate","input":{"prompt":"Inner."}}}"#;
+
+fn config() -> Arc<Loop> {
+    Loop::new(Catalog::new([Tool::nested("delegate", "", &[]).unwrap()]).unwrap()).into()
+}
+
+fn request(responses: Json<'_>) -> Request<'_> {
+    Request {
+        peer: Peer::with_tools(Revision::V2026_07_28),
+        principal: "p",
+        tool: "ask",
+        arguments: Json::ABSENT,
+        responses,
+    }
+}
+
+fn sample(name: &str) -> Vec<u8> {
+    fs::read(corpus_dir("formats").join(name)).unwrap()
+}
+
+/// Gives `reply` to `request`, and returns the last action.
+fn answer(run: &mut Run, request: u64, reply: &str) -> Action {
+    run.handle(
+        1,
+        Event::Reply {
+            request: Key(request),
+            result: Document::parse(reply).unwrap().root(),
+            usage: None,
+        },
+    );
+    std::iter::from_fn(|| run.poll()).last().unwrap()
+}
+
+/// Finishes a run that waits inside its nested loop.
+fn finish(mut run: Run) -> Box<Record> {
+    answer(&mut run, 2, ANSWER);
+    let Action::Finish(record) = answer(&mut run, 3, ANSWER) else { panic!("the run goes on") };
+    record
+}
+
+#[test]
+fn a_suspended_run_resumes_and_a_record_reads_back() {
+    let record = finish(Run::resume(config(), &sample("suspended-1.bin")).unwrap());
+    assert_eq!(
+        (record.reason, record.counters.requests, record.counters.depth),
+        (Ending::Answered, 3, 2)
+    );
+    assert_eq!(record.transcript_sha256, Digest::of(&record.transcript));
+    assert_eq!(*record, serde_json::from_slice(&sample("record-1.json")).unwrap());
+}
+
+#[test]
+fn sealed_state_opens() {
+    let (keys, state) = (Keyring::new(SECRET), String::from_utf8(sample("state-1.txt")).unwrap());
+    let responses = format!(r#"{{"sample-0":{ANSWER}}}"#);
+    let responses = Document::parse(&responses).unwrap();
+    let retry = Retry::open(&keys, &request(responses.root()), &state, 1).unwrap();
+    let mut turn = retry.resume(Claim::Granted, config(), 1).unwrap();
+    while turn.poll().is_some() {}
+    let record = turn.conclude(&keys, [0; 24], 1).deliver(Ok(())).1.unwrap();
+    assert_eq!(record.answer.unwrap().text(), "Done.");
+}
+
+#[test]
+fn a_policy_file_reads() {
+    let policy = Policy::from_toml(&String::from_utf8(sample("policy-1.toml")).unwrap()).unwrap();
+    assert_eq!(
+        (&*policy.version, policy.budget.max_requests, policy.budget.deadline_ms),
+        ("sample", 1, 17)
+    );
+    assert!(policy.audit_payloads && policy.redactor.finds("pin 1234"));
+}
+
+#[test]
+#[ignore = "writes the samples of a new version, once their names here are raised"]
+fn write_samples() {
+    let mut run = Run::start(
+        config(),
+        Task::new("Outer."),
+        Peer::with_tools(Revision::V2025_11_25),
+        Hex([1; 16]),
+        0,
+    );
+    answer(&mut run, 0, DELEGATE);
+    let mut turn =
+        Turn::begin(config(), Task::new("Outer."), &request(Json::ABSENT), Hex([1; 16]), 0)
+            .unwrap();
+    while turn.poll().is_some() {}
+    let state =
+        turn.conclude(&Keyring::new(SECRET), [2; 24], 0).entry().next.clone().unwrap().state;
+    let samples = [
+        ("suspended-1.bin", run.suspend()),
+        ("record-1.json", serde_json::to_vec_pretty(&finish(run)).unwrap()),
+        ("state-1.txt", state.into()),
+    ];
+    for (name, bytes) in samples {
+        fs::File::create_new(corpus_dir("formats").join(name)).unwrap().write_all(&bytes).unwrap();
+    }
+}
