@@ -1,6 +1,9 @@
 //! Where things are in a message, on either revision.
 
-use samploop::protocol::{RUN_KEY, SAMPLING_METHOD};
+use samploop::{
+    Mode, admit,
+    protocol::{self, Document, RUN_KEY, SAMPLING_METHOD},
+};
 use serde_json::{Value, json};
 
 /// The params of the sampling request in a server's message.
@@ -19,6 +22,27 @@ pub fn run_of(params: &Value) -> &Value {
 
 pub fn is_under_none(params: &Value) -> bool {
     params["toolChoice"]["mode"] == "none"
+}
+
+pub fn is_cut_off(reply: &Value) -> bool {
+    Document::parse(&reply["stopReason"].to_string())
+        .is_ok_and(|stop| protocol::is_cut_off(stop.root()))
+}
+
+/// Whether the real loop takes `reply` to a request with these `params`.
+pub fn is_admissible(reply: &Value, params: &Value) -> bool {
+    let mode = serde_json::from_value(params["toolChoice"]["mode"].clone()).unwrap_or(Mode::None);
+    let breaks_no_rule = Document::parse(&reply.to_string())
+        .is_ok_and(|reply| admit::reply(reply.root(), mode, None).is_empty());
+    breaks_no_rule && !is_cut_off(reply) && depth(reply) <= 100
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 pub fn is_cancel(message: &Value) -> bool {

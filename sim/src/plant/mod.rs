@@ -110,11 +110,11 @@ bugs! {
         "The fallback for a client without tools drops tools, and keeps toolChoice.";
     "counters-leak" budgets::counters_leak, "refused-without-cause" inside,
         "The calls of finished runs count against later runs.";
-    "replayed-state-rewinds" repeats::replayed_state_rewinds, "ran-twice" inside,
+    "replayed-state-rewinds" repeats::replayed_state_rewinds, "wrong-replay" inside,
         "A spent requestState is accepted again, which rewinds the run and its counters.";
-    "state-for-any-principal" peers::state_for_any_principal, "ran-without-right" inside,
+    "state-for-any-principal" peers::state_for_any_principal, "state-misused" inside,
         "requestState is not bound to its principal.";
-    "state-for-any-arguments" peers::state_for_any_arguments, "ran-without-right" wire,
+    "state-for-any-arguments" peers::state_for_any_arguments, "state-misused" wire,
         "requestState is not bound to the arguments of its call.";
     "internal-error-leaks" secrets::internal_error_leaks, "secret-leaked" inside,
         "The text of an internal error becomes the result.";
@@ -136,7 +136,7 @@ bugs! {
         "The reply to the final request is taken for the answer, even if it holds uses.";
     "truncated-answer-final" replies::truncated_answer_final, "wrong-ending" wire,
         "An answer that was cut off by maxTokens is returned as whole.";
-    "depth-unlimited" budgets::depth_unlimited, "over-budget" inside,
+    "depth-unlimited" budgets::depth_unlimited, "depth-budget" inside,
         "Loops nest without a limit.";
     "cut-before-redacting" coincidences::cut_before_redacting, "secret-leaked" inside,
         "A result is too long, holds a credential, and is cut in the middle of it.";

@@ -39,6 +39,9 @@ pub fn duplicate_reply_reruns(setup: Rc<Setup>) -> Planted {
         let repeated = step.answered().filter(|_| step.message.get("result").is_some());
         let calls = repeated.map(|asked| asked.ran.clone()).unwrap_or_default();
         run_again(step.pass(), calls);
+        for run in step.records().map(|record| record.run.to_string()).collect::<Vec<_>>() {
+            step.asked.retain(|asked| *run_of(&asked.params) != run);
+        }
     })
 }
 

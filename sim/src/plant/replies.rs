@@ -2,23 +2,18 @@
 
 use std::rc::Rc;
 
-use samploop::{ToolResult, protocol::Document};
+use samploop::ToolResult;
 use serde_json::Value;
 
 use super::{
     Planted,
     json::*,
-    wrapper::{Asked, OWN_HANDLES},
+    wrapper::{Asked, OWN_HANDLES, parse},
 };
 use crate::{
     subject::{Input, Output},
     world::Setup,
 };
-
-fn is_cut_off(reply: &Value) -> bool {
-    let stop = reply["stopReason"].to_string();
-    Document::parse(&stop).is_ok_and(|stop| samploop::protocol::is_cut_off(stop.root()))
-}
 
 /// What a loop sees that does not look for uses.
 fn overlook_uses(reply: &mut Value) {
@@ -51,20 +46,18 @@ pub fn truncated_call_runs(setup: Rc<Setup>) -> Planted {
 }
 
 pub fn truncated_answer_final(setup: Rc<Setup>) -> Planted {
-    Planted::reading(setup, |reply, params| {
-        if !has_uses(reply) && is_cut_off(reply) && params["toolChoice"]["mode"] != "required" {
+    Planted::reading(setup, |reply, _| {
+        if !has_uses(reply) && is_cut_off(reply) {
             reply["stopReason"] = "endTurn".into();
         }
     })
 }
 
 pub fn first_block_only(setup: Rc<Setup>) -> Planted {
-    Planted::reading(setup, |reply, params| {
-        // The real loop refuses these whole, and would then count other bytes than were sent.
-        let refused = is_cut_off(reply) || is_under_none(params) || reply["role"] != "assistant";
+    Planted::reading(setup, |reply, _| {
         if let [first, _, ..] = blocks(reply)
             && has_uses(reply)
-            && !refused
+            && !is_cut_off(reply)
         {
             reply["content"] = first.clone();
             if !has_uses(reply) {
@@ -98,7 +91,7 @@ pub fn call_under_none_runs(setup: Rc<Setup>) -> Planted {
     Planted::around(setup, move |step| {
         // The reply to the extra request stands for the one that the real loop still awaits.
         if let Some(id) = step.message["id"].as_str().and_then(|id| id.split_once(" again ")) {
-            let id = super::wrapper::parse(id.0);
+            let id = parse(id.0);
             step.edit_message(|message| message["id"] = id);
         }
         if let Some((asked, reply)) = step.answered().cloned().zip(step.reply().cloned())

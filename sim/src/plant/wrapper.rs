@@ -12,7 +12,7 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use super::json::{request_in, run_of, text_of};
+use super::json::{is_admissible, request_in, run_of, text_of};
 use crate::{
     subject::{Execution, Host, Input, Output, Subject},
     world::Setup,
@@ -161,11 +161,17 @@ impl Step<'_> {
         self
     }
 
+    /// An edit is dropped if the loop would refuse the reply all the same, since the bug has then
+    /// changed nothing, and the loop's record would count bytes that were never sent.
     pub fn edit_reply(&mut self, edit: impl FnOnce(&mut Value, &Value)) -> &mut Self {
         let Some(asked) = self.answered().cloned() else { return self };
         self.edit_message(|message| {
             if let Some(reply @ Value::Object(_)) = message.pointer_mut(&asked.reply_pointer()) {
-                edit(reply, &asked.params);
+                let mut edited = reply.clone();
+                edit(&mut edited, &asked.params);
+                if edited != *reply && is_admissible(&edited, &asked.params) {
+                    *reply = edited;
+                }
             }
         })
     }

@@ -1,7 +1,14 @@
 //! Makes a failing run smaller by editing its choices and running them again, so that every
 //! smaller run is one that the actors could have made.
 
-use crate::choice::{Entry, Tape};
+use std::{collections::BTreeSet, hash::BuildHasher};
+
+use rustc_hash::FxBuildHasher;
+
+use crate::{
+    choice::{Entry, Tape},
+    mark::Mark,
+};
 
 /// `attempt` plays a tape. If that fails in the same way, it returns the choices that were really
 /// made, and the number of steps. It is called at most `attempts` times.
@@ -11,21 +18,18 @@ pub(crate) fn shrink(
     attempts: usize,
     attempt: impl FnMut(&Tape) -> Option<(Tape, usize)>,
 ) -> Tape {
-    let mut shrinker = Shrinker { cost: cost(&tape, steps), best: tape.0, attempts, attempt };
+    let (cost, tried) = (cost(&tape, steps), BTreeSet::new());
+    let mut shrinker = Shrinker { cost, best: tape.0, attempts, tried, attempt };
     loop {
         let before = shrinker.cost;
         shrinker.drop_owners();
-        shrinker.change_picks(|_, value| if value > 0 { vec![0] } else { Vec::new() });
+        shrinker.skip_to_the_end();
+        shrinker.reset_picks();
         shrinker.drop_rows();
         shrinker.drop_repeats();
-        shrinker.change_picks(|_, value| {
-            (1..value.min(4)).chain([value / 2].into_iter().filter(|&half| half > 3)).collect()
-        });
+        shrinker.lower_picks();
         if shrinker.cost == before {
-            // Another fault can make for fewer steps, as a tighter budget does.
-            shrinker.change_picks(|label, value| {
-                if label == "stateless" || value > 3 { Vec::new() } else { vec![value + 1] }
-            });
+            shrinker.change_server();
         }
         if shrinker.cost == before {
             return Tape(shrinker.best);
@@ -42,17 +46,39 @@ fn cost(tape: &Tape, steps: usize) -> (usize, usize, usize) {
     (steps, values.clone().count(), values.sum())
 }
 
+fn hash(entries: &[Entry]) -> u64 {
+    let parts = entries.iter().map(|entry| match *entry {
+        Entry::Row { topic, owner } => (topic, !owner),
+        Entry::Pick { label, value } => (label, value),
+    });
+    FxBuildHasher.hash_one(parts.collect::<Vec<_>>())
+}
+
+/// `entries` with only the last `count` rows of each series.
+fn last_rows(entries: &[Entry], count: usize) -> Vec<Entry> {
+    let tape = Tape(entries.to_vec());
+    let rows: Vec<_> = tape.rows().collect();
+    let is_kept = |&index: &usize| {
+        rows[index + 1..].iter().filter(|row| row[0] == rows[index][0]).nth(count - 1).is_none()
+    };
+    (0..rows.len()).filter(is_kept).flat_map(|index| rows[index]).copied().collect()
+}
+
 struct Shrinker<F> {
     best: Vec<Entry>,
     cost: (usize, usize, usize),
     attempts: usize,
+    /// Hashes of the candidates so far. Different edits often give the same one.
+    tried: BTreeSet<u64>,
     attempt: F,
 }
 
 impl<F: FnMut(&Tape) -> Option<(Tape, usize)>> Shrinker<F> {
     fn accept(&mut self, candidate: Vec<Entry>) -> bool {
-        let Some(left) = self.attempts.checked_sub(1) else { return false };
-        self.attempts = left;
+        if self.attempts == 0 || candidate == self.best || !self.tried.insert(hash(&candidate)) {
+            return false;
+        }
+        self.attempts -= 1;
         let better = (self.attempt)(&Tape(candidate))
             .map(|(tape, steps)| (cost(&tape, steps), tape))
             .filter(|(cost, _)| *cost < self.cost);
@@ -120,17 +146,63 @@ impl<F: FnMut(&Tape) -> Option<(Tape, usize)>> Shrinker<F> {
         }
     }
 
-    fn change_picks(&mut self, values: impl Fn(&str, usize) -> Vec<usize>) {
+    /// A search stops at the violation, so what matters is most often in the last rows.
+    fn skip_to_the_end(&mut self) {
+        [1, 2, 4].into_iter().any(|count| self.accept(last_rows(&self.best, count)));
+    }
+
+    /// Takes the plainest option for many picks at once, then for fewer, down to one.
+    fn reset_picks(&mut self) {
+        for count in [64, 16, 4, 1] {
+            let mut first = 0;
+            while first < self.cost.1 && self.attempts > 0 {
+                let mut candidate = self.best.clone();
+                let values = candidate.iter_mut().filter_map(|entry| match entry {
+                    Entry::Pick { value: value @ 1.., .. } => Some(value),
+                    _ => None,
+                });
+                values.skip(first).take(count).for_each(|value| *value = 0);
+                first += if self.accept(candidate) { 0 } else { count };
+            }
+        }
+    }
+
+    fn with_pick(&self, index: usize, label: &'static str, value: usize) -> Vec<Entry> {
+        let mut candidate = self.best.clone();
+        candidate[index] = Entry::Pick { label, value };
+        candidate
+    }
+
+    fn lower_picks(&mut self) {
         let mut index = 0;
         while let Some(&entry) = self.best.get(index).filter(|_| self.attempts > 0) {
             if let Entry::Pick { label, value } = entry {
-                values(label, value).into_iter().any(|value| {
-                    let mut candidate = self.best.clone();
-                    candidate[index] = Entry::Pick { label, value };
-                    self.accept(candidate)
-                });
+                let mut lower = (1..value.min(4)).chain(Some(value / 2).filter(|&half| half > 3));
+                lower.any(|value| self.accept(self.with_pick(index, label, value)));
             }
             index += 1;
+        }
+    }
+
+    /// Another server can make for fewer steps, as a tighter budget does. The rounds that led up to
+    /// the old ceiling have to go in the same edit. The binding stays, as part of what was found.
+    fn change_server(&mut self) {
+        let tape = Tape(self.best.clone());
+        let is_server = |row: &&[Entry]| matches!(row, [Entry::Row { topic: "scenario", .. }, ..]);
+        for (index, &entry) in
+            tape.rows().next().filter(is_server).into_iter().flatten().enumerate()
+        {
+            if let Entry::Pick { label, value: value @ 0..=3 } = entry
+                && !["stateless", Mark::Direct.name()].contains(&label)
+            {
+                let changed = self.with_pick(index, label, value + 1);
+                if [1, 2, usize::MAX]
+                    .into_iter()
+                    .any(|count| self.accept(last_rows(&changed, count)))
+                {
+                    return;
+                }
+            }
         }
     }
 }
