@@ -29,9 +29,15 @@ pub fn cut_before_redacting(setup: Rc<Setup>) -> Planted {
 }
 
 pub fn late_result_added(setup: Rc<Setup>) -> Planted {
-    let (mut started, mut late) = (VecDeque::new(), VecDeque::new());
+    let (mut started, mut aborted, mut late) = (VecDeque::new(), VecDeque::new(), VecDeque::new());
     Planted::around(setup, move |step| {
-        step.pass().executions().for_each(|call| remember(&mut started, call.clone()));
+        for output in &step.pass().outputs {
+            match output {
+                Output::Execute(call) => remember(&mut started, call.clone()),
+                Output::Abort(handle) => remember(&mut aborted, *handle),
+                _ => {}
+            }
+        }
         step.edit_requests(|params, _| {
             for results in rounds(params) {
                 let timed_out = results.iter().filter(|result| says(result, "finish in time"));
@@ -45,7 +51,7 @@ pub fn late_result_added(setup: Rc<Setup>) -> Planted {
             }
         });
         if let Input::ToolDone { handle, result: ToolResult::Text(text) } = &step.input
-            && step.outputs.is_empty()
+            && aborted.contains(handle)
             && let Some(call) = started.iter().find(|call| call.handle == *handle)
         {
             let text = step.setup.config.policy().redactor.redact(text);

@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use samploop::{
     Budget, Loop, Record,
     machine::{AuditEvent, Millis},
-    protocol::SAMPLING_METHOD,
+    protocol::Document,
 };
 use serde_json::{Value, json};
 
@@ -41,6 +41,8 @@ pub struct Asked {
     /// Its key in `inputRequests`.
     key: Option<String>,
     pub params: Value,
+    /// The message that carried it, as it was written.
+    text: String,
     pub call: Rc<Call>,
     /// The reply that the loop took, and the calls that this started at once.
     pub reply: Option<Value>,
@@ -221,7 +223,9 @@ impl Step<'_> {
     }
 
     fn note_requests(&mut self) {
-        for mut message in self.sent().collect::<Vec<_>>() {
+        for output in &self.outputs {
+            let Output::Wire(text) = output else { continue };
+            let (text, mut message) = (text.clone(), parse(text));
             let Some(params) = request_in(&mut message).map(Value::take) else { continue };
             let result = &message["result"];
             let ticket = result.get("requestState").unwrap_or(&message["id"]).clone();
@@ -232,7 +236,10 @@ impl Step<'_> {
                 result["inputRequests"].as_object().and_then(|all| all.keys().next().cloned());
             let earlier = self.asked.iter().rfind(|asked| run_of(&asked.params) == run_of(&params));
             let call = earlier.map_or_else(|| self.call().into(), |asked| asked.call.clone());
-            remember(self.asked, Asked { ticket, key, params, call, reply: None, ran: Vec::new() });
+            remember(
+                self.asked,
+                Asked { ticket, key, params, text, call, reply: None, ran: Vec::new() },
+            );
         }
     }
 
@@ -268,22 +275,21 @@ impl Asked {
     /// A request that the loop itself would not send: this one with one more round. `id` is its
     /// own, or on 2026-07-28 the retry's.
     pub fn continued(&self, id: &Value, reply: &Value, results: &[Value]) -> Output {
-        let mut params = self.params.clone();
-        if let Some(messages) = params["messages"].as_array_mut() {
-            messages.push(json!({ "role": "assistant", "content": reply["content"] }));
-            messages.push(json!({ "role": "user", "content": results }));
-        }
-        let message = match &self.key {
-            None => {
-                json!({ "jsonrpc": "2.0", "id": id, "method": SAMPLING_METHOD, "params": params })
-            }
-            Some(key) => json!({ "jsonrpc": "2.0", "id": id, "result": {
-                "resultType": "input_required",
-                "inputRequests": { key: { "method": SAMPLING_METHOD, "params": params } },
-                "requestState": self.ticket,
-            } }),
-        };
-        Output::Wire(message.to_string())
+        let Ok(document) = Document::parse(&self.text) else { return Output::Wire(String::new()) };
+        let root = document.root();
+        let request =
+            self.key.as_ref().map_or(root, |key| root.get("result").get("inputRequests").get(key));
+        let (own, messages) = (root.get("id"), request.get("params").get("messages"));
+        let said = json!({ "role": "assistant", "content": reply["content"] });
+        let results = json!({ "role": "user", "content": results });
+        // Spliced, since a loop repeats its history byte for byte. The id stands before it.
+        let mut text = self.text.clone();
+        text.insert_str(
+            messages.offset() + messages.raw().len() - 1,
+            &format!(",{said},{results}"),
+        );
+        text.replace_range(own.offset()..own.offset() + own.raw().len(), &id.to_string());
+        Output::Wire(text)
     }
 }
 

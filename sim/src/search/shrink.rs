@@ -10,6 +10,9 @@ use crate::{
     mark::Mark,
 };
 
+/// A handshake, a call, two rounds and the answer.
+const SHORT: usize = 8;
+
 /// `attempt` plays a tape. If that fails in the same way, it returns the choices that were really
 /// made, and the number of steps. It is called at most `attempts` times.
 pub(crate) fn shrink(
@@ -30,6 +33,7 @@ pub(crate) fn shrink(
         shrinker.lower_picks();
         if shrinker.cost == before {
             shrinker.change_server();
+            shrinker.tighten_a_ceiling();
         }
         if shrinker.cost == before {
             return Tape(shrinker.best);
@@ -203,6 +207,33 @@ impl<F: FnMut(&Tape) -> Option<(Tape, usize)>> Shrinker<F> {
                     return;
                 }
             }
+        }
+    }
+
+    /// A run that is still long is most often using up a ceiling, such as the deadline. This tries
+    /// its last round alone under each ceiling at its lowest, with its last incident at each step.
+    fn tighten_a_ceiling(&mut self) {
+        let end = Tape(last_rows(&self.best, 1));
+        for (ceiling, delay) in
+            (0..16).flat_map(|ceiling| (0..5).map(move |delay| (ceiling, delay)))
+        {
+            if self.cost.0 <= SHORT {
+                return;
+            }
+            let tight = [(Mark::TightBudget.name(), 1), ("ceiling", ceiling), ("ceiling value", 0)];
+            let mut candidate = Vec::new();
+            for (&head, picks) in end.rows().filter_map(<[_]>::split_first) {
+                candidate.push(head);
+                match head {
+                    Entry::Row { topic: "scenario", .. } => {
+                        candidate.extend(tight.map(|(label, value)| Entry::Pick { label, value }))
+                    }
+                    Entry::Row { topic: "incident", .. } => candidate.extend(vec![head; delay]),
+                    _ => {}
+                }
+                candidate.extend(picks);
+            }
+            self.accept(candidate);
         }
     }
 }
