@@ -38,7 +38,7 @@ impl Api {
         if self == Self::Anthropic { ("x-api-key", "") } else { ("authorization", "Bearer ") }
     }
 
-    /// The other headers that every request needs.
+    /// The other headers that every request needs. Anthropic's later version has no `temperature`.
     pub fn headers(self) -> &'static [(&'static str, &'static str)] {
         const JSON: (&str, &str) = ("content-type", "application/json");
         if self == Self::Anthropic { &[JSON, ("anthropic-version", "2023-06-01")] } else { &[JSON] }

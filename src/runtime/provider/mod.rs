@@ -48,6 +48,10 @@ pub enum SetupError {
     Client(String),
 }
 
+#[cfg(all(doctest, feature = "rmcp"))]
+#[doc = include_str!("../../../docs/providers.md")]
+struct ProvidersGuide;
+
 /// What to tell the run, and what to tell the operator.
 struct Trouble(Failure, String);
 
