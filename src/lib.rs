@@ -59,3 +59,7 @@ pub use protocol::Mode;
 #[cfg(all(doctest, feature = "rmcp", feature = "redis"))]
 #[doc = include_str!("../docs/embed.md")]
 struct EmbeddingGuide;
+
+#[cfg(all(doctest, feature = "rmcp"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

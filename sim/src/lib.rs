@@ -35,3 +35,7 @@ pub use oracle::Violation;
 use panics::caught;
 pub use sim::{Failed, Passed, Sim};
 pub use subject::{Execution, Input, Output, Subject};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/simulate.md")]
+struct SimulatingGuide;

@@ -83,3 +83,9 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {
     output::print(&String::from_utf8(script)?)?;
     Ok(Exit::Clean)
 }
+
+/// Why `words` are not a command line, if they are not. Nothing is run.
+pub fn objection(words: &[String]) -> Option<String> {
+    let words = ["samploop"].into_iter().chain(words.iter().map(String::as_str));
+    Command::try_parse_from(words).err().map(|error| error.to_string())
+}

@@ -8,6 +8,8 @@ mod command;
 mod corpus;
 mod formats;
 #[cfg(feature = "cli")]
+mod manual;
+#[cfg(feature = "cli")]
 mod on_rmcp;
 #[cfg(feature = "cli")]
 mod reports;
