@@ -127,6 +127,16 @@ impl Audit {
         let defective = thread.uses.iter().filter(|pending| !pending.defects.is_empty());
         let defective: BTreeMap<_, _> = defective.map(|pending| (pending.call, pending)).collect();
         let mut renamed = BTreeMap::new();
+        // The same for `_meta`. Of several equal calls, none can be told from the others.
+        let mut metas = BTreeMap::new();
+        if thread.uses.iter().any(|pending| pending.meta.is_some()) {
+            for pending in &thread.uses {
+                metas
+                    .entry(pending.call)
+                    .and_modify(|meta| *meta = None)
+                    .or_insert(pending.meta.as_ref());
+            }
+        }
         let counts_per_tool = self.policy.budget.max_calls_per_tool != u64::MAX;
         let blocks = messages
             .parsed
@@ -147,10 +157,12 @@ impl Audit {
                     if counts_per_tool {
                         names.insert(hash_of(id), hash_of(name));
                     }
-                    if pending(id)
-                        .and_then(|tool_use| tool_use.meta.as_ref())
-                        .is_some_and(|meta| !keeps(block.get("_meta"), meta))
-                    {
+                    let meta = match pending(id) {
+                        Some(tool_use) => tool_use.meta.as_ref(),
+                        None if metas.is_empty() => None,
+                        None => metas.get(&call_hash(name, input)).copied().flatten(),
+                    };
+                    if meta.is_some_and(|meta| !keeps(block.get("_meta"), meta)) {
                         self.report(
                             Party::Server,
                             Rule::MetaDropped,

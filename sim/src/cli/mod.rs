@@ -9,6 +9,7 @@ mod explain;
 mod list;
 mod output;
 mod policy;
+mod record;
 mod replay;
 pub(crate) mod searching;
 mod serve;
@@ -37,6 +38,8 @@ enum Command {
     /// Run seeded actors against another program, in any language
     #[command(subcommand)]
     Drive(drive::Command),
+    /// Pass stdio through to a server, and keep a log for `check`
+    Record(record::Args),
     /// Run the reference server
     Serve(serve::Args),
     /// Show a rule, its clause, an example and the usual cause
@@ -63,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Check(args) => check::run(args),
         Command::Drive(command) => drive::run(command),
+        Command::Record(args) => record::run(args),
         Command::Serve(args) => serve::run(args),
     };
     match outcome {

@@ -4,6 +4,7 @@
 #![allow(clippy::disallowed_methods)]
 
 pub(crate) mod agent;
+pub(crate) mod client;
 pub(crate) mod link;
 pub(crate) mod process;
 pub(crate) mod server;

@@ -188,6 +188,15 @@ impl Drop for Process {
     }
 }
 
+/// An error `message`, with the tail of a subject after it.
+pub(crate) fn with_stderr(message: String, stderr: &str) -> String {
+    if stderr.is_empty() {
+        message
+    } else {
+        format!("{message}\nits standard error ends:\n  {}", stderr.replace('\n', "\n  "))
+    }
+}
+
 fn poll<T>(patience: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
     let started = Instant::now();
     loop {

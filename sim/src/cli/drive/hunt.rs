@@ -231,6 +231,7 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         }
         let is_timing = [
             Invariant::NeverEnds.explain().code,
+            Invariant::LegalRefused.explain().code,
             Rule::PendingToolUse.code(),
             Rule::ResubmittedAfterDenial.code(),
         ]

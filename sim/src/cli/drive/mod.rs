@@ -1,6 +1,7 @@
 //! `samploop drive`
 
 mod agent;
+mod client;
 mod hunt;
 mod saved;
 mod server;
@@ -16,8 +17,14 @@ use crate::{drive::process::supervised, oracle::explanations};
 pub enum Command {
     /// Play client and model to a server, on stdio or Streamable HTTP
     Server(server::Args),
+
+    /// Play the server to a client
+    Client(client::Args),
     /// Play a model provider to an agent
     Agent(agent::Args),
+    /// What {command} runs
+    #[command(hide = true)]
+    Relay { socket: std::path::PathBuf },
 }
 
 /// What every drive takes.
@@ -47,10 +54,12 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(command: Command) -> anyhow::Result<Exit> {
-    supervised(|| match command {
-        Command::Server(args) => server::run(args),
-        Command::Agent(args) => agent::run(args),
-    })
+    match command {
+        Command::Server(args) => supervised(|| server::run(args)),
+        Command::Client(args) => supervised(|| client::run(args)),
+        Command::Agent(args) => supervised(|| agent::run(args)),
+        Command::Relay { socket } => crate::drive::client::relay(&socket).map(|()| Exit::Clean),
+    }
 }
 
 /// Runs a failure file of this `kind`, unless it is no drive's.
@@ -60,8 +69,11 @@ pub fn replay(
     args: &super::replay::Args,
 ) -> Option<anyhow::Result<Exit>> {
     type Replay = fn(&serde_json::Value, &super::replay::Args) -> anyhow::Result<Exit>;
-    const KINDS: &[(&str, Replay)] =
-        &[(server::KIND, server::replay), (agent::KIND, agent::replay)];
+    const KINDS: &[(&str, Replay)] = &[
+        (server::KIND, server::replay),
+        (client::KIND, client::replay),
+        (agent::KIND, agent::replay),
+    ];
     let (_, replay) = KINDS.iter().find(|(name, _)| *name == kind)?;
     Some(supervised(|| replay(file, args)))
 }

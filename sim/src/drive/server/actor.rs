@@ -8,7 +8,10 @@ use samploop::{
     protocol::{Document, Json, Revision, WriteJson},
 };
 
-use super::script::{Answer, Declared, Step, Twist};
+use super::{
+    judge::uses,
+    script::{Answer, Declared, Step, Twist},
+};
 use crate::{
     actors::model::{Habits, Model, Prompt},
     choice::{Choices, Tape},
@@ -235,11 +238,21 @@ impl Actor {
             }
         };
         let marks = choices.take_marks();
+        // Some providers give no use an id.
+        let is_nameless = marks.contains(&Mark::EmptyId) && choices.chance("every id", 50);
+        let reply = if is_nameless { without_ids(&reply) } else { reply };
         match toolbox.forbids(&reply) {
             true => Step::plain(Answer::Result(FINAL_ANSWER.into())),
             false => Step { answer: Answer::Result(reply), twist, marks },
         }
     }
+}
+
+fn without_ids(reply: &str) -> String {
+    let Ok(document) = Document::parse(reply) else { return reply.into() };
+    uses(document.root()).fold(reply.into(), |reply, (id, _)| {
+        reply.replacen(&format!(r#""id":{}"#, id.raw()), r#""id":"""#, 1)
+    })
 }
 
 /// The faults at which a careful server ends the run.

@@ -15,11 +15,11 @@ use super::{
     manners::{Manners, Words, own_words},
     pace::Role,
     script::{Answer, Declared, Opening, Script, Step},
-    session::{Session, Unspoken, with_stderr},
+    session::{Session, Unspoken},
 };
 use crate::{
     actors::inputs::Inputs,
-    drive::{Event, Trial, link::Address},
+    drive::{Event, Trial, link::Address, process::with_stderr},
     mark::Marks,
     text::clip,
     world::ToolKit,

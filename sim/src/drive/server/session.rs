@@ -14,7 +14,10 @@ use serde_json::Value;
 use super::script::Declared;
 use crate::{
     actors::client::{self, Client, INITIALIZED},
-    drive::link::{Address, Heard, Link, MAX_MESSAGE_BYTES},
+    drive::{
+        link::{Address, Heard, Link, MAX_MESSAGE_BYTES},
+        process::with_stderr,
+    },
     text::clip,
 };
 
@@ -192,13 +195,5 @@ impl Session {
             message += &format!("\nits output holds junk, which is not JSON-RPC: {banner}");
         }
         bail!(with_stderr(message, &self.link.stderr()))
-    }
-}
-
-pub(super) fn with_stderr(message: String, stderr: &str) -> String {
-    if stderr.is_empty() {
-        message
-    } else {
-        format!("{message}\nits standard error ends:\n  {}", stderr.replace('\n', "\n  "))
     }
 }
