@@ -203,13 +203,19 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         };
         let size =
             |trial: &Trial<_>| (trial.steps(code), trial.marks().count(), trial.events.len());
-        shrink(tape, first.steps(code).unwrap_or(0), 5_000, |tape| {
+        let mut keep = |tape: &Tape| {
             let (tape, trial, steps) = has_time().then(|| attempt(tape))??;
             if size(&trial) <= size(shrunk.as_ref().unwrap_or(&first)) {
                 shrunk = Some(trial);
             }
             Some((tape, steps))
-        });
+        };
+        // Attempts are dear, and most faults need only the opening and one later row.
+        let rows: Vec<_> = tape.rows().collect();
+        let mut pairs = rows.iter().skip(1).rev().take(8).map(|row| Tape([rows[0], row].concat()));
+        let head_start = pairs.find_map(|pair| keep(&pair));
+        let (tape, steps) = head_start.unwrap_or((tape, first.steps(code).unwrap_or(0)));
+        shrink(tape, steps, 5_000, keep);
 
         // A fault that needs bad luck may have been shrunk by good luck.
         let (mut trial, mut recurred, mut replays) = (&first, 0, 0);

@@ -309,7 +309,9 @@ impl<'a> Call<'a> {
         self.session.link.send(&response(id.raw(), "result", FINAL_ANSWER));
         let mut pace = self.server.pace();
         let delay = self.session.cancelled_at.map(|then| then.elapsed()).unwrap_or_default();
-        pace.afterlife = pace.afterlife.max(delay + Duration::from_millis(10));
+        // The connection may have lain idle since.
+        let delay = (delay + Duration::from_millis(10)).min(pace.brief(self.server.timeout));
+        pace.afterlife = pace.afterlife.max(delay);
         // It may as well be this call's, with a history that is shared.
         self.may_wait = true;
     }

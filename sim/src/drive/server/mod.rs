@@ -254,6 +254,8 @@ impl Conductor for Driver<'_> {
             };
         // The call has its own marks for those.
         choices.take_marks();
+        // Some SDKs take a cancel of id 0 for none, which is not the loop's doing.
+        let faults = faults.without((id == IdStyle::Zero).then_some(Mark::Cancel));
         let mut actor = Actor::new(faults, choices.strikes(Mark::NeverStops, 10));
         let opening = Opening { id, declared, ..target.opening.clone() };
         self.call(target, opening, role, choices.take_marks(), |toolbox, question| {

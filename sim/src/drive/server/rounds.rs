@@ -137,8 +137,6 @@ impl Call<'_> {
                     .collect()
             };
             match twist {
-                // Some SDKs take a cancel of id 0 for none, which is not the loop's doing.
-                Some(Twist::Cancel) if call == "0" => drop::<Marks>(own(Mark::Cancel)),
                 Some(Twist::Cancel) => {
                     self.send(cancelled(&call), own(Mark::Cancel));
                     return self.answer_late(text, marks);

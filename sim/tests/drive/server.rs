@@ -1,0 +1,135 @@
+//! What is reported of a server, and which of its tools are called.
+
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpListener,
+    process::Stdio,
+};
+
+use crate::{Folder, SAMPLOOP, SERVER};
+
+const DRIVE: &str = "drive server --format json --jobs 2 --timeout 30s";
+
+#[test]
+fn the_reference_server_is_clean_on_both_revisions_and_transports() {
+    let folder = Folder::new();
+    let mut http = folder.command("serve --http", &[]).stderr(Stdio::piped()).spawn().unwrap();
+    let listening = BufReader::new(http.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let url = format!("{DRIVE} --seeds 150 --url {}", listening.rsplit(' ').next().unwrap());
+    let (unchosen, chosen) =
+        (folder.run(&url, &[]), folder.run(&format!("{url} --tool run_loop"), &[]));
+    http.kill().and_then(|()| http.wait()).unwrap();
+
+    unchosen.gives_up("the tools are: run_loop");
+    let stdio = folder.run(&format!("{DRIVE} --seeds 150"), &[SAMPLOOP, "serve"]).finds(&[]);
+    assert_eq!(stdio["tested"].as_array().unwrap().len(), 2);
+    assert!(stdio["reached"]["cancel"] != 0 && stdio["reached"]["tampered-state"] != 0);
+    assert_eq!(chosen.finds(&[])["digest"], stdio["digest"]);
+}
+
+#[test]
+fn a_fault_is_shrunk_confirmed_and_saved_and_replays_until_it_is_fixed() {
+    for (bug, code, steps) in [
+        ("stop-reason-trusted", "pending-tool-use", 2),
+        ("late-reply-resumes", "resumed-after-cancel", 3),
+    ] {
+        let (folder, subject) = (Folder::new(), [SAMPLOOP, "serve", "--plant", bug]);
+        let drive = format!("{DRIVE} --seeds 100 --revision 2025-11-25");
+        let failure = &folder.run(&drive, &subject).finds(&[code])["failures"][0];
+        assert!(
+            failure["steps"].as_u64().unwrap() >= steps
+                && failure["recurs"].as_str().unwrap() != "in 0 of 5 replays"
+        );
+        folder.run(&format!("{drive} --allow {code}"), &subject).finds(&[]);
+
+        let file = failure["file"].as_str().unwrap();
+        let replay = folder.run(&format!("replay {file} --format json"), &[]);
+        replay.finds(&[code]);
+        assert!(replay.stderr.contains(&format!("serve --plant {bug}")));
+        let mut saved: serde_json::Value = serde_json::from_str(&folder.read(file)).unwrap();
+        saved["subject"]["command"] = vec![SAMPLOOP, "serve"].into();
+        std::fs::write(folder.0.path().join("fixed.json"), saved.to_string()).unwrap();
+        let fixed = folder.run("replay fixed.json", &[]);
+        assert!(
+            fixed.status == Some(0) && fixed.stdout.contains("NO LONGER FAIL"),
+            "{}",
+            fixed.stdout
+        );
+    }
+}
+
+#[test]
+fn a_crash_a_hang_and_junk_are_faults() {
+    let drive = "drive server --format json --jobs 1 --seeds 150";
+    let crash = Folder::new().run(drive, &["sh", SERVER, "crash"]).finds(&["crash"]);
+    assert_eq!(crash["failures"][0]["stderr"], "KeyError: result");
+    Folder::new()
+        .run(&format!("{drive} --timeout 1s"), &["sh", SERVER, "hang"])
+        .finds(&["never-ends"]);
+    Folder::new().run(drive, &["sh", SERVER, "banner"]).finds(&["bad-framing"]);
+}
+
+#[test]
+fn only_tools_that_are_safe_to_call_are_called() {
+    let tool = |name: &str, hints: &str| {
+        format!(
+            r#"{{"name":"{name}","inputSchema":{{"type":"object"}},"annotations":{{{hints}}}}}"#
+        )
+    };
+    let (read, plain) = (tool("read", r#""readOnlyHint":true"#), tool("plain", ""));
+    let drop = tool("drop", r#""destructiveHint":true"#);
+    for tools in [drop.clone(), format!("{plain},{drop}")] {
+        let folder = Folder::new();
+        folder.run(DRIVE, &["sh", SERVER, "plain", &tools]).gives_up("choose a tool with --tool");
+        assert_eq!(folder.read("calls"), "");
+    }
+
+    let (folder, all) = (Folder::new(), [read, plain, drop].join(","));
+    folder.run(&format!("{DRIVE} --seeds 200"), &["sh", SERVER, "plain", &all]).finds(&[]);
+    assert!(folder.read("calls").lines().all(|call| call.contains(r#""name":"read""#)));
+    let replies = folder.read("replies");
+    assert!(replies.contains("peek") && !replies.contains("wipe"));
+
+    let folder = Folder::new();
+    let recorded = [SAMPLOOP, "record", "--out", "log", "--", SAMPLOOP, "serve"];
+    folder.run(&format!("{DRIVE} --seeds 150 --skip-tool sum_values"), &recorded).finds(&[]);
+    let log = folder.read("log").to_lowercase();
+    let sent: String = log.lines().filter(|line| line.contains(r#""dir":"c2s""#)).collect();
+    assert!(sent.contains("lookup_fact") && !sent.contains("sum_values"));
+}
+
+#[test]
+fn a_server_that_never_samples_is_called_once_and_does_not_pass() {
+    let folder = Folder::new();
+    let ran = folder.run(DRIVE, &["sh", SERVER, "idle"]);
+    ran.gives_up("no sampling request with tools was reached");
+    ran.gives_up(r#"may need other --args: "no luck""#);
+    assert_eq!(folder.read("calls").lines().count(), 1);
+}
+
+#[test]
+fn a_header_is_sent_and_its_value_is_never_shown() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty());
+            let token: String =
+                lines.filter_map(|line| Some(line.split_once("Bearer ")?.1.to_owned())).collect();
+            let body = format!("{token} has expired");
+            write!(stream, "HTTP/1.1 401 Unauthorized\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+            stream.read_to_end(&mut Vec::new()).ok();
+        }
+    });
+    for (header, shown) in [
+        ("Authorization: Bearer opensesame", "[header] has expired"),
+        ("Bearer opensesame", "Name: value"),
+    ] {
+        let ran = Folder::new().run(&format!("{DRIVE} --url {url} --header '{header}'"), &[]);
+        ran.gives_up(shown);
+        assert!(!ran.stderr.contains("opensesame"));
+    }
+}
