@@ -4,7 +4,7 @@
 //! [`audit`] reads the wire, and an oracle knows what really ran. Start at [`Sim`].
 
 // The command is the only user of several parts.
-#![allow(dead_code, unused_imports)]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod actors;
 pub mod audit;

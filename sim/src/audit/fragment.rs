@@ -60,15 +60,8 @@ impl Audit {
 
     /// The agent that built the history stands where the server does.
     fn provider_body(&mut self, api: Api, body: Json<'_>) {
-        // Other servers of OpenAI's format do not have its limits.
         let model = body.get("model").as_str().unwrap_or_default();
-        let families = ["gpt-", "chatgpt-", "ft:", "o1", "o3", "o4"];
-        let by_openai =
-            families.iter().any(|family| model.starts_with(family)) && !model.contains("oss");
-        let mut incoming = Incoming::read(
-            if api == Api::OpenAi && !by_openai { Api::Compatible } else { api },
-            body,
-        );
+        let mut incoming = Incoming::read(api.for_model(&model), body);
         let mut findings = std::mem::take(&mut incoming.findings);
         if let Ok(params) = Document::parse(&incoming.params) {
             let context = Context { policy: Some(&self.policy), ..Context::default() };

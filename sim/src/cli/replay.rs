@@ -3,15 +3,18 @@
 use std::{path::Path, time::Instant};
 
 use anyhow::{Context, bail};
+use samploop::admit::Level;
 
 use super::{
     Exit,
-    output::{Output, print},
+    output::{Format, Output, print},
     sim::{WorldArgs, failure},
 };
 use crate::{
     choice::Choices,
-    report::{Summary, Timeline, command},
+    fuzz,
+    oracle::Violation,
+    report::{Failure, Summary, Timeline, command},
     search::{Outcome, Replayed, Saved, Tally},
     world::{Trace, World},
 };
@@ -56,17 +59,60 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         ),
         kind => kind
             .and_then(|kind| super::drive::replay(kind, &file, &args))
-            .unwrap_or_else(|| artifact(&args, &bytes)),
+            .unwrap_or_else(|| artifact(&args, &bytes, started)),
     }
 }
 
 /// Any other file is taken for an input to a fuzz target.
-fn artifact(args: &Args, bytes: &[u8]) -> anyhow::Result<Exit> {
-    let Some(replay) = crate::fuzz::replay(Path::new(&args.what), bytes) else {
-        bail!("{:?} is not a failure file, and breaks no fuzz target", args.what)
+fn artifact(args: &Args, bytes: &[u8], started: Instant) -> anyhow::Result<Exit> {
+    let path = Path::new(&args.what);
+    let replay = fuzz::replay(path, bytes);
+    if replay.is_none() && fuzz::Target::named_by(path).is_none() {
+        bail!("{:?} is not a failure file, and breaks no fuzz target", args.what);
+    }
+    let failure = |replay: fuzz::Replay| Failure {
+        seed: 0,
+        violation: Violation {
+            code: replay.violation.signature(),
+            level: Level::Policy,
+            message: replay.violation.explanation,
+        },
+        count: 1,
+        steps: replay.steps.len(),
+        timeline: Timeline::default(),
+        notes: vec![("target", replay.target.into()), ("input", replay.steps.join("\n"))],
+        file: Some(path.into()),
+        replay: command(["samploop", "replay", &operand(path)]),
     };
-    print(&replay.to_string())?;
-    Ok(Exit::Found)
+    match replay {
+        Some(replay) if args.output.format == Format::Text && args.output.html.is_none() => {
+            print(&replay.to_string()).map(|()| Exit::Found)
+        }
+        replay => {
+            let mut tally = Tally::default();
+            tally.runs = 1;
+            summary(tally, replay.map(failure).into_iter().collect(), None, started)
+                .publish("replay", &args.output)
+        }
+    }
+}
+
+fn summary(
+    tally: Tally,
+    failures: Vec<Failure>,
+    remark: Option<String>,
+    started: Instant,
+) -> Summary {
+    let (remarks, extra) = (remark.into_iter().collect(), Default::default());
+    Summary {
+        tally,
+        failures,
+        reachable: Vec::new(),
+        must_reach_all: false,
+        elapsed: started.elapsed(),
+        remarks,
+        extra,
+    }
 }
 
 fn saved(args: &Args, mut saved: Saved, started: Instant) -> anyhow::Result<Exit> {
@@ -116,15 +162,5 @@ fn publish(
     failures.iter_mut().for_each(|failure| {
         failure.replay = command(["samploop"].into_iter().chain(words.iter().map(String::as_str)))
     });
-    let (remarks, extra) = (remark.into_iter().collect(), Default::default());
-    Summary {
-        tally,
-        failures,
-        reachable: Vec::new(),
-        must_reach_all: false,
-        elapsed: started.elapsed(),
-        remarks,
-        extra,
-    }
-    .publish_replay(&Timeline::of(trace), &args.output)
+    summary(tally, failures, remark, started).publish_replay(&Timeline::of(trace), &args.output)
 }

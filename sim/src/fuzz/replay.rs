@@ -22,20 +22,23 @@ pub struct Replay {
 
 /// Replays an artifact, or returns `None` if it breaks nothing.
 ///
-/// Its target is the one that its folder or the start of its name gives, or else the first that fails.
+/// Its target is the one that its path [names](Target::named_by), or else the first that fails.
 pub fn replay(path: &Path, bytes: &[u8]) -> Option<Replay> {
-    let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let by_folder = TARGETS.iter().find(|target| folder == target.name);
-    let by_name =
-        || TARGETS.iter().find(|target| name.split(['-', '_', '.']).next() == Some(target.name));
-    match by_folder.or_else(by_name) {
+    match Target::named_by(path) {
         Some(target) => target.replay(bytes),
         None => TARGETS.iter().find_map(|target| target.replay(bytes)),
     }
 }
 
 impl Target {
+    /// The target that an artifact's folder or the start of its name gives.
+    pub fn named_by(path: &Path) -> Option<&'static Self> {
+        let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let by_name = |target: &&Self| name.split(['-', '_', '.']).next() == Some(target.name);
+        TARGETS.iter().find(|target| folder == target.name).or_else(|| TARGETS.iter().find(by_name))
+    }
+
     /// Shrinks `bytes` for as long as they show the same violation, if they show one.
     pub fn replay(&self, bytes: &[u8]) -> Option<Replay> {
         let mut violation = self.run(bytes).err()?;

@@ -16,8 +16,8 @@ use crate::{
     text::{Plain, clip},
 };
 
-/// The fields whose strings are shown.
-const SHOWN: &[&str] = &[
+/// The fields whose strings give a message its structure. No other string is shown.
+pub(crate) const SHOWN: &[&str] = &[
     "type",
     "role",
     "id",
@@ -30,9 +30,13 @@ const SHOWN: &[&str] = &[
     "stopReason",
     "includeContext",
     "jsonrpc",
+    "requestId",
+    "protocolVersion",
+    "resultType",
 ];
 /// The fields that hold a tool's or a peer's own data, whatever its keys are called.
-const DATA: &[&str] = &["input", "arguments", "structuredContent", "_meta", "metadata", "data"];
+pub(crate) const DATA: &[&str] =
+    &["input", "arguments", "structuredContent", "_meta", "metadata", "data"];
 const MAX_WORD: usize = 42;
 
 /// A line of plain text, safe to print.

@@ -23,6 +23,7 @@ mod yaml;
 use std::io::Read;
 
 pub use excerpt::Excerpt;
+pub(crate) use excerpt::{DATA, SHOWN};
 pub use input::MAX_BYTES;
 pub use message::{Message, Place};
 use samploop::Policy;

@@ -5,26 +5,11 @@ use samploop::{
     protocol::{Document, Json, Kind},
 };
 
-use crate::text::clip;
+use crate::{
+    logs::{DATA, SHOWN},
+    text::clip,
+};
 
-/// The fields whose strings give a message its structure. No other string is shown.
-const SHOWN: &[&str] = &[
-    "type",
-    "role",
-    "id",
-    "toolUseId",
-    "requestId",
-    "name",
-    "method",
-    "mode",
-    "stopReason",
-    "includeContext",
-    "jsonrpc",
-    "protocolVersion",
-    "resultType",
-];
-/// The fields that hold a tool's or a peer's own data, whatever its keys are called.
-const DATA: &[&str] = &["input", "arguments", "structuredContent", "_meta", "metadata", "data"];
 /// Of a long array or object, this many of the last members are shown.
 const MAX_MEMBERS: usize = 16;
 const MAX_BYTES: usize = 16 << 10;
