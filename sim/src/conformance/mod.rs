@@ -35,6 +35,7 @@ mod request;
 use std::fmt;
 
 pub use generate::generate;
+pub(crate) use obstacles::nests_within;
 pub use obstacles::obstacles;
 use rand_chacha::{
     ChaCha8Rng,

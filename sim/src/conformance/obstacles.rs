@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use samploop::{
-    protocol::{Json, Mode},
+    protocol::{Document, Json, Mode},
     provider::{Api, Unsupported},
 };
 
@@ -66,6 +66,11 @@ pub fn obstacles(api: Api, params: Json<'_>) -> Vec<Unsupported> {
     note(anthropic && blank || api == Api::OpenAi && stops.len() > 4, Unsupported::StopSequences);
     note(depth(params) > 120, Unsupported::Nesting);
     found
+}
+
+/// Whether `text` is JSON of at most `levels` levels.
+pub(crate) fn nests_within(text: &str, levels: usize) -> bool {
+    Document::parse(text).is_ok_and(|document| depth(document.root()) <= levels)
 }
 
 fn depth(value: Json<'_>) -> usize {

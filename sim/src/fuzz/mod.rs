@@ -7,6 +7,7 @@
 //! assert_eq!(samploop_sim::fuzz::TRANSCRIPT.run(input), Ok(()));
 //! ```
 
+mod config;
 pub mod events;
 pub mod mutate;
 pub mod parsers;
@@ -19,8 +20,10 @@ mod simulator;
 mod state;
 pub mod transcript;
 mod violation;
+mod wording;
 
 pub use replay::{Replay, replay};
+pub use simulator::seeds;
 pub use violation::{Verdict, Violation};
 
 /// One fuzz target.

@@ -1,21 +1,18 @@
 //! Gives the same bytes to everything that reads a file or a wire.
 
-use std::{io::Read, sync::Arc};
+use std::io::Read;
 
-use samploop::{
-    Action, Catalog, Loop, Policy, Run, Task,
-    protocol::{Document, Hex, Json, Kind, Peer, Revision, WriteJson},
-};
+use samploop::protocol::{Document, Json, Kind, WriteJson};
 use serde_json::Value;
 
-use super::{Verdict, events::admitted, mutate::span, transcript::STRICT, violation::ensure};
+use super::{Verdict, config, mutate::span, transcript::STRICT, violation::ensure};
 use crate::logs::{self, Event, Excerpt, Judged};
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
     log(bytes)?;
     let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
     json(text)?;
-    policy(text)
+    config::policy(text)
 }
 
 /// A log's verdict does not depend on where a pipe breaks it, and names only lines that it has.
@@ -73,7 +70,10 @@ fn json(text: &str) -> Verdict {
     line.json(root);
     let same = serde_json::from_str(&line).is_ok_and(|read: Value| read == value);
     ensure!(same && !line.contains(['\n', '\r']), "json-lossy", "on one line it is {line}");
-    same_content(text, root, &value)
+    same_content(text, root, &value)?;
+    // Near the limit on depth, a declaration has no room for the request around it.
+    let tools = value["tools"].as_array().filter(|_| crate::conformance::nests_within(text, 100));
+    tools.map_or(Ok(()), |tools| config::catalog(tools))
 }
 
 /// Whether every accessor of `json`, a value within `text`, tells what `value` does.
@@ -101,28 +101,5 @@ pub fn same_content(text: &str, json: Json<'_>, value: &Value) -> Verdict {
         "json-content",
         "Document reads {json:?} where serde_json reads {value}"
     );
-    Ok(())
-}
-
-/// A run under any policy that is accepted either ends at once or sends a request within it.
-fn policy(text: &str) -> Verdict {
-    let Ok(policy) = Policy::from_toml(text) else { return Ok(()) };
-    let twice = policy.clone().with_toml(text).map(|policy| policy.budget).ok();
-    ensure!(
-        twice == Some(policy.budget),
-        "policy-unstable",
-        "read again, {:?} becomes {twice:?}",
-        policy.budget
-    );
-    let (config, peer) = (
-        Arc::new(Loop::under(policy, Catalog::default())),
-        Peer::with_tools(Revision::V2025_11_25),
-    );
-    let mut run = Run::start(config.clone(), Task::new("go"), peer, Hex([0; 16]), 0);
-    while let Some(action) = run.poll() {
-        if let Action::Sample { params, .. } = action {
-            admitted(&params, peer, config.policy())?;
-        }
-    }
     Ok(())
 }

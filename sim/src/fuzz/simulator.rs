@@ -1,9 +1,11 @@
 //! The simulator, with a fuzzer's bytes as its choices. `SAMPLOOP_PLANT` names a bug to plant.
 
-use std::{cell::RefCell, env};
+use std::{cell::RefCell, env, ops::Range};
 
 use super::{Verdict, Violation};
-use crate::{choice::Choices, oracle::Invariant, report::Timeline, search::Origin, world::World};
+use crate::{
+    Counts, choice::Choices, oracle::Invariant, report::Timeline, search::Origin, world::World,
+};
 
 thread_local! {
     static WORLD: RefCell<anyhow::Result<World>> = RefCell::new({
@@ -13,9 +15,27 @@ thread_local! {
 }
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
+    play(Choices::from_bytes(bytes))
+}
+
+/// Runs these seeds on this thread, up to the first violation, and counts the marks reached.
+#[doc(hidden)]
+pub fn seeds(seeds: Range<u64>) -> Result<Counts, Violation> {
+    for seed in seeds {
+        play(Choices::seeded(seed)).map_err(|violation| Violation {
+            explanation: format!("seed {seed}: {}", violation.explanation),
+            ..violation
+        })?;
+    }
+    Ok(WORLD.with_borrow_mut(|world| {
+        world.as_mut().map(|world| std::mem::take(&mut world.counts)).unwrap_or_default()
+    }))
+}
+
+fn play(mut choices: Choices<'_>) -> Verdict {
     WORLD.with_borrow_mut(|world| {
         let world = world.as_mut().map_err(|error| Violation::new("cannot-plant", "", error))?;
-        match world.play(&mut Choices::from_bytes(bytes), false).violation {
+        match world.play(&mut choices, false).violation {
             None => Ok(()),
             Some(crash) if crash.code == Invariant::Crash.broken("").code => {
                 Err(Violation::of_panic(&crash.message))

@@ -12,10 +12,10 @@
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
 use samploop::{
-    Mode, Policy,
-    admit::{self, Context, Finding, History, Rule},
-    gate::{Decision, Gate, Limits},
-    protocol::{Capabilities, Document, Json, Revision, RpcError},
+    Mode, Policy, Task,
+    admit::{self, Context, Finding, History, Level, Rule},
+    gate::{Approved, Decision, Gate, Limits, Model},
+    protocol::{Capabilities, Document, Json, Peer, Revision, RpcError},
 };
 use serde_json::Value;
 
@@ -24,6 +24,7 @@ use super::{
     mutate::span,
     reference::{self, Broken},
     violation::ensure,
+    wording,
 };
 
 /// Its ceilings and its pattern lie among the values that mutations use.
@@ -56,16 +57,21 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
         _ => Mode::Auto,
     };
 
+    let peer = context.revision.zip(context.capabilities);
+    let peer = peer.map(|(revision, capabilities)| Peer { revision, capabilities });
+    let told = peer.map_or(context, |peer| Context { policy: context.policy, ..peer.into() });
     let (findings, of_request) =
-        (admit::request(params, &context), reference::request(&asked, &context));
+        (admit::request(params, &told), reference::request(&asked, &context));
     agrees(params, &findings, &of_request)?;
+    wording::check(params, &findings, context.revision)?;
+    seeds_a_run(params.get("messages"))?;
     let of_reply = reference::reply(&answered, mode, context.revision);
     agrees(result, &admit::reply(result, Mode::of(params), context.revision), &of_reply)?;
     if let Some(cut) = cut.as_i64().and_then(|cut| cut.try_into().ok()) {
         in_two_steps(text, params, cut, &context, &findings)?;
     }
 
-    let Some((revision, capabilities)) = context.revision.zip(context.capabilities) else {
+    let Some(Peer { revision, capabilities }) = peer else {
         return Ok(());
     };
     let mut limits = Limits { capabilities, ..Limits::default() };
@@ -73,12 +79,35 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
         (limits.allowed_tools, limits.max_tokens, limits.max_rounds) =
             (Some(vec!["sum".into()]), 100, 2);
     }
+    limits.models =
+        [("small", 0.9, 0.5, 0.1), ("small-fast", 0.4, 1.0, 0.2), ("large", 0.1, 0.3, 0.8)]
+            .map(|(name, cheapness, speed, intelligence)| Model {
+                cheapness,
+                speed,
+                intelligence,
+                ..Model::named(name)
+            })
+            .into();
     let expected = reference::gate(&asked, &of_request, &limits);
-    let proposal = Gate::new("server", limits).admit(params, revision, 0);
+    let proposal = Gate::new("server", limits.clone()).admit(params, revision, 0);
     let approved = proposal.and_then(|proposal| proposal.decide(Decision::Approve));
     same_verdict("request", approved.as_ref().err(), expected.as_ref().err().copied())?;
+    let blocker = of_request.iter().find(|(_, level)| *level == Level::Must);
+    if let Some(((rule, _), refusal)) = blocker.zip(approved.as_ref().err()) {
+        ensure!(refusal.message.contains(rule.code()), "misworded": rule, "the gate says: {refusal}");
+    }
+    as_an_edit(params, revision, &limits, approved.as_ref().ok().map(Approved::params))?;
     let (Ok(approved), Ok(expected)) = (approved, expected) else { return Ok(()) };
-    let sampled = approved.params();
+    let (sampled, shown) = (approved.params(), approved.request());
+    let tokens = (asked["maxTokens"].as_f64().unwrap_or(0.0) as u64).min(limits.max_tokens);
+    let described =
+        (shown.server(), shown.params(), shown.mode(), shown.max_tokens(), shown.model());
+    let truth = ("server", sampled, mode, tokens, reference::model(&asked, &limits.models));
+    ensure!(
+        described == truth,
+        "gate-shows",
+        "the approver sees {described:?}\ninstead of {truth:?}"
+    );
     let faithful = match &expected {
         Some(expected) => {
             serde_json::from_str(sampled).is_ok_and(|sampled: Value| sampled == *expected)
@@ -91,8 +120,43 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
         "the gate would sample {sampled}\ninstead of {}",
         expected.unwrap_or(asked)
     );
-    let expected = reference::review(&answered, &of_reply, approved.request().limits());
+    let expected = reference::review(&answered, &of_reply, shown.limits());
     same_verdict("reply", approved.review(result).as_ref().err(), expected.err())
+}
+
+/// Exactly the histories that are admitted may start a run.
+fn seeds_a_run(messages: Json<'_>) -> Verdict {
+    let params = serde_json::json!({ "maxTokens": 1, "messages": messages.to_value() });
+    let context = Context { revision: Some(Revision::V2025_11_25), ..Context::default() };
+    let (broken, task) =
+        (reference::request(&params, &context), Task::new("go").with_history(messages.raw()));
+    let is_deep = messages.exists() && !crate::conformance::nests_within(messages.raw(), 100);
+    ensure!(
+        task.is_ok() == broken.is_empty() || is_deep,
+        "history-verdict",
+        "it breaks {broken:?}, yet {task:?}"
+    );
+    Ok(())
+}
+
+/// As a user's edit of another request, `params` fare as they do alone, under that request's mode.
+fn as_an_edit(
+    params: Json<'_>,
+    revision: Revision,
+    limits: &Limits,
+    alone: Option<&str>,
+) -> Verdict {
+    let Ok(plain) = Document::parse(r#"{"maxTokens":1,"messages":[]}"#) else { return Ok(()) };
+    let edited = Gate::new("server", limits.clone())
+        .admit(plain.root(), revision, 0)
+        .and_then(|proposal| proposal.decide(Decision::Edit(params.raw().into())));
+    let outcome = edited.as_ref().ok().map(|edited| (edited.params(), edited.request().mode()));
+    ensure!(
+        outcome == alone.map(|params| (params, Mode::Auto)),
+        "gate-edit",
+        "{edited:?}\ninstead of {alone:?}"
+    );
+    Ok(())
 }
 
 /// Whether `findings` about `message` are in order, and name exactly the `expected` rules and levels.
@@ -103,6 +167,8 @@ pub fn agrees(message: Json<'_>, findings: &[Finding], expected: &Broken) -> Ver
         "{findings:?}"
     );
     for Finding { rule, level, offset, message: cause } in findings {
+        let alike = findings.iter().filter(|other| (other.rule, other.level) == (*rule, *level));
+        ensure!(alike.count() <= 100, "findings-unbounded": rule, "there are {}", findings.len());
         // A credential under a repeated key is on the wire, though no `Value` holds it.
         let unseen = || *rule == Rule::SensitiveData && is_shadowed(message, *offset);
         ensure!(

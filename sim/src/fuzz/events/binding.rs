@@ -1,5 +1,7 @@
 //! The stateless binding under a client that retries anything, and a server that stalls and crashes.
 
+use std::fmt;
+
 use samploop::{
     Action, Record,
     binding::stateless::{Claim, Keyring, LedgerError, MemoryLedger, Request, Retry, Turn},
@@ -8,12 +10,14 @@ use samploop::{
 };
 
 use super::{Script, Setup, Step, Watch, script::Reply};
-use crate::fuzz::{Verdict, violation::ensure};
+use crate::fuzz::{Verdict, Violation, reference, violation::ensure};
 
 struct World<'a> {
     setup: &'a Setup,
     keys: Keyring,
     ledger: MemoryLedger,
+    /// Is told all that the ledger is, and must answer alike.
+    model: reference::Ledger,
     now: Millis,
     /// By the first byte of the run's id.
     runs: Vec<Watch>,
@@ -47,8 +51,11 @@ pub(super) fn play(script: &mut Script<'_>, setup: &Setup) -> Verdict {
     script.tell(format_args!("on 2026-07-28, with a ledger of {capacity} bytes"));
     let (keys, ledger) = (Keyring::new([7; 32]), MemoryLedger::with_capacity(capacity));
     let (runs, lost, states, turns) = Default::default();
-    let mut world = World { setup, keys, ledger, now: setup.start, runs, lost, states, turns };
+    let model = reference::Ledger::with_capacity(capacity);
+    let mut world =
+        World { setup, keys, ledger, model, now: setup.start, runs, lost, states, turns };
     while !script.is_over() {
+        agree(world.ledger.next_expiry(), world.model.next_expiry())?;
         let wake_at = world.turns.last().and_then(|working| working.turn.wake_at());
         world.now = script.time(world.now, wake_at.or(world.ledger.next_expiry())).max(world.now);
         let working = world.turns.len().checked_sub(1 + script.below(world.turns.len()));
@@ -79,6 +86,11 @@ pub(super) fn play(script: &mut Script<'_>, setup: &Setup) -> Verdict {
         );
     }
     Ok(())
+}
+
+fn agree<T: PartialEq + fmt::Debug>(ledger: T, model: T) -> Result<T, Violation> {
+    ensure!(ledger == model, "ledger-differs", "it answers {ledger:?} instead of {model:?}");
+    Ok(ledger)
 }
 
 fn request<'a>(peer: Peer, responses: Json<'a>) -> Request<'a> {
@@ -149,7 +161,7 @@ impl World<'_> {
             "the state is another call's, or expired at {}",
             state.expires
         );
-        let claim = self.ledger.claim(retry.spend());
+        let claim = agree(self.ledger.claim(retry.spend()), self.model.claim(retry.spend()))?;
         ensure!(
             (claim == Claim::Granted) == state.spent_on.is_none(),
             "wrong-claim",
@@ -218,7 +230,10 @@ impl World<'_> {
         let next = conclusion.entry().next.clone();
         let committed = match script.one_in(16) {
             true => Err(LedgerError::Unavailable("down".into())),
-            false => self.ledger.commit(conclusion.entry()),
+            false => agree(
+                self.ledger.commit(conclusion.entry()),
+                self.model.commit(conclusion.entry()),
+            )?,
         };
         script.tell(format_args!(
             "at {}: the turn of run {run} concludes, and its commit is {committed:?}",
@@ -266,7 +281,9 @@ impl World<'_> {
 
     fn sweep(&mut self, script: &mut Script<'_>) -> Verdict {
         script.tell(format_args!("at {}: the ledger is swept", self.now));
-        while let Some(expired) = self.ledger.take_expired(self.now) {
+        while let Some(expired) =
+            agree(self.ledger.take_expired(self.now), self.model.take_expired(self.now))?
+        {
             if let Some(record) = self.keys.record_of(&expired, self.now) {
                 self.record(script, &record)?;
             }

@@ -33,6 +33,9 @@ fn session(script: &mut Script<'_>, setup: &Setup) -> Verdict {
     let mut actions = drain(&mut run, script);
     loop {
         actions.iter().try_for_each(|action| watch.action(action, *peer))?;
+        if let Some(Action::Finish(record)) = actions.last() {
+            ensure!(record.principal == task.principal(), "wrong-record": "principal", "{record:?}");
+        }
         watch.settled(run.wake_at())?;
         // Once the script ends, time alone has to end the run.
         let step = match run.wake_at() {

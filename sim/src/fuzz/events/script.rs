@@ -169,7 +169,7 @@ impl<'a> Script<'a> {
         if !self.one_in(4) {
             config = config.with_approval();
         }
-        let task = Task::new("go");
+        let task = Task::new("go").with_principal("owner");
         let (task, extra) = match self.below(6) {
             3 => (task.with_fallback_prompt("plain"), ", with a fallback prompt"),
             4 => (task.with_fallback_answer("sorry"), ", with a fallback answer"),

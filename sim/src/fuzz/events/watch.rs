@@ -6,7 +6,7 @@ use samploop::{
     Action, Call, Class, Ending, Loop, Mode, Policy, Record,
     admit::Context,
     binding::tool_result,
-    machine::{Key, Millis},
+    machine::{Audit, AuditEvent, Key, Millis, Refusal},
     policy::Traits,
     protocol::{Digest, Peer},
 };
@@ -24,6 +24,7 @@ pub struct Watch {
     /// Keys that have named a request or a call that ran.
     spent: BTreeSet<Key>,
     approved: BTreeSet<Key>,
+    asked_approver: bool,
     /// The last request.
     asked: Value,
     /// The uses of trustworthy replies that have not run.
@@ -63,6 +64,7 @@ impl Watch {
             awaited: Vec::new(),
             spent: BTreeSet::new(),
             approved: BTreeSet::new(),
+            asked_approver: false,
             asked: Value::Null,
             uses: Vec::new(),
             ran: Vec::new(),
@@ -123,12 +125,26 @@ impl Watch {
         ensure!(!self.finished, "action-after-finish", "{action:?}");
         match action {
             Action::Sample { request, params } => self.request(*request, params, peer)?,
-            Action::Approve(call) => self.awaited.push(Awaited::Approval(call.key())),
+            Action::Approve(call) => {
+                ensure!(self.config.has_approver(), "wrong-call": "no-approver", "{call:?}");
+                self.asked_approver = true;
+                self.awaited.push(Awaited::Approval(call.key()));
+            }
             Action::Execute(call) => self.execute(call)?,
             Action::CancelRequest(key) | Action::Abort(key) => {
                 for kind in [Awaited::Reply, Awaited::Approval, Awaited::Result] {
                     self.release(kind(*key));
                 }
+            }
+            Action::Audit(Audit {
+                event: AuditEvent::Checked { refusal: Some(Refusal::NotApproved), .. },
+                ..
+            }) => {
+                ensure!(
+                    self.asked_approver || !self.config.has_approver(),
+                    "refused-without-cause",
+                    "the approver was never asked"
+                );
             }
             Action::Audit(_) => {}
             Action::Finish(record) => {
@@ -182,6 +198,9 @@ impl Watch {
         );
         let sound = broken.is_empty() && record.transcript_sha256 == Digest::of(&record.transcript);
         ensure!(sound, "wrong-record": "transcript", "{broken:?} in {}", record.transcript);
+        let run = const_hex::encode(record.run.0);
+        let own = self.ran.iter().all(|call| call.idempotency_key().contains(&run));
+        ensure!(own, "wrong-call": "same-key", "another run could have the same idempotency keys");
         let result: Value = serde_json::from_str(&tool_result(record)).unwrap_or_default();
         let told =
             result["content"].is_array() && (result["isError"] == true) == record.answer.is_none();
@@ -196,6 +215,10 @@ impl Watch {
             "an earlier request or call is still open"
         );
         self.asked = admitted(params, peer, self.config.policy())?;
+        let mode = self.asked["toolChoice"]["mode"].as_str().unwrap_or("none");
+        let as_set =
+            self.requests > 0 || ["none", self.config.tool_choice().name()].contains(&mode);
+        ensure!(as_set, "wrong-mode", "the first request is under {mode}");
         self.requests += 1;
         self.bytes_out += params.len() as u64;
         let asked = self.asked["maxTokens"].as_u64().unwrap_or(0);
@@ -219,6 +242,7 @@ impl Watch {
         for (fault, why) in [
             (self.spent.contains(&call.key()), "twice"),
             (asked_for.is_none(), "unasked"),
+            (self.ran.iter().any(|it| it.idempotency_key() == call.idempotency_key()), "same-key"),
             (tool.is_none(), "unknown"),
             (input.get("bad").is_some(), "invalid"),
             (!self.config.authorizes(call), "unauthorized"),

@@ -2,7 +2,7 @@
 
 use samploop::{
     admit::{Level, Rule},
-    gate::Limits,
+    gate::{Limits, Model},
     protocol::RpcError,
 };
 use serde_json::Value;
@@ -45,6 +45,25 @@ pub fn review(result: &Value, broken: &Broken, limits: &Limits) -> Result<(), i3
         None if uses.all(|tool_use| allows(limits, tool_use)) => Ok(()),
         None => Err(RpcError::DENIED),
     }
+}
+
+/// The best of the models that the first useful hint names. The earlier wins a tie.
+pub fn model<'a>(params: &Value, models: &'a [Model]) -> Option<&'a str> {
+    let preferences = &params["modelPreferences"];
+    let named = |hint: &Value| {
+        let hint = hint["name"].as_str()?;
+        let named: Vec<_> = models.iter().filter(|model| model.name.contains(hint)).collect();
+        (!named.is_empty()).then_some(named)
+    };
+    let candidates = list(&preferences["hints"]).iter().find_map(named);
+    let weigh = |key, score: f64| preferences[key].as_f64().unwrap_or(0.0) * score;
+    let score = |model: &Model| {
+        weigh("costPriority", model.cheapness)
+            + weigh("speedPriority", model.speed)
+            + weigh("intelligencePriority", model.intelligence)
+    };
+    let best = candidates.unwrap_or(models.iter().collect()).into_iter();
+    Some(&best.reduce(|best, next| if score(next) > score(best) { next } else { best })?.name)
 }
 
 fn first_must(broken: &Broken) -> Option<Rule> {

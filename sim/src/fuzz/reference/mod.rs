@@ -3,11 +3,14 @@
 //! It is the project's one deliberate duplicate. Keep it obvious rather than fast.
 
 mod gate;
+mod ledger;
+pub(super) mod provider;
 mod schema;
 
 use std::collections::BTreeSet;
 
-pub(super) use gate::{gate, review};
+pub(super) use gate::{gate, model, review};
+pub(super) use ledger::Ledger;
 use samploop::{
     Mode,
     admit::{

@@ -1,0 +1,78 @@
+//! Reads one JSON text as everything that an adapter could be given.
+
+mod request;
+mod response;
+mod stream;
+
+use samploop::{
+    admit::{self, Context, Rule},
+    protocol::{Document, Json},
+    provider::{Api, Error, Outgoing},
+};
+
+use super::{Verdict, Violation, violation::ensure};
+use crate::conformance;
+
+pub(super) fn check(bytes: &[u8]) -> Verdict {
+    let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
+    conformance::check_built_in(text).map_err(|violation| {
+        Violation::new(
+            "adapter",
+            format_args!("{} {:?}", violation.api, violation.fault),
+            violation.detail,
+        )
+    })?;
+    let document = Document::parse(text);
+    let root = document.as_ref().map_or(Json::ABSENT, Document::root);
+    for api in Api::ALL {
+        translated(api, root)?;
+        request::read(api, root)?;
+        response::read(api, text)?;
+        response::written(api, root)?;
+    }
+    Ok(())
+}
+
+/// Admitted `params` are refused for a reason that holds, or else the body shows its format.
+fn translated(api: Api, params: Json<'_>) -> Verdict {
+    let findings = admit::request(params, &Context::default());
+    if findings.iter().any(|finding| finding.rule != Rule::ReusedToolUseId) {
+        return Ok(());
+    }
+    let (obstacles, anthropic) = (conformance::obstacles(api, params), api == Api::Anthropic);
+    let format = if anthropic { api } else { Api::OpenAi };
+    for model in ["claude-x", "gpt-x"] {
+        let body = match Outgoing::new(api, model, params) {
+            Ok(outgoing) if obstacles.is_empty() => outgoing.body,
+            Err(Error::Unsupported { what, .. }) if obstacles.contains(&what) => return Ok(()),
+            other => {
+                let explanation = format_args!("the obstacles are {obstacles:?}, yet {other:?}");
+                return Err(Violation::new("obstacle", api, explanation));
+            }
+        };
+        let document = Document::parse(&body);
+        let root = document.as_ref().map_or(Json::ABSENT, Document::root);
+        let ceiling = if api == Api::OpenAi { "max_completion_tokens" } else { "max_tokens" };
+        ensure!(root.get(ceiling).exists(), "miswritten": api, "there is no {ceiling} in {body}");
+        let marks = ["tools", "system", "stop", "stop_sequences", "max_completion_tokens"];
+        let marked = |message: Json<'_>| {
+            let mut kinds = message.get("content").items().map(|block| block.get("type"));
+            message.get("tool_calls").exists()
+                || kinds.any(|kind| ["tool_use", "image", "image_url"].iter().any(|it| kind.is(it)))
+        };
+        let shows = root.fields(marks).iter().any(|field| field.exists())
+            || root.get("messages").items().any(marked);
+        let by_name = if model == "claude-x" { Api::Anthropic } else { Api::OpenAi };
+        let seen = Api::of(root);
+        ensure!(seen == Some(if shows { format } else { by_name }), "wrong-format": api, "{body} is taken for {seen:?}");
+    }
+    ensure!(
+        Api::of(params).is_none(),
+        "wrong-format",
+        "sampling params are taken for a provider's"
+    );
+    let url = if anthropic { "/v1/messages" } else { "/v1/chat/completions" };
+    let served = Api::at(url);
+    ensure!(served == Some(format), "wrong-format": api, "{url} is taken for {served:?}");
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! An agent's request, against the reference model.
+
+use samploop::{
+    admit::{Context, Level, Rule},
+    protocol::Json,
+    provider::{Api, Incoming},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    conformance::nests_within,
+    fuzz::{
+        Verdict,
+        reference::{self, Broken},
+        violation::ensure,
+        wording,
+    },
+};
+
+pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
+    let (incoming, sent) = (Incoming::read(api, body), body.to_value());
+    let findings = &incoming.findings;
+    // Only the format's own findings point at the very value.
+    let own =
+        findings.iter().filter(|it| it.rule == Rule::MalformedMessage && !it.message.contains(';'));
+    wording::check(body, &own.cloned().collect::<Vec<_>>(), None)?;
+    let params = reference::provider::params(api, &sent).filter(|_| nests_within(body.raw(), 122));
+    let Some(params) = params else {
+        let refused = findings.iter().any(|finding| finding.level == Level::Must);
+        ensure!(refused, "false-pass": api, "the reference model refuses this request");
+        return Ok(());
+    };
+    let same = incoming.params.parse().is_ok_and(|read: Value| read == params);
+    ensure!(same, "misread": api, "it is read as {}\ninstead of {params}", incoming.params);
+
+    let found: Broken = findings.iter().map(|finding| (finding.rule, finding.level)).collect();
+    let expected = balance(api, &params["messages"]);
+    ensure!(found == expected, "agent-verdict": api, "{findings:?}\ninstead of {expected:?}");
+    for finding in findings {
+        let keys: &[_] = match finding.rule {
+            Rule::MissingToolResult | Rule::DuplicateToolUseId | Rule::ReusedToolUseId => &["id"],
+            Rule::UnexpectedToolResult | Rule::DuplicateToolResult => {
+                &["tool_use_id", "tool_call_id"]
+            }
+            _ => continue,
+        };
+        let place = sent.pointer(&body.pointer_to(finding.offset)).unwrap_or_default();
+        let placed = keys.iter().any(|key| place[key].is_string());
+        ensure!(placed, "finding-misplaced": finding.rule, "it points at {place}");
+    }
+
+    let serial = sent["parallel_tool_calls"] == false
+        || sent["tool_choice"]["disable_parallel_tool_use"] == true;
+    let read = (Some(&*incoming.model), incoming.stream, incoming.parallel);
+    let asked = (sent["model"].as_str(), sent["stream"] == true, !serial);
+    ensure!(read == asked, "misread": api, "model, stream and parallel are {read:?}");
+
+    let model = &incoming.model;
+    let own = ["gpt-", "chatgpt-", "ft:", "o1", "o3", "o4"].iter().any(|it| model.starts_with(it));
+    let hosted = api == Api::OpenAi && (!own || model.contains("oss"));
+    let rules = api.for_model(model);
+    ensure!(rules == if hosted { Api::Compatible } else { api }, "wrong-format": api, "{model} gets the rules of {rules}");
+    Ok(())
+}
+
+/// What admission finds in `messages`, as strictly as this provider takes it.
+fn balance(api: Api, messages: &Value) -> Broken {
+    let params = json!({ "maxTokens": 1, "messages": messages });
+    let broken = reference::request(&params, &Context::default());
+    let share_a_result = broken.contains(&(Rule::MissingToolResult, Level::Policy));
+    let graded = broken.iter().filter_map(|&(rule, level)| match (api, rule) {
+        (Api::Anthropic, _) | (Api::OpenAi, Rule::DuplicateToolResult) => Some((rule, Level::Must)),
+        (Api::OpenAi, Rule::DuplicateToolUseId) if !share_a_result => Some((rule, Level::Must)),
+        (_, Rule::ReusedToolUseId) => None,
+        _ => Some((rule, level)),
+    });
+    graded.collect()
+}

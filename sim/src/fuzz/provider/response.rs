@@ -1,0 +1,166 @@
+//! A provider's response, read against the reference model, and written plain and as a stream.
+//!
+//! The body's own `status`, `retry-after` and `retry-after-ms` fields stand for the HTTP head.
+
+use std::collections::BTreeMap;
+
+use samploop::{
+    Mode,
+    admit::Rule,
+    machine::Usage,
+    protocol::{Document, Json},
+    provider::{Api, Error, Incoming, Outgoing, Response, Unsupported},
+};
+use serde_json::{Value, json};
+
+use super::stream;
+use crate::{
+    conformance::{nests_within, obstacles},
+    fuzz::{Verdict, Violation, reference, violation::ensure},
+};
+
+/// It has used the id `a`.
+const ASKED: &str = r#"{"maxTokens":9,"messages":[
+    {"role":"assistant","content":{"type":"tool_use","id":"a","name":"sum","input":{}}},
+    {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]}"#;
+
+fn parsed(text: &str) -> Result<Document<'_>, Violation> {
+    Document::parse(text).map_err(|error| Violation::new("not-json", "", error))
+}
+
+pub(super) fn read(api: Api, body: &str) -> Verdict {
+    let sent: Value = body.parse().unwrap_or_default();
+    let response = Response {
+        status: sent["status"].as_u64().map_or(200, |status| status as u16),
+        retry_after: sent["retry-after"].as_str(),
+        retry_after_ms: sent["retry-after-ms"].as_str(),
+        body,
+    };
+    let outcome = Outgoing::new(api, "asked", parsed(ASKED)?.root())
+        .and_then(|outgoing| outgoing.outcome(&response));
+    let read = outcome
+        .map(|reply| (reply.result.parse().unwrap_or_default(), reply.usage))
+        .map_err(|error| error.failure());
+    let mut expected = reference::provider::outcome(api, "asked", &response);
+    if let (Ok((read, _)), Ok((expected, _))) = (&read, &mut expected) {
+        take_new_ids(expected, read);
+    }
+    ensure!(read == expected, "misread": api, "it is read as {read:?}\ninstead of {expected:?}");
+
+    let error = if sent["error"].is_null() { &sent } else { &sent["error"] };
+    let (message, words) = (response.message(), error.as_str().or(error["message"].as_str()));
+    ensure!(message.as_deref() == words, "misread": "message", "{message:?} instead of {words:?}");
+    let Some(words) = words else { return Ok(()) };
+    let written = api.error_body(response.status, words);
+    let expected = reference::provider::error_body(api, response.status, words);
+    ensure!(written.parse().is_ok_and(|it: Value| it == expected), "miswritten": api, "{written}\ninstead of {expected}");
+    Ok(())
+}
+
+/// A call with no id, or with the history's, may get any that is new. Twins stay twins.
+fn take_new_ids(expected: &mut Value, read: &Value) {
+    let blocks = expected["content"].as_array_mut().map_or(&mut [][..], Vec::as_mut_slice);
+    let mut taken: Vec<_> = blocks.iter().map(|block| block["id"].clone()).collect();
+    taken.extend(["".into(), "a".into(), Value::Null]);
+    let mut renamed = BTreeMap::new();
+    for (index, block) in blocks.iter_mut().enumerate() {
+        let twin = match block["id"].as_str() {
+            Some("") => Some(index),
+            Some("a") => None,
+            _ => continue,
+        };
+        let new = &read["content"][index]["id"];
+        let id = renamed.entry(twin).or_insert_with(|| (!taken.contains(new)).then_some(new));
+        block["id"] = id.cloned().unwrap_or("a new id".into());
+        taken.push(new.clone());
+    }
+}
+
+/// The provider that the harness plays says `result` if it can, and streams what it would send whole.
+pub(super) fn written(api: Api, result: Json<'_>) -> Verdict {
+    if !result.get("role").exists() {
+        return Ok(());
+    }
+    let usage = Usage { input_tokens: 3, output_tokens: 4 };
+    let respond = |stream: bool, kind: &str| {
+        let body = json!({
+            "model": "m", "max_tokens": 9, "messages": [{ "role": "user", "content": "Go." }],
+            "stream": stream, "stream_options": { "include_usage": true },
+        });
+        let incoming = Incoming::read(api, parsed(&body.to_string())?.root());
+        ensure!(incoming.content_type() == kind, "miswritten": api, "it is not sent as {kind}");
+        Ok(incoming.respond(result, usage))
+    };
+    let (plain, streamed) =
+        (respond(false, "application/json")?, respond(true, "text/event-stream")?);
+    let (unsupported, malformed) = grounds(api, result)?;
+    let justified = match &plain {
+        Ok(_) => unsupported.is_empty() && !malformed,
+        Err(Error::Unsupported { what, .. }) => unsupported.contains(what),
+        Err(_) => malformed,
+    };
+    ensure!(justified, "obstacle": api, "malformed: {malformed}, unsupported: {unsupported:?}, yet {plain:?}");
+    let (Ok(plain), Ok(streamed)) = (plain, streamed) else { return Ok(()) };
+
+    let mut whole: Value = plain.parse().unwrap_or_default();
+    let counted = match api {
+        Api::Anthropic => json!({ "input_tokens": 3, "output_tokens": 4 }),
+        _ => json!({ "prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7 }),
+    };
+    ensure!(whole["usage"] == counted, "miswritten": api, "the usage is wrong in {plain}");
+    let same = match api {
+        Api::Anthropic => {
+            let said = result.to_value();
+            let first = reference::blocks(&said).iter().find(|block| block["type"] == "tool_use");
+            let carried = first.and_then(|first| first["_meta"]["samploop/anthropic"].as_array());
+            for block in carried.into_iter().flatten().map(|entry| &entry["block"]) {
+                let signed = block["type"] == "thinking" && block["signature"].is_string();
+                let kept = reference::blocks(&whole).contains(block);
+                ensure!(kept || !signed, "miswritten": api, "{block} is not in {plain}");
+            }
+            // A stream has room for nothing else of a thinking block.
+            let blocks = whole["content"].as_array_mut().into_iter().flatten();
+            for block in blocks.filter(|block| block["type"] == "thinking") {
+                let thought = block["thinking"].as_str().unwrap_or_default();
+                *block = json!({ "type": "thinking", "thinking": thought, "signature": block["signature"] });
+            }
+            stream::anthropic(&streamed)
+        }
+        _ => stream::openai(&streamed),
+    } == Some(whole);
+    ensure!(same, "stream-differs": api, "{streamed}\ndoes not add up to {plain}");
+    Ok(())
+}
+
+/// Why no provider could say `result`: what its format lacks, and whether it is malformed.
+fn grounds(api: Api, result: Json<'_>) -> Result<(Vec<Unsupported>, bool), Violation> {
+    let (mut value, anthropic) = (result.to_value(), api == Api::Anthropic);
+    let blocks = match &mut value["content"] {
+        Value::Array(blocks) => blocks.as_mut_slice(),
+        block => std::slice::from_mut(block),
+    };
+    // Chat Completions sends arguments as text, which need not be JSON.
+    for block in blocks.iter_mut().filter(|block| block["input"].is_string() && !anthropic) {
+        block["input"] = json!({});
+    }
+    let misbehaviour = [Rule::DuplicateToolUseId, Rule::EmptyToolUseId, Rule::ToolStopWithoutUse];
+    let broken = reference::reply(&value, Mode::Auto, None);
+    let malformed = broken.iter().any(|(rule, _)| !misbehaviour.contains(rule));
+    if !nests_within(result.raw(), 116) {
+        return Ok((vec![Unsupported::Nesting], malformed));
+    }
+
+    let params = json!({ "maxTokens": 1, "messages": [value] }).to_string();
+    let mut unsupported = obstacles(api, parsed(&params)?.root());
+    unsupported.retain(|it| !matches!(it, Unsupported::EmptyMessage | Unsupported::TrailingSpace));
+    let shared = "endTurn end_turn stop stopSequence stop_sequence toolUse tool_use tool_calls \
+        maxTokens max_tokens length model_context_window_exceeded refusal content_filter";
+    let known = |word: &str| {
+        shared.split(' ').any(|known| known == word)
+            || anthropic && ["pause_turn", "schema_enforcement_failed"].contains(&word)
+    };
+    unsupported.extend(
+        (!value["stopReason"].as_str().is_none_or(known)).then_some(Unsupported::StopReason),
+    );
+    Ok((unsupported, malformed))
+}

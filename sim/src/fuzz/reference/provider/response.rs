@@ -1,0 +1,164 @@
+//! A provider's response.
+
+use samploop::{
+    machine::{
+        Failure::{self, Busy, Permanent, Provider},
+        Usage,
+    },
+    provider::Response,
+};
+
+use super::*;
+
+/// What a response says: blocks, a stop reason and usage.
+type Said = (Vec<Value>, Option<String>, Option<Usage>);
+
+/// The sampling result, with the ids as they were sent, or what the run is told instead.
+pub fn outcome(
+    api: Api,
+    model: &str,
+    response: &Response<'_>,
+) -> Result<(Value, Option<Usage>), Failure> {
+    let body: Value = response.body.parse().unwrap_or_default();
+    if response.status / 100 != 2 || !body["error"].is_null() {
+        return Err(failure(response, &body));
+    }
+    need(crate::conformance::nests_within(response.body, 120)).ok_or(Provider)?;
+    let (blocks, stop, usage) =
+        if api == Api::Anthropic { anthropic(&body).ok_or(Provider)? } else { openai(&body)? };
+    let calls = blocks.iter().any(|block| block["type"] == "tool_use");
+    let stop = match stop.as_deref() {
+        None | Some("end_turn" | "stop" | "endTurn") if calls => Some("toolUse"),
+        Some("refusal" | "content_filter" | "schema_enforcement_failed" | "abort" | "error")
+            if calls =>
+        {
+            return Err(Permanent);
+        }
+        Some("end_turn" | "stop") => Some("endTurn"),
+        Some("stop_sequence") => Some("stopSequence"),
+        Some("tool_use" | "tool_calls") => Some("toolUse"),
+        Some("max_tokens" | "length" | "model_context_window_exceeded") => Some("maxTokens"),
+        Some("content_filter") => Some("refusal"),
+        other => other,
+    };
+    let mut result = json!({
+        "role": "assistant",
+        "model": body["model"].as_str().filter(|name| !name.is_empty()).unwrap_or(model),
+        "content": if calls { content(blocks) } else { text(&joined(&blocks, "")) },
+    });
+    if let Some(stop) = stop {
+        result["stopReason"] = stop.into();
+    }
+    Ok((result, usage))
+}
+
+fn count(value: &Value) -> Option<u64> {
+    whole(value)?.try_into().ok()
+}
+
+fn usage(input: Option<u64>, output: &Value) -> Option<Usage> {
+    Some(Usage { input_tokens: input?, output_tokens: count(output)? })
+}
+
+fn anthropic(body: &Value) -> Option<Said> {
+    need(body["role"] == "assistant")?;
+    let block = |block: &Value| match block["type"].as_str()? {
+        "text" => Some(text(block["text"].as_str()?)),
+        "thinking" | "redacted_thinking" => Some(block.clone()),
+        "tool_use" => {
+            let (name, input) = (block["name"].as_str()?, block["input"].as_object()?);
+            let id = words(&block["id"]);
+            Some(json!({ "type": "tool_use", "id": id, "name": name, "input": input }))
+        }
+        _ => None,
+    };
+    let blocks = body["content"].as_array()?.iter().map(block).collect::<Option<_>>()?;
+    let counts = &body["usage"];
+    let cached = ["cache_creation_input_tokens", "cache_read_input_tokens"];
+    let cached = cached.iter().filter_map(|key| count(&counts[key]));
+    let input = count(&counts["input_tokens"]).map(|own| cached.fold(own, u64::saturating_add));
+    let stop = body["stop_reason"].as_str().map(String::from);
+    Some((blocks, stop, usage(input, &counts["output_tokens"])))
+}
+
+fn openai(body: &Value) -> Result<Said, Failure> {
+    let (choice, counts) = (&body["choices"][0], &body["usage"]);
+    let (message, finish) = (&choice["message"], words(&choice["finish_reason"]));
+    let readable = message.is_object()
+        && (message["role"].is_null() || message["role"] == "assistant")
+        && (message["tool_calls"].is_null() || message["tool_calls"].is_array())
+        && message["function_call"].is_null()
+        && message["audio"].is_null();
+    need(readable).ok_or(Provider)?;
+
+    let (pieces, refusal) = (super::super::blocks(message), words(&message["refusal"]));
+    let mut blocks = Vec::new();
+    for piece in pieces.iter().filter(|_| !message["content"].is_null()) {
+        blocks.push(text(piece.as_str().or(piece["text"].as_str()).ok_or(Provider)?));
+    }
+    blocks.push(text(refusal));
+    blocks.retain(|block| *block != text(""));
+    let cut_off = ["length", "max_tokens", "maxTokens"].contains(&finish);
+    for (index, call) in list(&message["tool_calls"]).iter().enumerate() {
+        let name = call["function"]["name"].as_str().ok_or(Provider)?;
+        let written = &call["function"]["arguments"];
+        let input =
+            openai::arguments(written).filter(|_| !(cut_off && openai::is_nothing(written)));
+        let input = input.ok_or(if cut_off { Permanent } else { Provider })?;
+        blocks.push(openai::tool_use(message, index, name, input));
+    }
+    let stop = match finish {
+        _ if !refusal.is_empty() => Some("refusal"),
+        "stop" if choice["stop_reason"].is_string() => Some("stop_sequence"),
+        "" => None,
+        other => Some(other),
+    };
+    let usage = usage(count(&counts["prompt_tokens"]), &counts["completion_tokens"]);
+    Ok((blocks, stop.map(String::from), usage))
+}
+
+fn failure(response: &Response<'_>, body: &Value) -> Failure {
+    let error = if body["error"].is_null() { body } else { &body["error"] };
+    let (kind, code) = (words(&error["type"]), words(&error["code"]));
+    let signs = ["quota", "billing", "spend_limit", "usage_limit", "credit_balance"];
+    let header = |header: Option<&str>, unit: f64| {
+        let number = header?.trim().parse().ok().filter(|&number: &f64| number >= 0.0)?;
+        Some((number * unit).ceil() as u64)
+    };
+    let delay = header(response.retry_after_ms, 1.0).or(header(response.retry_after, 1000.0));
+    let status = match kind {
+        _ if response.status / 100 != 2 => response.status.into(),
+        "overloaded_error" | "rate_limit_error" => 429,
+        _ => count(&error["code"]).unwrap_or(500),
+    };
+    match (status, delay) {
+        _ if signs.iter().any(|sign| kind.contains(sign) || code.contains(sign)) => Permanent,
+        (429 | 503 | 529, _) => Busy { retry_after_ms: delay.unwrap_or(2000) },
+        (408 | 409 | 500.., Some(retry_after_ms @ 1..)) => Busy { retry_after_ms },
+        (408 | 409 | 500.., _) => Provider,
+        _ => Permanent,
+    }
+}
+
+/// What the provider sends with an error `status`. Its SDK picks the class of error from this.
+pub fn error_body(api: Api, status: u16, message: &str) -> Value {
+    let (anthropic, openai, code) = match status {
+        401 => ("authentication_error", "invalid_request_error", Some("invalid_api_key")),
+        402 => ("billing_error", "invalid_request_error", None),
+        403 => ("permission_error", "invalid_request_error", None),
+        404 => ("not_found_error", "invalid_request_error", None),
+        429 => ("rate_limit_error", "requests", Some("rate_limit_exceeded")),
+        504 => ("timeout_error", "server_error", None),
+        529 => ("overloaded_error", "server_error", None),
+        500.. => ("api_error", "server_error", None),
+        _ => ("invalid_request_error", "invalid_request_error", None),
+    };
+    match api {
+        Api::Anthropic => {
+            json!({ "type": "error", "error": { "type": anthropic, "message": message } })
+        }
+        _ => {
+            json!({ "error": { "type": openai, "param": null, "code": code, "message": message } })
+        }
+    }
+}
