@@ -83,7 +83,8 @@ impl Subject {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let Args { tool, args: arguments, revision, header, subject, options } = args;
     subject.with(&header, options.timeout, || Wishes { revision, tool, arguments }, |server, remarks| {
-        let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
+        server.warm_up()?;
+let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
         let hunt = Hunt { kind: KIND, options: &options, subject: &subject, default_seeds: 5_000, reachable, effort };
         let mut summary = hunt.run(|| Ok(Driver::new(server)))?;
         ensure!(

@@ -40,6 +40,8 @@ use crate::{
 /// A process that has not sampled for this many calls is restarted.
 const MAX_BARREN: usize = 16;
 
+const LACKS: [Declared; 2] = [Declared::Sampling, Declared::Nothing];
+
 /// The subject, and the connections to it that all threads share.
 pub(crate) struct Server {
     address: Address,
@@ -47,6 +49,8 @@ pub(crate) struct Server {
     timeout: Duration,
     targets: Vec<Target>,
     idle: Mutex<Vec<Session>>,
+    /// Started ahead of their first use, and not yet greeted.
+    warm: Mutex<Vec<Session>>,
     /// Held while a 2025-11-25 session that lacks a capability is in use, so that there is one each.
     rare: [Mutex<()>; 2],
     pace: Mutex<Pace>,
@@ -54,8 +58,25 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn new(address: Address, skipped: Vec<String>, timeout: Duration) -> Self {
-        let (targets, idle, rare, pace) = Default::default();
-        Self { address, skipped, timeout, targets, idle, rare, pace }
+        let (targets, idle, warm, rare, pace) = Default::default();
+        Self { address, skipped, timeout, targets, idle, warm, rare, pace }
+    }
+
+    /// Starts the processes for the 2025-11-25 clients that lack a capability, so that no run waits
+    /// for them.
+    pub fn warm_up(&self) -> anyhow::Result<()> {
+        let revisions = self.targets.iter().map(|target| target.opening.revision);
+        if let Some(revision) = revisions.min().filter(|oldest| !oldest.is_stateless()) {
+            for declared in LACKS {
+                lock(&self.warm).push(Session::start(
+                    &self.address,
+                    revision,
+                    declared,
+                    self.timeout,
+                )?);
+            }
+        }
+        Ok(())
     }
 
     /// Each tool and revision under test.
@@ -128,17 +149,13 @@ impl Server {
             (session.revision, session.declared) == (revision, declared)
                 && !(id == IdStyle::Zero && session.has_used_zero && role != Role::Search)
         };
-        let idle = {
-            let mut idle = lock(&self.idle);
-            idle.iter().rposition(fits).map(|index| idle.remove(index))
+        let take = |pool: &Mutex<Vec<Session>>| {
+            let mut pool = lock(pool);
+            pool.iter().rposition(fits).map(|index| pool.remove(index))
         };
-        idle.map_or_else(
-            || {
-                Session::start(&self.address, revision, declared, self.timeout)?
-                    .greet(self.startup())
-            },
-            Ok,
-        )
+        let start = || Session::start(&self.address, revision, declared, self.timeout);
+        take(&self.idle)
+            .map_or_else(|| take(&self.warm).map_or_else(start, Ok)?.greet(self.startup()), Ok)
     }
 
     fn release(&self, session: Session) {
@@ -188,9 +205,7 @@ impl<'a> Driver<'a> {
         mut decide: impl FnMut(&mut Toolbox, Question<'_>) -> Step,
     ) -> anyhow::Result<Trial<Script>> {
         let Self { server, audit, toolbox, .. } = self;
-        let lack = [Declared::Sampling, Declared::Nothing]
-            .iter()
-            .position(|&lack| lack == opening.declared);
+        let lack = LACKS.iter().position(|&lack| lack == opening.declared);
         let _turn = lack
             .filter(|_| !opening.revision.is_stateless())
             .map(|index| lock(&server.rare[index]));
@@ -242,23 +257,27 @@ impl Conductor for Driver<'_> {
             .targets
             .get(choices.below("target", server.targets.len()))
             .context("no tool to call")?;
-        let id = match choices.strikes(Mark::OddClientIds, 15) {
-            true => choices.one_of("id", [IdStyle::Digits, IdStyle::Zero]),
-            false => IdStyle::Number,
-        };
         let declared =
             match choices.fault("capabilities", 8, &[(Mark::NoTools, 3), (Mark::NoSampling, 1)]) {
                 Some(Mark::NoTools) => Declared::Sampling,
                 Some(_) => Declared::Nothing,
                 None => Declared::Tools,
             };
-        // The call has its own marks for those.
-        choices.take_marks();
+        let never_stops = choices.strikes(Mark::NeverStops, 10);
+        // In a row of its own, to be dropped first: id 0 takes a new session each time.
+        choices.row("id", 0);
+        let id = match choices.strikes(Mark::OddClientIds, 15) {
+            true => choices.one_of("id", [IdStyle::Digits, IdStyle::Zero]),
+            false => IdStyle::Number,
+        };
+        // The call adds the marks for its id and capabilities.
+        let marks =
+            choices.take_marks().into_iter().filter(|&mark| mark == Mark::NeverStops).collect();
         // Some SDKs take a cancel of id 0 for none, which is not the loop's doing.
         let faults = faults.without((id == IdStyle::Zero).then_some(Mark::Cancel));
-        let mut actor = Actor::new(faults, choices.strikes(Mark::NeverStops, 10));
+        let mut actor = Actor::new(faults, never_stops);
         let opening = Opening { id, declared, ..target.opening.clone() };
-        self.call(target, opening, role, choices.take_marks(), |toolbox, question| {
+        self.call(target, opening, role, marks, |toolbox, question| {
             if question.round == SHORT_RUN && actor.model.never_stops {
                 let mut pace = server.pace();
                 actor.model.never_stops = pace.affords_long_run(role);

@@ -53,7 +53,7 @@ impl Call<'_> {
         };
         if style != IdStyle::Number {
             text = text.replacen(&format!(r#""id":{number}"#), &format!(r#""id":{id}"#), 1);
-            self.session.has_used_zero |= style == IdStyle::Zero;
+            self.session.has_used_zero |= style == IdStyle::Zero && !revision.is_stateless();
             marks.push(Mark::OddClientIds);
         }
         marks.extend(match declared {
