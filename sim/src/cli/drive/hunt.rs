@@ -212,7 +212,8 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         };
         // Attempts are dear, and most faults need only the opening and one later row.
         let rows: Vec<_> = tape.rows().collect();
-        let mut pairs = rows.iter().skip(1).rev().take(8).map(|row| Tape([rows[0], row].concat()));
+        let later = rows.iter().skip(2).rev().take(8).chain(rows.get(1));
+        let mut pairs = later.map(|row| Tape([rows[0], row].concat()));
         let head_start = pairs.find_map(|pair| keep(&pair));
         let (tape, steps) = head_start.unwrap_or((tape, first.steps(code).unwrap_or(0)));
         shrink(tape, steps, 5_000, keep);

@@ -227,6 +227,7 @@ impl<'a> Driver<'a> {
         session.barren = if is_barren { session.barren + 1 } else { 0 };
         let mut pace = server.pace();
         pace.runs += 1;
+        pace.is_unbounded |= trial.find(Invariant::UnboundedLoop.explain().code).is_some();
         pace.loops += u64::from(was_sent_tools && !server.targets.is_empty());
         if session.is_spent && role == Role::Search {
             let last = script.answers.last().map(|step| &step.marks[..]).unwrap_or_default();
@@ -263,9 +264,9 @@ impl Conductor for Driver<'_> {
                 Some(_) => Declared::Nothing,
                 None => Declared::Tools,
             };
+        // In a row of their own, to be dropped first: both make an attempt at shrinking slow.
+        choices.row("habits", 0);
         let never_stops = choices.strikes(Mark::NeverStops, 10);
-        // In a row of its own, to be dropped first: id 0 takes a new session each time.
-        choices.row("id", 0);
         let id = match choices.strikes(Mark::OddClientIds, 15) {
             true => choices.one_of("id", [IdStyle::Digits, IdStyle::Zero]),
             false => IdStyle::Number,

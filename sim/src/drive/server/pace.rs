@@ -32,6 +32,7 @@ pub(super) struct Pace {
     pub cancels: u64,
     pub runs: u64,
     pub long_runs: u64,
+    pub is_unbounded: bool,
     /// Calls that were sent tools.
     pub loops: u64,
     /// Times that a process had stopped sampling.
@@ -65,7 +66,7 @@ impl Pace {
 
     /// Each round repeats the history, so one run to a high bound costs as much as hundreds.
     pub fn affords_long_run(&self, role: Role) -> bool {
-        role != Role::Search || self.long_runs < 2 + self.runs / 2000
+        if role == Role::Search { self.long_runs < 2 + self.runs / 2000 } else { self.is_unbounded }
     }
 
     pub fn too_costly(&self) -> impl Iterator<Item = Mark> {
