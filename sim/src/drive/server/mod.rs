@@ -24,12 +24,12 @@ use judge::Judge;
 use pace::{Pace, Role};
 use probe::Target;
 pub(crate) use probe::Wishes;
-use samploop::admit::Party;
+
 pub(crate) use script::Script;
 use script::{Answer, Declared, IdStyle, Opening, Step};
 use session::Session;
 
-use super::{Conductor, Event, Trial, link::Address, process::lock};
+use super::{Conductor, Trial, link::Address, process::lock};
 use crate::{
     audit::Audit,
     choice::Choices,
