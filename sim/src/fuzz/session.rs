@@ -160,7 +160,9 @@ pub fn consistent(lines: &[&str], findings: &[Finding], policy: &Policy) -> Verd
                     && !at_most.contains(&(*rule, *level));
                 ensure!(!unfounded || is_shadowed(message, *offset), "false-alarm": rule, "the audit reports {rule} ({level}) at {pointer:?} of line {}, and the reference model does not", number + 1);
             }
-            if request.offset() == message.offset() && message.get("id").exists() {
+            if request.offset() == message.offset()
+                && message.fields(["jsonrpc", "id"]).iter().all(|field| field.exists())
+            {
                 for (rule, _) in at_least {
                     ensure!(reported.contains(&rule), "false-pass": rule, "the reference model finds {rule} on line {}, and the audit does not", number + 1);
                 }

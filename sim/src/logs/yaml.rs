@@ -88,7 +88,7 @@ fn to_json(yaml: &str, start: Place) -> Result<String, Problem> {
         Err(error) => {
             let text = error.to_string();
             let cause = text.split(" at line ").next().unwrap_or_default();
-            let line = error_place(&error, start).line;
+            let line = error_place(&error, yaml, start).line;
             Err(Problem::new(line, format_args!("the entry is damaged: {cause}")))
         }
     }
@@ -115,12 +115,13 @@ pub(super) fn place(entry: &str, start: Place, pointer: &str) -> Place {
     let steps = pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
     let path: Vec<_> = ["0".into(), "payload".into()].into_iter().chain(steps).collect();
     let refusal = Seek(&path).deserialize(yaml_serde::Deserializer::from_str(entry)).err();
-    refusal.map_or(start, |error| error_place(&error, start))
+    refusal.map_or(start, |error| error_place(&error, entry, start))
 }
 
-fn error_place(error: &yaml_serde::Error, start: Place) -> Place {
+/// The parser puts the end of an entry on the line after its last.
+fn error_place(error: &yaml_serde::Error, entry: &str, start: Place) -> Place {
     error.location().map_or(start, |at| Place {
-        line: start.line + at.line().saturating_sub(1) as u64,
+        line: start.line + at.line().min(entry.lines().count()).saturating_sub(1) as u64,
         column: at.column().saturating_sub(1),
     })
 }

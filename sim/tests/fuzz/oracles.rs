@@ -45,8 +45,9 @@ fn the_reference_model_objects_in_both_directions() {
 
 #[test]
 fn an_audit_is_held_to_the_reference_model() {
-    let [sound, faulty] = [SOUND, FAULTY]
-        .map(|params| format!(r#"{{"id":1,"method":"sampling/createMessage","params":{params}}}"#));
+    let [sound, faulty] = [SOUND, FAULTY].map(|params| {
+        format!(r#"{{"jsonrpc":"2.0","id":1,"method":"sampling/createMessage","params":{params}}}"#)
+    });
     let (mut audit, policy) = (Audit::default(), Policy::default());
     audit.observe_text(0, None, &faulty).unwrap();
     let findings: Vec<_> = audit.findings().collect();
