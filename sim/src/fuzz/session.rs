@@ -97,32 +97,44 @@ fn same(with: &str, one: &Report, other: &Report) -> Verdict {
 
 /// Who sent each message, up to the first of which a reader could be unsure.
 fn senders(messages: &[Value]) -> Vec<Party> {
-    let mut unanswered: Vec<(Party, &Value)> = Vec::new();
+    let mut unanswered: Vec<&Value> = Vec::new();
     let mut senders = Vec::new();
+    let asker = |request: &Value| {
+        if request["method"] == SAMPLING_METHOD { Party::Server } else { Party::Client }
+    };
     for message in messages.iter().take_while(|message| message["jsonrpc"] == "2.0") {
         let (method, result) = (message["method"].as_str(), &message["result"]);
         let cancels = method == Some("notifications/cancelled") && message.get("id").is_none();
         let id = if cancels { &message["params"]["requestId"] } else { &message["id"] };
-        let askers: Vec<_> =
-            unanswered.iter().filter(|(_, asked)| *asked == id).map(|&(party, _)| party).collect();
+        let requests: Vec<_> = unanswered.iter().filter(|request| request["id"] == *id).collect();
+        // A log may start mid-session, so an answer has to look like one to its request.
         let sampled = ["role", "model", "stopReason"].iter().any(|key| result.get(key).is_some());
-        let sender = match (method, &askers[..]) {
+        let fits = |request: &Value| match request["method"].as_str() {
+            _ if message.get("result").is_none() => message.get("error").is_some(),
+            Some(SAMPLING_METHOD) => sampled,
+            Some("tools/call") => {
+                !sampled && (result["content"].is_array() || result.get("resultType").is_some())
+            }
+            _ => !sampled,
+        };
+        let is_new = requests.iter().all(|request| asker(request) != asker(message));
+        let sender = match (method, &requests[..]) {
             (Some("notifications/initialized"), _) if message.get("id").is_none() => Party::Client,
             _ if !id.is_string() && !id.is_i64() => break,
-            (_, &[asker]) if cancels => asker,
-            (Some(SAMPLING_METHOD), [] | [Party::Client]) => Party::Server,
-            (Some("tools/call" | "tools/list" | "server/discover"), [] | [Party::Server]) => {
-                Party::Client
+            (_, [request]) if cancels => asker(request),
+            (Some(SAMPLING_METHOD | "tools/call" | "tools/list" | "server/discover"), _)
+                if is_new =>
+            {
+                asker(message)
             }
             (Some("initialize"), _) if unanswered.is_empty() => Party::Client,
-            (None, [Party::Server]) if sampled || message.get("error").is_some() => Party::Client,
-            (None, [Party::Client]) if !sampled => Party::Server,
+            (None, [request]) if fits(request) && asker(request) == Party::Server => Party::Client,
+            (None, [request]) if fits(request) => Party::Server,
             _ => break,
         };
         match method {
-            None => unanswered.retain(|(_, asked)| *asked != id),
-            Some(_) if message.get("id").is_some() => unanswered.push((sender, id)),
-            Some(_) => {}
+            None => unanswered.retain(|request| request["id"] != *id),
+            Some(_) => unanswered.extend(message.get("id").map(|_| message)),
         }
         senders.push(sender);
     }
