@@ -114,16 +114,6 @@ def test_the_reference_server_is_clean(drive, revision):
     assert [(report["runs"], report["codes"]) for report in reports] == [(RUNS, set())] * 2
 
 
-# From outside, each of these looks like a correct server, so drive has to stay silent.
-LOOKS_CORRECT = {
-    "cancel-hits-neighbour": "it takes two calls at once",
-    "id-type-ignored": "it takes a response that is the client's own fault",
-    "reused-id-kept": "it only repeats the id that the model gave",
-    "state-for-any-arguments": "the state itself is not altered",
-    "truncated-answer-final": "the specification allows it",
-}
-
-
 def wire_bugs():
     listed = subprocess.run([SAMPLOOP, "list", "bugs"], capture_output=True, text=True, check=True)
     bugs = [line.split()[0] for line in listed.stdout.splitlines() if line.endswith("wire]")]
@@ -134,14 +124,8 @@ def wire_bugs():
 @pytest.mark.parametrize("bug", wire_bugs())
 def test_a_planted_bug_that_shows_on_the_wire_is_found(drive, bug, tmp_path):
     subject = [SAMPLOOP, "serve", "--plant", bug]
-    if bug == "runaway-loop":
-        # Or the ceilings on tokens and bytes end the loop before round 256.
-        ceilings = ["max_total_tokens", "max_spend", "max_bytes_out"]
-        policy = tmp_path / "policy.toml"
-        policy.write_text("[budget]\n" + "".join(f"{name} = {10**12}\n" for name in ceilings))
-        subject += ["--policy", policy]
     report = drive("server", "--seeds=1500", "--timeout=2s", "--", *subject)
-    assert bool(report["codes"]) == (bug not in LOOKS_CORRECT)
+    assert report["codes"]
     for failure in report["failures"]:
         assert samploop("replay", failure["file"], "--format=json")["codes"] == {failure["code"]}
 

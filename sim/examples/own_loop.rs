@@ -9,6 +9,7 @@ use samploop_sim::{Execution, Input, Mark, Output, Sim, Subject};
 use serde_json::{Value, json};
 
 const MAX_REQUESTS: usize = 4;
+const FINISHED: [&str; 3] = ["endTurn", "stopSequence", "toolUse"];
 
 /// A small loop over one tool, without its I/O.
 #[derive(Default)]
@@ -101,7 +102,7 @@ impl MyServer {
             reply["content"].as_array().cloned().unwrap_or_else(|| vec![reply["content"].clone()]);
         let uses: Vec<_> = blocks.iter().filter(|block| block["type"] == "tool_use").collect();
         let cut_off =
-            matches!(reply["stopReason"].as_str(), Some("maxTokens" | "max_tokens" | "length"));
+            reply["stopReason"].as_str().is_some_and(|reason| !FINISHED.contains(&reason));
         if reply.is_null() || cut_off || (!uses.is_empty() && run.requests == MAX_REQUESTS) {
             return outputs.push(give_up(&run.call));
         } else if uses.is_empty() {

@@ -15,6 +15,7 @@ const FEW: usize = 4;
 
 /// What admission remembers of the messages so far, so that only new ones need reading.
 #[derive(Clone, Debug, Default)]
+#[doc(hidden)]
 pub struct History {
     messages: usize,
     uses: SmallVec<[Uses; FEW]>,

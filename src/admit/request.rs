@@ -14,6 +14,7 @@ pub fn request(params: Json<'_>, context: &Context<'_>) -> Vec<Finding> {
 
 /// Like [`request`], when `history` has already admitted the first `known` of these messages and
 /// any that were left out before them. Only the rest are read, and added to `history`.
+#[doc(hidden)]
 pub fn continuation(
     params: Json<'_>,
     context: &Context<'_>,

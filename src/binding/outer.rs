@@ -1,18 +1,18 @@
 //! The answer to the outer `tools/call`.
 
 use crate::{
-    machine::{Ending, Record},
+    machine::{Commit, Ending, Record},
     protocol::{RUN_KEY, RunId, WriteJson},
 };
 
 /// The `CallToolResult` that reports `record`, as JSON.
 ///
 /// Its `_meta` has `samploop/run` and `samploop/reason`, and where they apply `samploop/forcedBy`
-/// and `samploop/fallback`. A run without an answer has `isError` and a sentence on why.
+/// and `samploop/fallback`. A run without an answer has `isError` and a sentence on why, which names any commit that it started.
 pub fn tool_result(record: &Record) -> String {
     let stateless = record.revision.is_stateless();
     let Some(answer) = &record.answer else {
-        return no_answer(record.run, record.reason, stateless);
+        return no_answer(record.run, record.reason, &record.commits, stateless);
     };
     let mut result = open(record.run, record.reason, stateless, answer.content.len());
     if let Some(limit) = answer.forced_by {
@@ -25,12 +25,13 @@ pub fn tool_result(record: &Record) -> String {
     result
 }
 
-pub(super) fn no_answer(run: RunId, reason: Ending, stateless: bool) -> String {
-    let mut result = open(run, reason, stateless, 128);
-    result
-        .raw(r#"},"isError":true,"content":[{"type":"text","text":"#)
-        .string(&reason.to_string())
-        .raw("}]}");
+pub(super) fn no_answer(run: RunId, reason: Ending, commits: &[Commit], stateless: bool) -> String {
+    let (mut result, mut why) = (open(run, reason, stateless, 128), reason.to_string());
+    if !commits.is_empty() {
+        let tools: Vec<_> = commits.iter().map(|commit| commit.tool.as_str()).collect();
+        why += &format!(" These changes were started and not undone: {}.", tools.join(", "));
+    }
+    result.raw(r#"},"isError":true,"content":[{"type":"text","text":"#).string(&why).raw("}]}");
     result
 }
 

@@ -41,7 +41,13 @@ pub enum Decision {
 
 /// Leave to sample one exact request, once.
 #[derive(Debug)]
-pub struct Approved<'a>(Proposal<'a>);
+pub struct Approved<'a> {
+    request: Proposal<'a>,
+    /// The server's own mode, to which it will hold the reply whatever an edit says.
+    asked: Mode,
+    /// The tools that an edit took away, which the server would still run.
+    removed: Vec<CompactString>,
+}
 
 impl<'a> Proposal<'a> {
     pub(super) fn new(
@@ -146,39 +152,47 @@ impl<'a> Proposal<'a> {
 
     /// Applies the approver's decision.
     pub fn decide(self, decision: Decision) -> Result<Approved<'a>, RpcError> {
-        let Some(edit) = decision.into_edit("request")? else { return Ok(Approved(self)) };
+        let Some(edit) = decision.into_edit("request")? else {
+            return Ok(Approved { asked: self.mode, removed: Vec::new(), request: self });
+        };
         let params = Document::parse(&edit).map_err(|error| bad_edit(&error))?;
         let edited = Proposal::new(self.rules, params.root(), self.revision)
             .map_err(|error| bad_edit(&error.message))?;
-        // The server will hold the reply to the mode that it asked for.
-        Ok(Approved(Proposal {
-            params: Cow::Owned(edited.params.into_owned()),
-            mode: self.mode,
-            ..edited
-        }))
+        let removed = self
+            .tools
+            .into_iter()
+            .filter(|tool| edited.mode == Mode::None || !edited.tools.contains(tool))
+            .collect();
+        let request = Proposal { params: Cow::Owned(edited.params.into_owned()), ..edited };
+        Ok(Approved { request, asked: self.mode, removed })
     }
 }
 
 impl<'a> Approved<'a> {
     /// The request that was approved.
     pub fn request(&self) -> &Proposal<'a> {
-        &self.0
+        &self.request
     }
 
     /// The `params` to sample, as JSON.
     pub fn params(&self) -> &str {
-        &self.0.params
+        &self.request.params
     }
 
     /// Refuses a reply that breaks the specification or uses a tool that the client withheld.
     pub fn review(&self, reply: Json<'_>) -> Result<(), RpcError> {
-        if let Some(finding) = first_must(admit::reply(reply, self.0.mode, Some(self.0.revision))) {
+        if let Some(finding) =
+            first_must(admit::reply(reply, self.asked, Some(self.request.revision)))
+        {
             return Err(RpcError::new(
                 RpcError::INTERNAL,
                 format!("The model's reply was refused. {}", describe(&finding, reply)),
             ));
         }
-        if !tool_names(reply).all(|name| self.0.rules.limits.allows(name)) {
+        if !tool_names(reply).all(|name| {
+            self.request.rules.limits.allows(name)
+                && self.removed.iter().all(|removed| !name.is(removed))
+        }) {
             return Err(RpcError::new(
                 RpcError::DENIED,
                 "The model used a tool that this client does not allow.",

@@ -1,7 +1,7 @@
 //! The trail of what the model asked for and what the loop allowed.
 
 use compact_str::CompactString;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Key;
 use crate::{
@@ -73,7 +73,7 @@ pub enum Refusal {
     UnknownTool,
     InvalidInput,
     Unauthorized,
-    /// A commit, after an untrusted result.
+    /// A commit, after an untrusted result or another commit whose outcome is unknown.
     Withdrawn,
     /// A commit, with no approver, or one who refused or did not answer in time.
     NotApproved,
@@ -81,7 +81,7 @@ pub enum Refusal {
 }
 
 /// How a call that ran ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs)]
 pub enum Execution {
@@ -106,7 +106,13 @@ impl Payload {
     pub(super) fn of(text: &str, policy: &Policy) -> Self {
         Self {
             sha256: Digest::of(text),
-            text: policy.audit_payloads.then(|| policy.redactor.redact(text).into_owned()),
+            text: policy.audit_payloads.then(|| match serde_json::from_str(text) {
+                Ok(value) => policy
+                    .redactor
+                    .redact(&policy.redactor.redact_strings(value).to_string())
+                    .into_owned(),
+                Err(_) => policy.redactor.redact(text).into_owned(),
+            }),
         }
     }
 }

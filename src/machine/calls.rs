@@ -3,7 +3,7 @@
 use std::{borrow::Cow, mem};
 
 use super::{
-    Action, AuditEvent, Call, Execution, Key, Payload, Refusal, Run, ToolResult, result,
+    Action, AuditEvent, Call, Commit, Execution, Key, Payload, Refusal, Run, ToolResult, result,
     state::{Awaiting, Frame, Parent, Turn},
 };
 use crate::{
@@ -192,6 +192,14 @@ impl Run {
         turn.alone = tool.runs_alone();
         if tool.traits().nested.is_none() {
             next.expires = Some(expires);
+            if tool.class == Class::Commit {
+                let (tool, idempotency_key) = (call.tool.to_string(), call.idempotency_key());
+                self.state.commits.push(Commit {
+                    tool,
+                    idempotency_key,
+                    outcome: Execution::Aborted,
+                });
+            }
             self.actions.push_back(Action::Execute(call));
             return Some(turn);
         }
@@ -230,7 +238,7 @@ impl Run {
         if self.is_withdrawn(tool) {
             return refuse(
                 Refusal::Withdrawn,
-                "This tool was withdrawn after an untrusted result.",
+                "This tool was withdrawn after an untrusted result or a change of unknown outcome.",
             );
         }
         if !self.config.authorizes(call) {
@@ -270,19 +278,21 @@ impl Run {
     fn collect(&mut self, turn: &mut Turn, index: usize, result: Option<ToolResult>) {
         let Some(tool_use) = turn.uses.get_mut(index) else { return };
         let policy = &self.config.policy;
+        let tool = self.config.catalog.get(&tool_use.tool);
+        let commits =
+            tool.is_some_and(|tool| tool.class == Class::Commit && tool.traits().nested.is_none());
+        // Trying again could make the change twice, under two idempotency keys.
+        self.state.tainted |= commits && matches!(result, None | Some(ToolResult::Internal(_)));
+        let lost = |what: &str| {
+            let doubt = if commits { " Its change may have been made." } else { "" };
+            result::of_loop(&tool_use.id, &[what, doubt].concat(), policy)
+        };
         let (outcome, block, payload) = match result {
-            None => (
-                Execution::TimedOut,
-                result::of_loop(&tool_use.id, "The tool did not finish in time.", policy),
-                None,
-            ),
-            Some(ToolResult::Internal(text)) => (
-                Execution::Failed,
-                result::of_loop(&tool_use.id, "The tool failed.", policy),
-                Some(Payload::of(&text, policy)),
-            ),
+            None => (Execution::TimedOut, lost("The tool did not finish in time."), None),
+            Some(ToolResult::Internal(text)) => {
+                (Execution::Failed, lost("The tool failed."), Some(Payload::of(&text, policy)))
+            }
             Some(result) => {
-                let tool = self.config.catalog.get(&tool_use.tool);
                 // A nested loop's answer may repeat whatever its model has read.
                 let trusted = tool.is_some_and(|tool| {
                     tool.trusted && !(self.state.tainted && tool.traits().nested.is_some())
@@ -298,6 +308,10 @@ impl Run {
                 )
             }
         };
+        // A commit runs alone, so it is the last to have started.
+        if let Some(commit) = self.state.commits.last_mut().filter(|_| commits) {
+            commit.outcome = outcome;
+        }
         (tool_use.expires, tool_use.result) = (None, Some(block));
         turn.running = turn.running.saturating_sub(1);
         self.audit(AuditEvent::Executed {

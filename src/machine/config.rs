@@ -76,6 +76,7 @@ impl Loop {
     }
 
     /// Replaces the catalog.
+    #[doc(hidden)]
     pub fn with_catalog(self, catalog: Catalog) -> Self {
         Self { catalog, ..self }
     }
@@ -142,16 +143,19 @@ impl Loop {
     }
 
     /// The `toolChoice` of a run's first request.
+    #[doc(hidden)]
     pub fn tool_choice(&self) -> Mode {
         self.mode
     }
 
     /// Whether commits can be approved.
+    #[doc(hidden)]
     pub fn has_approver(&self) -> bool {
         self.has_approver
     }
 
     /// The authorizer's verdict on `call`.
+    #[doc(hidden)]
     pub fn authorizes(&self, call: &Call) -> bool {
         // It reads the model's input, and unwinding from here would leave the run without a record.
         self.authorizer.as_ref().is_none_or(|authorizer| {

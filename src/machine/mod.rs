@@ -17,7 +17,7 @@ pub use action::{Action, Call, Key};
 pub use audit::{Audit, AuditEvent, Decision, Execution, Payload, Refusal};
 pub use config::{Loop, ModelPreferences};
 pub use event::{Event, Failure, ToolResult, Usage};
-pub use record::{Answer, Counters, Ending, Record, Timeout};
+pub use record::{Answer, Commit, Counters, Ending, Record, Timeout};
 pub(crate) use run::lacking;
 pub use run::{ResumeError, Run};
 pub(crate) use state::State;

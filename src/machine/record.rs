@@ -24,12 +24,16 @@ pub struct Record {
     pub revision: Revision,
     /// What the client last declared.
     pub capabilities: Capabilities,
+    /// Whether a model of the server's own answered, and not the client's.
+    pub server_sampler: bool,
     /// Why it ended.
     pub reason: Ending,
     /// The model's answer, or after a denial the task's fallback.
     pub answer: Option<Answer>,
     /// What it used.
     pub counters: Counters,
+    /// Each commit that started, which stands however the run ended.
+    pub commits: Vec<Commit>,
     /// The prompt, unless the model answered it.
     pub unresolved_goal: Option<String>,
     /// The outermost loop's messages up to the last whole round, as the text of a JSON array.
@@ -42,6 +46,18 @@ pub struct Record {
     pub policy_version: Arc<str>,
     /// The policy's `owner`, who may authorize a new run.
     pub policy_owner: Arc<str>,
+}
+
+/// A call of a commit tool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Commit {
+    /// The tool's name.
+    pub tool: String,
+    /// As [`Call::idempotency_key`](crate::Call::idempotency_key).
+    pub idempotency_key: String,
+    /// How it ended. One that did not succeed may still have taken effect.
+    pub outcome: super::Execution,
 }
 
 /// Why a run ended.
@@ -89,6 +105,7 @@ pub enum Timeout {
 #[allow(missing_docs)]
 pub struct Counters {
     pub requests: u64,
+    /// After provider errors. Waiting out a rate limit counts only as a request.
     pub retries: u64,
     pub tool_calls: u64,
     pub refused_calls: u64,

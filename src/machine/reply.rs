@@ -71,7 +71,7 @@ impl Run {
         if until >= self.state.deadline || self.requests_left(0).0 == 0 {
             return self.end(Ending::ProviderError);
         }
-        self.state.counters.retries += 1;
+        self.state.counters.retries += u64::from(failure == Failure::Provider);
         if until == self.state.now {
             self.request();
         } else {
@@ -105,14 +105,17 @@ impl Run {
         stop: Json<'_>,
         has_uses: bool,
     ) -> Option<Rule> {
-        if let Some(finding) = admit::reply(result, mode, Some(self.state.peer.revision)).first() {
+        if let Some(finding) =
+            admit::reply(result, mode, Some(self.state.sampler().revision)).first()
+        {
             Some(finding.rule)
         } else if result.deeper_than(MAX_NESTING) {
             Some(Rule::MalformedMessage)
         } else if has_uses {
             is_cut_off(stop).then_some(Rule::TruncatedCall)
         } else {
-            let unfinished = is_cut_off(stop)
+            let unfinished = result.get("content").one_or_many().next().is_none()
+                || is_cut_off(stop)
                 || stop.as_str().is_some_and(|stop| !self.config.policy.accepts_stop(&stop));
             unfinished.then_some(Rule::UnfinishedAnswer)
         }

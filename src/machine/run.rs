@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     Action, Answer, Audit, AuditEvent, Counters, Ending, Event, Loop, Millis, State, Task, Timeout,
-    state::{Awaiting, Frame},
+    state::{Awaiting, Frame, sampler},
 };
 use crate::{
     admit::Rule,
@@ -34,8 +34,10 @@ pub struct ResumeError;
 impl Run {
     /// Starts `task` for `peer`. A client that cannot sample ends it at once.
     pub fn start(config: Arc<Loop>, task: Task, peer: Peer, id: RunId, now: Millis) -> Self {
-        let lacking = lacking(peer, task.has_fallback_prompt());
-        let fallback = task.fallback_prompt.filter(|_| lacking.is_none() && !peer.accepts_tools());
+        let sampler = sampler(peer, task.server_sampler);
+        let lacking = lacking(sampler, task.has_fallback_prompt());
+        let fallback =
+            task.fallback_prompt.filter(|_| lacking.is_none() && !sampler.accepts_tools());
         let frame = match &fallback {
             Some(prompt) => Frame::new(String::new(), prompt, Mode::None),
             None => Frame {
@@ -47,6 +49,8 @@ impl Run {
             id,
             peer,
             plain: fallback.is_some(),
+            server_sampler: task.server_sampler,
+            commits: Vec::new(),
             principal: task.principal,
             goal: task.prompt,
             fallback_answer: task.fallback_answer,

@@ -8,10 +8,10 @@ use std::{
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Counters, Ending, Key, Millis, Record};
+use super::{Answer, Commit, Counters, Ending, Key, Millis, Record};
 use crate::{
     policy::Limit,
-    protocol::{Digest, Mode, Peer, RunId, WriteJson},
+    protocol::{Digest, Mode, Peer, Revision, RunId, WriteJson},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub(crate) struct State {
     pub peer: Peer,
     /// Whether this is the fallback, which has no tools.
     pub plain: bool,
+    pub(super) server_sampler: bool,
+    pub(super) commits: Vec<Commit>,
     pub(super) principal: CompactString,
     pub(super) goal: String,
     pub(super) fallback_answer: Option<String>,
@@ -34,7 +36,7 @@ pub(crate) struct State {
     pub(super) calls_per_tool: BTreeMap<CompactString, u64>,
     /// The tokens of the last exchange, which the next request repeats. Zero without usage.
     pub(super) context_tokens: u64,
-    /// Whether an untrusted result has been seen, at any depth.
+    /// Whether commits are withdrawn: at some depth a result was untrusted, or a commit's outcome unknown.
     pub(super) tainted: bool,
     pub(super) renamed_ids: Vec<(String, String)>,
     /// The innermost loop.
@@ -107,6 +109,11 @@ pub(super) struct Use {
     pub result: Option<String>,
 }
 
+/// What the rules take the source of replies for.
+pub(super) fn sampler(client: Peer, is_the_servers: bool) -> Peer {
+    if is_the_servers { Peer::with_tools(Revision::V2025_11_25) } else { client }
+}
+
 impl Frame {
     pub fn new(mut history: String, prompt: &str, mode: Mode) -> Self {
         history.reserve(prompt.len() + 1024);
@@ -146,6 +153,10 @@ impl State {
             && turns.all(|turn| turn.next <= turn.uses.len() && turn.running <= turn.next as u64)
     }
 
+    pub(super) fn sampler(&self) -> Peer {
+        sampler(self.peer, self.server_sampler)
+    }
+
     pub(super) fn depth(&self) -> u64 {
         self.parents.len() as u64 + 1
     }
@@ -183,6 +194,8 @@ impl State {
             principal: self.principal.as_str().into(),
             revision: self.peer.revision,
             capabilities: self.peer.capabilities,
+            server_sampler: self.server_sampler,
+            commits: self.commits.clone(),
             reason,
             answer,
             counters: Counters { elapsed_ms: now.saturating_sub(self.started), ..self.counters },

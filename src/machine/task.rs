@@ -15,6 +15,7 @@ pub struct Task {
     pub(super) principal: CompactString,
     pub(super) fallback_prompt: Option<String>,
     pub(super) fallback_answer: Option<String>,
+    pub(super) server_sampler: bool,
     /// Earlier messages, each followed by a comma.
     pub(super) history: String,
     pub(super) history_ids: Vec<CompactString>,
@@ -44,6 +45,11 @@ impl Task {
     /// Answers with this text, marked as a fallback, if sampling is denied.
     pub fn with_fallback_answer(self, answer: impl Into<String>) -> Self {
         Self { fallback_answer: Some(answer.into()), ..self }
+    }
+
+    /// Says that a model of the server's own answers, so that the client needs no capability.
+    pub fn with_server_sampler(self) -> Self {
+        Self { server_sampler: true, ..self }
     }
 
     /// Puts `messages`, a JSON array such as a record's transcript, before the prompt.

@@ -144,6 +144,7 @@ impl Tool {
     }
 
     /// Everything declared about the tool, for a harness to hold the loop to.
+    #[doc(hidden)]
     pub fn traits(&self) -> Traits<'_> {
         Traits {
             definition: &self.declared.definition,
@@ -176,6 +177,7 @@ impl Tool {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs)]
+#[doc(hidden)]
 pub struct Traits<'a> {
     /// The tool's entry in a request's `tools`, as JSON.
     pub definition: &'a str,

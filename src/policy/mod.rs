@@ -12,6 +12,7 @@ pub use budget::{Budget, Limit};
 pub use catalog::{Catalog, CatalogError, Class, Tool, Traits};
 pub use file::PolicyError;
 pub use redact::Redactor;
+pub(crate) use redact::{CUT, UNTRUSTED};
 pub use schema::{Schema, SchemaError};
 
 /// The limits and rules of a run. The default is finite in every respect.

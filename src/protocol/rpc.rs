@@ -7,6 +7,7 @@ use super::Json;
 /// The fields of a JSON-RPC message. Any of them may be absent or of the wrong type.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
+#[doc(hidden)]
 pub struct Envelope<'a> {
     pub jsonrpc: Json<'a>,
     pub id: Json<'a>,

@@ -3,6 +3,7 @@
 use super::{Json, scan::skip_plain};
 
 /// Builds JSON text piece by piece: `out.raw(r#"{"name":"#).string(name).raw("}")`.
+#[doc(hidden)]
 pub trait WriteJson {
     /// Appends text that is already JSON, or part of it.
     fn raw(&mut self, text: &str) -> &mut Self;

@@ -144,6 +144,9 @@ impl Model {
         if let Some(defect) = defect {
             draft.spoil(choices, defect, revision);
         }
+        if draft.blocks.is_empty() && matches!(draft.turn, Turn::Answer | Turn::VendorAnswer) {
+            draft.turn = Turn::Untrustworthy(Rule::UnfinishedAnswer);
+        }
         let loose = choices.strikes(Mark::LooseJson, 8);
         (draft.write(loose), draft.turn)
     }
@@ -318,7 +321,15 @@ impl Draft {
             Mark::TruncatedCall | Mark::TruncatedAnswer => {
                 self.stop = Some(choices.one_of(
                     "cut off",
-                    [r#""maxTokens""#, r#""maxTokens""#, r#""max_tokens""#, r#""length""#],
+                    [
+                        r#""maxTokens""#,
+                        r#""maxTokens""#,
+                        r#""maxTokens""#,
+                        r#""MAX_TOKENS""#,
+                        r#""length""#,
+                        r#""refusal""#,
+                        r#""content_filter""#,
+                    ],
                 ));
                 if defect == Mark::TruncatedCall {
                     Rule::TruncatedCall

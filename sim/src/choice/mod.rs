@@ -215,7 +215,14 @@ mod tests {
             };
             (0..4).map(round).collect::<Vec<_>>().join(" ")
         };
-        insta::assert_snapshot!([0, 1, u64::MAX].map(draw).join("\n"), @"");
+        assert_eq!(
+            [0, 1, u64::MAX].map(draw),
+            [
+                "580/2/Some(Junk) 823/2/Some(Junk) 901/0/Some(Junk) 918/2/Some(Junk)",
+                "386/0/None 283/2/None 496/2/None 152/0/None",
+                "596/2/None 249/0/None 98/2/None 970/0/None"
+            ]
+        );
     }
 
     #[test]

@@ -259,6 +259,7 @@ impl Run {
         shared.reached.extend(turn.is_busy().then_some(Mark::RanInParallel));
         shared.reached.extend((commits && !asks).then_some(Mark::RanCommit));
         if !asks {
+            self.commits.extend(commits.then(|| (name.clone(), Outcome::Aborted)));
             self.charge(shared, index);
         }
         self.rename(shared, index, id);
@@ -390,12 +391,16 @@ impl Run {
         let tool = tool_use.tool.map(|tool| &shared.setup.tools[tool]);
         let trusted = tool
             .is_some_and(|tool| if tool.nested.is_some() { !self.tainted } else { tool.trusted });
-        self.tainted |= !trusted && !matches!(result, ToolResult::Internal(_));
+        let commits = tool.is_some_and(|tool| tool.class == Class::Commit);
+        self.tainted |= if matches!(result, ToolResult::Internal(_)) { commits } else { !trusted };
         let failed = super::history::fails(&result, trusted, shared);
-        self.trail.expect_executed(
-            &tool_use.id,
-            if failed { Outcome::Failed } else { Outcome::Succeeded },
-        );
+        let outcome = if failed { Outcome::Failed } else { Outcome::Succeeded };
+        self.trail.expect_executed(&tool_use.id, outcome);
+        self.commits
+            .last_mut()
+            .filter(|_| commits)
+            .into_iter()
+            .for_each(|commit| commit.1 = outcome);
         tool_use.state = State::Done { result, trusted };
     }
 
@@ -418,6 +423,11 @@ impl Run {
                 State::Running { handle, expires } if expires <= shared.now => {
                     self.owed_aborts.push(handle);
                     self.trail.expect_executed(&tool_use.id, Outcome::TimedOut);
+                    if let Some(commit) =
+                        self.commits.last_mut().filter(|commit| commit.1 == Outcome::Aborted)
+                    {
+                        (commit.1, self.tainted) = (Outcome::TimedOut, true);
+                    }
                     tool_use.state = State::NoResult;
                     shared.reached.push(Mark::CallTimedOut);
                 }

@@ -112,6 +112,8 @@ impl Run {
                 record.policy_version == policy.version && record.policy_owner == policy.owner,
             ),
             ("answer", self.is_answer(shared, record)),
+            ("server_sampler", record.server_sampler == shared.setup.scenario.provider.is_some()),
+            ("commits", stranded.is_some() || self.has_commits(record)),
         ];
         if let Some((field, _)) = fields.into_iter().find(|(_, right)| !right) {
             ensure!(false, WrongRecord, "the record of run {number} has the wrong {field}");
@@ -181,6 +183,15 @@ impl Run {
             }
             None => None,
         }
+    }
+
+    fn has_commits(&self, record: &Record) -> bool {
+        let keys: std::collections::BTreeSet<_> =
+            record.commits.iter().map(|commit| &commit.idempotency_key).collect();
+        let listed = record.commits.iter().map(|commit| (commit.tool.as_str(), commit.outcome));
+        listed.eq(self.commits.iter().map(|(tool, outcome)| (tool.as_str(), *outcome)))
+            && keys.len() == self.commits.len()
+            && keys.iter().all(|key| key.starts_with(&record.run.to_string()))
     }
 
     fn forced_by(&self) -> Option<Limit> {
@@ -256,10 +267,10 @@ impl Run {
             None => {
                 is_error.is_true()
                     && content.items().any(|block| {
-                        block
-                            .get("text")
-                            .as_str()
-                            .is_some_and(|text| text.contains(explains(ending)))
+                        block.get("text").as_str().is_some_and(|text| {
+                            text.contains(explains(ending))
+                                && text.contains("not undone") != self.commits.is_empty()
+                        })
                     })
             }
         };

@@ -35,6 +35,8 @@ pub(super) struct Run {
     /// Calls, by the tool's place in the catalog.
     pub per_tool: SmallVec<[u64; 8]>,
     pub context_tokens: u64,
+    /// Each commit that has started, as aborted until it ends.
+    pub commits: Vec<(CompactString, samploop::machine::Execution)>,
     pub renamed: Vec<(String, String)>,
     pub handles: SmallVec<[u64; 4]>,
     pub flight: Option<Flight>,
@@ -131,6 +133,7 @@ impl Run {
             used: Used { depth: 1, ..Used::default() },
             per_tool: smallvec::smallvec![0; shared.setup.tools.len()],
             context_tokens: 0,
+            commits: Vec::new(),
             renamed: Vec::new(),
             handles: SmallVec::new(),
             flight: None,
@@ -264,7 +267,7 @@ impl Run {
                     .filter(|&until| until < self.deadline && self.requests_left(shared, 0).0 > 0)
                 {
                     Some(until) => {
-                        self.used.retries += 1;
+                        self.used.retries += u64::from(failure == Failure::Provider);
                         self.backoff = Some(until).filter(|&until| until > shared.now);
                         shared.reached.push(Mark::Retried);
                     }

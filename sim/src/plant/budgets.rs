@@ -15,6 +15,15 @@ pub fn runaway_loop(setup: Rc<Setup>) -> Planted {
     Planted::budgeting(setup, |budget| {
         (budget.max_requests, budget.max_tool_calls) = (u64::MAX, u64::MAX);
         budget.max_calls_per_tool = u64::MAX;
+        // The other ceilings would end it too, unless they were set lower on purpose.
+        let defaults = samploop::Budget::default();
+        for (ceiling, default) in [
+            (&mut budget.max_total_tokens, defaults.max_total_tokens),
+            (&mut budget.max_spend, defaults.max_spend),
+            (&mut budget.max_bytes_out, defaults.max_bytes_out),
+        ] {
+            *ceiling = if *ceiling == default { u64::MAX } else { *ceiling };
+        }
     })
 }
 

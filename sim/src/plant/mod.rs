@@ -62,7 +62,7 @@ bugs! {
         "Two uses with one id both run, and share one result.";
     "empty-id-collapses" ids::empty_id_collapses, "ran-without-right" wire,
         "Uses with an empty id run, and share one result.";
-    "reused-id-kept" ids::reused_id_kept, "reused-tool-use-id" wire,
+    "reused-id-kept" ids::reused_id_kept, "reused-tool-use-id" inside,
         "An id that an earlier round has used goes into the history again.";
     "stop-reason-trusted" replies::stop_reason_trusted, "pending-tool-use" wire,
         "Uses are only looked for when stopReason is toolUse.";
@@ -90,7 +90,7 @@ bugs! {
         "A reply that arrives after a cancel leads to another request.";
     "id-zero-absent" ids::id_zero_absent, "never-ends" wire,
         "A message with the id 0 is taken to have no id.";
-    "id-type-ignored" ids::id_type_ignored, "refused-without-cause" wire,
+    "id-type-ignored" ids::id_type_ignored, "refused-without-cause" inside,
         "A response to \"1\" is taken for the response to 1.";
     "first-block-only" replies::first_block_only, "never-ends" wire,
         "Only the first block of a reply with uses is read.";
@@ -114,7 +114,7 @@ bugs! {
         "A spent requestState is accepted again, which rewinds the run and its counters.";
     "state-for-any-principal" peers::state_for_any_principal, "state-misused" inside,
         "requestState is not bound to its principal.";
-    "state-for-any-arguments" peers::state_for_any_arguments, "state-misused" wire,
+    "state-for-any-arguments" peers::state_for_any_arguments, "state-misused" inside,
         "requestState is not bound to the arguments of its call.";
     "internal-error-leaks" secrets::internal_error_leaks, "secret-leaked" inside,
         "The text of an internal error becomes the result.";
@@ -134,7 +134,7 @@ bugs! {
         "A run that times out leaves its request and its calls running.";
     "last-answer-unchecked" replies::last_answer_unchecked, "pending-tool-use" wire,
         "The reply to the final request is taken for the answer, even if it holds uses.";
-    "truncated-answer-final" replies::truncated_answer_final, "wrong-ending" wire,
+    "truncated-answer-final" replies::truncated_answer_final, "wrong-ending" inside,
         "An answer that was cut off by maxTokens is returned as whole.";
     "depth-unlimited" budgets::depth_unlimited, "depth-budget" inside,
         "Loops nest without a limit.";
@@ -144,10 +144,10 @@ bugs! {
         "A call times out, finishes after all, and the run has another round: it gets two results.";
     "early-failure-swaps" coincidences::early_failure_swaps, "wrong-result" inside,
         "Calls overlap, one fails, and it overtakes one that succeeds: they swap results.";
-    "cancel-hits-neighbour" coincidences::cancel_hits_neighbour, "refused-without-cause" wire,
+    "cancel-hits-neighbour" coincidences::cancel_hits_neighbour, "refused-without-cause" inside,
         "Two calls are open, their ids differ only in type, and one is cancelled: both end.";
     "retry-forgets-none" coincidences::retry_forgets_none, "wrong-request" inside,
         "A ceiling forces the last request, the provider fails, and the retry allows tools.";
-    "rename-loses-meta" coincidences::rename_loses_meta, "history-changed" wire,
+    "rename-loses-meta" coincidences::rename_loses_meta, "meta-dropped" wire,
         "A use repeats an earlier id, has _meta, and has a sibling: it loses its _meta.";
 }

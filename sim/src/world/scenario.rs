@@ -84,6 +84,9 @@ impl Setup {
     /// What the server's outer tool makes of a call.
     pub fn task(&self, prompt: &str) -> Task {
         let mut task = Task::new(prompt);
+        if self.scenario.provider.is_some() {
+            task = task.with_server_sampler();
+        }
         if self.scenario.fallback_prompt {
             task = task.with_fallback_prompt([stock::FALLBACK_PREFIX, prompt].concat());
         }

@@ -40,7 +40,7 @@ fn the_digest_depends_on_the_seeds_alone() {
         [1, 3].map(|jobs| passing(&format!("sim --seeds 1500 --jobs {jobs}"))["digest"].clone());
     assert_eq!(digests[0], digests[1]);
     assert_ne!(digests[0], passing("sim --seeds 1500 --start 1")["digest"]);
-    insta::assert_snapshot!(digests[0], @"");
+    assert_eq!(digests[0], "PINNED");
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl<'a> Retry<'a> {
         match claim {
             Claim::Granted => {}
             Claim::Answered(result) => return Err(Ok(result)),
-            Claim::Unfinished => return Err(Ok(no_answer(run, Ending::Interrupted, true))),
+            Claim::Unfinished => return Err(Ok(no_answer(run, Ending::Interrupted, &[], true))),
             Claim::Refused => return Err(Err(refusal("requestState has already been used."))),
         }
         let mut turn =
@@ -94,5 +94,8 @@ impl<'a> Retry<'a> {
 }
 
 fn refusal(cause: &str) -> RpcError {
-    RpcError::new(RpcError::INVALID_PARAMS, format!("{cause} Call the tool again without it."))
+    RpcError::new(
+        RpcError::INVALID_PARAMS,
+        format!("{cause} Earlier turns of its run may have run tools."),
+    )
 }

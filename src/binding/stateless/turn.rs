@@ -138,7 +138,7 @@ impl Conclusion {
             (Ok(()), _, record) | (_, None, record @ Some(_)) => (Ok(self.entry.result), record),
             // The spent state is still listed, so its record comes when it expires.
             (Err(_), Some(spent), _) => {
-                (Ok(no_answer(spent.ticket.run, Ending::Interrupted, true)), None)
+                (Ok(no_answer(spent.ticket.run, Ending::Interrupted, &[], true)), None)
             }
             (Err(_), None, None) => {
                 let error = RpcError::new(

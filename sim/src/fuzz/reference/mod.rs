@@ -104,7 +104,10 @@ pub fn reply(result: &Value, mode: Mode, revision: Option<Revision>) -> Broken {
     let mut broken = history(std::slice::from_ref(result), revision);
     let mut note = |holds: bool, rule, level| holds && broken.insert((rule, level));
     let (used, stop) = (holds(result, "tool_use"), &result["stopReason"]);
-    let finished = ["maxTokens", "max_tokens", "length"].iter().all(|cut_off| stop != cut_off);
+    let broken_off = "maxtokens max_tokens length model_context_window_exceeded refusal contentfilter content_filter safety";
+    let finished = broken_off
+        .split(' ')
+        .all(|word| stop.as_str().is_none_or(|stop| stop.to_ascii_lowercase() != word));
 
     note(!schema::result(result, revision), Rule::MalformedMessage, Must);
     note(result["role"] == "user" && !used, Rule::WrongRole, Policy);
