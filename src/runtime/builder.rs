@@ -6,6 +6,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use tokio::sync::Semaphore;
+
 use super::{
     AsyncTool, Error, Ledger, Runner,
     clock::Clock,
@@ -18,6 +20,8 @@ use crate::{
     policy::{Catalog, Policy},
 };
 
+const DEFAULT_MAX_OPEN_RUNS: usize = 50_000;
+
 /// The settings of a [`Runner`].
 #[must_use]
 pub struct Builder {
@@ -26,6 +30,7 @@ pub struct Builder {
     /// `None` stands for a key of this process alone.
     keys: Option<Keyring>,
     ledger: Box<dyn Ledger>,
+    max_open_runs: usize,
     pub(super) hooks: Hooks,
 }
 
@@ -37,6 +42,7 @@ impl Runner {
             tools: Vec::new(),
             keys: None,
             ledger: Box::new(Mutex::new(MemoryLedger::default())),
+            max_open_runs: DEFAULT_MAX_OPEN_RUNS,
             hooks: Hooks::default(),
         }
     }
@@ -78,6 +84,12 @@ impl Builder {
         self
     }
 
+    /// Refuses a new run while this many are open in memory: 50,000 by default. A run that samples
+    /// its client on 2026-07-28 takes room in the ledger instead.
+    pub fn max_open_runs(self, max_open_runs: usize) -> Self {
+        Self { max_open_runs, ..self }
+    }
+
     /// Keeps 2026-07-28 runs in `ledger`, under a random key that never leaves this runner.
     pub fn local_ledger(self, ledger: MemoryLedger) -> Self {
         Self { keys: None, ledger: Box::new(Mutex::new(ledger)), ..self }
@@ -104,6 +116,7 @@ impl Builder {
             config: config.into(),
             bodies,
             hooks: self.hooks,
+            room: Semaphore::new(self.max_open_runs.min(Semaphore::MAX_PERMITS)),
             clock: if is_shared { Clock::Wall } else { Clock::monotonic() },
             store: Store { keys, ledger: self.ledger, is_shared, sweeper: Mutex::default() },
         }));

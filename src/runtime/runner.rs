@@ -9,6 +9,7 @@ use std::{
 
 use compact_str::CompactString;
 use futures_util::FutureExt;
+use tokio::sync::Semaphore;
 
 use super::{
     BoxFuture, Sampler,
@@ -39,6 +40,8 @@ pub enum Error {
     Catalog(#[from] CatalogError),
     #[error("the system gave no random bytes: {0}")]
     Random(String),
+    #[error("the server has too many open runs; try again later")]
+    Full,
     #[error("the run stopped without a record, which is a bug in samploop")]
     Unfinished,
 }
@@ -49,6 +52,8 @@ pub(super) struct Shared {
     pub hooks: Hooks,
     pub clock: Clock,
     pub store: Store,
+    /// A permit for each run that may still be opened in memory.
+    pub room: Semaphore,
 }
 
 type Approver = dyn Fn(Call) -> BoxFuture<'static, bool> + Send + Sync;
@@ -87,6 +92,7 @@ impl Runner {
         caller: &impl Caller,
         stop: impl Future<Output = Stop>,
     ) -> Result<Record, Error> {
+        let _open = self.0.room.try_acquire().map_err(|_| Error::Full)?;
         let run = Run::start(self.0.config.clone(), task, peer, Hex(random()?), self.0.clock.now());
         let record = drive(self, run, Some(sampler), caller, stop).await.flatten();
         record.map(|record| *record).ok_or(Error::Unfinished)

@@ -16,6 +16,7 @@ use samploop::{
     protocol::Revision,
     runtime::{
         AsyncTool, Builder, GatedClient, Reply, Runner, Sample, Sampler, Server, mend_replies,
+        watch_input,
     },
 };
 use schemars::JsonSchema;
@@ -157,6 +158,15 @@ impl Probe {
         self.builder().build().unwrap()
     }
 
+    /// Approves each commit, after a second.
+    pub fn slow_to_approve(&self) -> Runner {
+        let approver = async |_| {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            true
+        };
+        self.builder().approver(approver).build().unwrap()
+    }
+
     pub fn endings(&self) -> Vec<Ending> {
         self.records.all().iter().map(|record| record.reason).collect()
     }
@@ -171,7 +181,7 @@ pub fn pipe(server: impl ServerHandler) -> DuplexStream {
     let (near, far) = tokio::io::duplex(1 << 16);
     let (input, output) = tokio::io::split(far);
     tokio::spawn(async {
-        server.serve((mend_replies(input), output)).await.unwrap().waiting().await
+        server.serve(watch_input((mend_replies(input), output))).await.unwrap().waiting().await
     });
     near
 }

@@ -116,6 +116,29 @@ async fn a_disconnect_ends_the_run_whatever_it_waits_for() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_commit_starts_after_the_input_has_ended() {
+    let probe = Probe::default();
+    let (mut wire, request) = started(server(&probe.slow_to_approve())).await;
+    wire.answer(&request, uses(&["commit"])).await;
+    settle().await;
+    wire.hang_up().await;
+    sleep(Duration::from_secs(10)).await;
+    assert!(probe.effects.all().is_empty());
+    assert_eq!(probe.endings(), [Ending::Disconnected]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_beyond_the_ceiling_is_refused_until_another_ends() {
+    let runner = Probe::default().builder().max_open_runs(1).build().unwrap();
+    let (mut wire, request) = started(server(&runner)).await;
+    let error = &wire.call(call()).await["error"];
+    assert_eq!(error["code"], -32603);
+    assert!(error["message"].as_str().unwrap().contains("too many open runs"));
+    assert_eq!(wire.reply(&request, text("Done.")).await["result"]["content"][0]["text"], "Done.");
+    assert_eq!(wire.call(call()).await["method"], "sampling/createMessage");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_malformed_or_unreadable_reply_ends_the_run_at_once() {
     let with_input = |input: &str| {
         let block = format!(r#"{{"type":"tool_use","id":"1","name":"add","input":{input}}}"#);

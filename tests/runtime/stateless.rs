@@ -201,3 +201,44 @@ async fn replicas_share_runs_on_redis() {
     let shared = replicas_share_runs(crate::ledger::redis().await);
     tokio::time::timeout(Duration::from_secs(60), shared).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_commit_starts_after_the_input_has_ended() {
+    let probe = Probe::default();
+    let (mut wire, params) = started(server(&probe.slow_to_approve()), &["commit"]).await;
+    wire.request("tools/call", params).await;
+    settle().await;
+    wire.hang_up().await;
+    sleep(Duration::from_secs(10)).await;
+    assert!(probe.effects.all().is_empty());
+    assert_eq!(probe.endings(), [Ending::Disconnected]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_hangs_up_at_once_gets_what_needs_no_waiting() {
+    let runner = Probe::default().runner();
+    let once = async |params| {
+        let mut wire = Wire::to(server(&runner));
+        wire.request("tools/call", params).await;
+        wire.hang_up().await;
+        wire.receive().await
+    };
+    let response = once(first(with_tools())).await;
+    let answer = once(retry(&response, text("Done."))).await;
+    assert_eq!(answer["result"]["content"][0]["text"], "Done.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_retry_gets_an_error_and_spends_nothing() {
+    let runner = Probe::default().runner();
+    let mut used = Wire::to(server(&runner));
+    let params = retry(&used.call(first(with_tools())).await, text("Done."));
+    let line = json!({ "jsonrpc": "2.0", "id": "bad", "method": "tools/call", "params": params });
+    for mut wire in [used, Wire::to(server(&runner))] {
+        wire.send_raw(line.to_string().replace("Done.", r"\ud83d").as_bytes()).await;
+        let response = wire.receive().await;
+        assert_eq!(response["id"], "bad");
+        assert_eq!(response["error"]["code"], -32602, "{response}");
+        assert_eq!(wire.call(params.clone()).await["result"]["content"][0]["text"], "Done.");
+    }
+}

@@ -99,6 +99,11 @@ impl Wire {
         .await;
     }
 
+    /// Ends the server's input, and leaves its output open.
+    pub async fn hang_up(&mut self) {
+        self.stream.shutdown().await.unwrap();
+    }
+
     /// The next message, unless none comes well before the loop's own timeouts.
     pub async fn try_receive(&mut self) -> Option<Value> {
         let mut line = String::new();

@@ -9,7 +9,7 @@ use rmcp::{
     service::RequestContext,
 };
 
-use super::{error_data, session::Session, unrepresentable};
+use super::{error_data, input, session::Session, unrepresentable};
 use crate::{
     binding::{stateless::Request, tool_result},
     machine::{Key, Task},
@@ -138,10 +138,15 @@ impl Caller for Context {
     }
 }
 
-/// rmcp fires the same token for a cancellation and for the end of the connection.
+/// rmcp fires the same token for a cancellation and, once it has drained, for a closed connection.
 async fn stop(context: &Context) -> Stop {
-    context.ct.cancelled().await;
-    if context.peer.is_transport_closed() { Stop::Disconnect } else { Stop::Cancel }
+    tokio::select! {
+        biased;
+        () = context.ct.cancelled() => {
+            if context.peer.is_transport_closed() { Stop::Disconnect } else { Stop::Cancel }
+        }
+        () = input::ended(context) => Stop::Disconnect,
+    }
 }
 
 fn peer_of(context: &Context) -> Peer {

@@ -74,13 +74,6 @@ impl GatedClient {
         }
     }
 
-    /// Sets the name and version that the server is given.
-    #[must_use]
-    pub fn with_identity(mut self, name: &str, version: &str) -> Self {
-        self.info.client_info = Implementation::new(name, version);
-        self
-    }
-
     /// Drops the approval or the model's work if the server cancels.
     async fn answer<Reply: DeserializeOwned>(
         &self,

@@ -11,22 +11,25 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use rmcp::{
+    RoleServer,
     model::{ClientJsonRpcMessage, RequestId},
-    transport::{async_rw::DEFAULT_MAX_LINE_LENGTH, io::StdioWriter},
+    transport::{Transport, async_rw::DEFAULT_MAX_LINE_LENGTH},
 };
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
 
+use super::watch_input;
 use crate::protocol::{Document, Envelope};
 
-/// The standard streams, as a transport for a server. See [`mend_reply`].
-pub fn stdio() -> (impl AsyncRead + Send + Unpin, StdioWriter) {
+/// The standard streams, as a transport for a server. See [`mend_replies`] and [`watch_input`].
+pub fn stdio() -> impl Transport<RoleServer, Error = io::Error> {
     let (input, output) = rmcp::transport::io::stdio_pipes();
-    (mend_replies(input), output)
+    watch_input((mend_replies(input), output))
 }
 
-/// Passes each line of `input` through [`mend_reply`].
+/// Passes each line of `input` through [`mend_reply`]. A `tools/call` that rmcp would drop, such
+/// as a 2026-07-28 retry that holds such a reply, gets an error under its id.
 pub fn mend_replies(
     input: impl AsyncRead + Send + Unpin + 'static,
 ) -> impl AsyncRead + Send + Unpin {
@@ -35,7 +38,11 @@ pub fn mend_replies(
         let mut line = Vec::new();
         (&mut input).take(DEFAULT_MAX_LINE_LENGTH as u64).read_until(b'\n', &mut line).await?;
         let at_end = line.ends_with(b"\n");
-        if let Some(mended) = (at_start && at_end).then(|| mend_reply(&line)).flatten() {
+        if at_start
+            && at_end
+            && is_unreadable(&line)
+            && let Some(mended) = malformed_reply(&line).or_else(|| invalid_call(&line))
+        {
             line = (mended + "\n").into_bytes();
         }
         Ok((!line.is_empty()).then_some((line, (input, at_end))))
@@ -47,6 +54,14 @@ pub fn mend_replies(
 /// half a surrogate pair, say, or an error without a code. The run that waits for it then ends as
 /// `malformed-message`. A message whose id cannot be read is left alone.
 pub fn mend_reply(message: &[u8]) -> Option<String> {
+    is_unreadable(message).then(|| malformed_reply(message)).flatten()
+}
+
+fn is_unreadable(message: &[u8]) -> bool {
+    !is_plainly_fine(message) && serde_json::from_slice::<ClientJsonRpcMessage>(message).is_err()
+}
+
+fn malformed_reply(message: &[u8]) -> Option<String> {
     /// Skipping a value checks less than reading it.
     #[derive(Deserialize)]
     struct Head {
@@ -55,13 +70,32 @@ pub fn mend_reply(message: &[u8]) -> Option<String> {
         params: Option<IgnoredAny>,
     }
 
-    if is_plainly_fine(message) || serde_json::from_slice::<ClientJsonRpcMessage>(message).is_ok() {
-        return None;
-    }
     let Head { id, method: None, params: None } = serde_json::from_slice(message).ok()? else {
         return None;
     };
     Some(json!({ "jsonrpc": "2.0", "id": id, "result": "unreadable" }).to_string())
+}
+
+/// A call that rmcp can read and must refuse. Its `_meta` is kept, since that names the revision.
+fn invalid_call(message: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Head {
+        id: RequestId,
+        method: String,
+        params: Params,
+    }
+
+    #[derive(Deserialize)]
+    struct Params {
+        #[serde(default, rename = "_meta")]
+        meta: Map<String, Value>,
+    }
+
+    let Head { id, method, params } = serde_json::from_slice(message).ok()?;
+    let params = json!({ "_meta": params.meta, "name": "", "arguments": "unreadable JSON" });
+    (method == "tools/call").then(|| {
+        json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string()
+    })
 }
 
 /// Spares nearly every message a second pass through rmcp's parser, which is far slower.

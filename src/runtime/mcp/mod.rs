@@ -5,12 +5,14 @@
 
 mod call;
 mod client;
+mod input;
 mod mend;
 mod server;
 mod session;
 
 pub(super) use call::Hooks;
 pub use client::GatedClient;
+pub use input::watch_input;
 pub use mend::{mend_replies, mend_reply, stdio};
 use rmcp::{ErrorData, model::ErrorCode};
 pub use server::Server;
