@@ -228,3 +228,14 @@ async fn the_outer_tool_declares_and_checks_its_arguments() {
         assert_eq!(wire.call(json!({ "name": "other" })).await["error"]["code"], -32602);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_record_of_the_servers_own_sampler_keeps_the_real_client() {
+    let (probe, (model, _)) = (Probe::default(), script([uses(&["add"]), text("Direct.")]));
+    let runner = probe.builder().fallback_sampler(model).build().unwrap();
+    let mut wire = Wire::session(server(&runner), "2025-06-18", json!({})).await;
+    assert_eq!(wire.call(call()).await["result"]["content"][0]["text"], "Direct.");
+    let record = &probe.records.all()[0];
+    assert!(record.server_sampler && !record.capabilities.sampling);
+    assert_eq!(record.revision, samploop::protocol::Revision::V2025_06_18);
+}

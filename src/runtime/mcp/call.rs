@@ -86,7 +86,7 @@ impl Runner {
         let state = request.request_state.as_deref().filter(|_| peer.revision.is_stateless());
         let is_clients = state.is_some() || (hooks.prefers_client && peer.accepts_tools());
         if let Some(sampler) = hooks.sampler.as_deref().filter(|_| !is_clients) {
-            let peer = Peer::with_tools(peer.revision.max(Revision::V2025_11_25));
+            let task = task.with_server_sampler();
             return Ok(tool_result(
                 &self.run_for(task, peer, sampler, context, stop(context)).await?,
             ));
