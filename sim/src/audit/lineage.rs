@@ -158,7 +158,7 @@ impl<'a> Messages<'a> {
         if thread.depth != self.depth {
             None
         } else if !self.starts_with(&thread.prefix) {
-            (at_home && thread.last == Outcome::Uses && self.echo().of(thread) > 0)
+            (at_home && (thread.last == Outcome::Uses || thread.late) && self.echo().of(thread) > 0)
                 .then_some(Link::Edited)
         } else if self.text.len() > thread.prefix.bytes {
             (thread.last != Outcome::Waiting).then_some(Link::Extends)

@@ -9,6 +9,7 @@ mod examples;
 mod fragment;
 mod ids;
 mod lineage;
+mod resend;
 mod responses;
 mod rpc;
 mod run;

@@ -167,8 +167,14 @@ impl Audit {
     ) {
         let Envelope { id, params, .. } = envelope;
         let [version, capabilities] = params.get("_meta").fields([VERSION_KEY, CAPABILITIES_KEY]);
-        let stateless =
-            version.as_str().is_some_and(|version| *version >= *Revision::V2026_07_28.name());
+        let is_call = is_call(method);
+        let is_retry =
+            || params.fields(["requestState", "inputResponses"]).iter().any(|field| field.exists());
+        let stateless = match version.as_str() {
+            Some(version) => *version >= *Revision::V2026_07_28.name(),
+            // Inside a session of an older revision, those two fields mean nothing.
+            None => is_call && (self.session.stateless || !self.session.opened) && is_retry(),
+        };
         if method == "initialize" {
             self.end_session();
         }
@@ -201,7 +207,6 @@ impl Audit {
             }
         }
 
-        let is_call = is_call(method);
         // With no handshake to miss, only a counter that is under way shows that the log began late.
         let first = stateless && !self.session.stateless && method != "server/discover";
         self.parked.mid_session |= first && matches!(key, Some(Id::Integer(2..)));
@@ -248,7 +253,7 @@ impl Audit {
             Some(Pending::Call(call)) => self.close_call(call, Json::ABSENT),
             Some(Pending::Sampling(asked)) => self.linger_if_unowned(asked.thread.run),
             Some(Pending::Stateless(mut call)) => {
-                call.withdraw().into_iter().for_each(|run| self.linger(run))
+                call.withdraw().into_iter().for_each(|(run, _)| self.linger(run))
             }
             _ => {}
         }
@@ -293,8 +298,8 @@ impl Audit {
             self.session.pending.get_mut(&(CLIENT, id)).filter(|_| from != Some(Party::Server));
         let asker = match (of_client, asked) {
             (Some(Pending::Stateless(call)), _) => {
-                if let Some(run) = call.withdraw() {
-                    self.cancel_run(run);
+                if let Some((run, digest)) = call.withdraw() {
+                    self.cancel_attempt(run, digest);
                 }
                 CLIENT
             }

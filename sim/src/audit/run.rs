@@ -29,6 +29,8 @@ pub(super) struct Run {
     /// Whether they may have been at another round, too, so that its counts mean nothing.
     pub uncounted: bool,
     pub cancelled: bool,
+    /// Whether its caller got an error, whatever the model had said.
+    pub failed: bool,
     /// Those without a final answer.
     pub threads: Vec<Thread>,
     pub last: Outcome,
@@ -39,6 +41,9 @@ pub(super) struct Run {
     pub calls: u64,
     pub calls_per_tool: BTreeMap<u64, u64>,
     pub waiting: Option<super::stateless::Waiting>,
+    pub retry: super::resend::Retry,
+    /// The run that holds another answer to the same retry. The client need go on from only one.
+    pub spare_for: Option<RunKey>,
 }
 
 #[derive(Default)]
@@ -78,7 +83,7 @@ pub enum Stop {
     Cancelled,
     /// The client answered with another error.
     ProviderError,
-    /// The run just stops, which is also how a denial looks on 2026-07-28.
+    /// The run just stops or its call fails. That is also how a denial looks on 2026-07-28.
     Abandoned,
     /// No sampling request was sent.
     NoSampling,
@@ -128,7 +133,8 @@ impl Run {
     fn stop(&self) -> Option<Stop> {
         let busy = self.threads.iter().any(|thread| self.needs(thread));
         match self.last {
-            Outcome::Answered if !busy => None,
+            _ if self.spare_for.is_some() => None,
+            Outcome::Answered if !busy && !self.failed => None,
             Outcome::Denied => Some(Stop::Denied),
             Outcome::Cancelled => Some(Stop::Cancelled),
             _ if self.cancelled => Some(Stop::Cancelled),
@@ -136,6 +142,11 @@ impl Run {
             _ => Some(Stop::Abandoned),
         }
     }
+}
+
+/// Whether a call's `result`, which is absent for an error, leaves the caller without an answer.
+pub(super) fn is_failure(result: Json<'_>) -> bool {
+    !result.exists() || result.get("isError").is_true()
 }
 
 impl Audit {
@@ -187,13 +198,10 @@ impl Audit {
 
     /// Ends a run with its outer call's `result`, which is absent for an error.
     pub(super) fn outer_result(&mut self, key: RunKey, result: Json<'_>) {
-        let Some(run) = self.runs.get(&key) else { return };
-        let [failed, task, structured, content] =
-            result.fields(["isError", "task", "structuredContent", "content"]);
-        let succeeded = result.exists()
-            && !failed.is_true()
-            && !task.exists()
-            && !result.get("taskId").exists();
+        let Some(run) = self.runs.get_mut(&key) else { return };
+        let [task, structured, content] = result.fields(["task", "structuredContent", "content"]);
+        run.failed = is_failure(result);
+        let succeeded = !run.failed && !task.exists() && !result.get("taskId").exists();
         // After a denial or a failure, success is a fallback and claims nothing about the calls.
         let claims =
             succeeded && !run.confused && matches!(run.last, Outcome::Uses | Outcome::Answered);
@@ -210,6 +218,7 @@ impl Audit {
         // A confused run may hold the thread of a call that is still open.
         let may_go_on = run.cancelled
             || run.last == Outcome::Cancelled
+            || run.failed && run.retry.may_be_resent()
             || run.confused && !run.threads.is_empty();
         if let Some(name) = dropped {
             let cause = format_args!(

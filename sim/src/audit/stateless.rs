@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use super::{
     Audit, hash, hash_of,
     ids::{Id, Recent},
-    run::{Outcome, Run, RunKey},
+    resend::Retry,
+    run::{Outcome, Run, RunKey, is_failure},
     sampling::{Asked, Origin},
     skip::Skip,
 };
@@ -27,7 +28,9 @@ pub(super) struct StatelessCall {
     /// The hash of its method, name and arguments.
     origin: u64,
     run: Option<RunKey>,
-    /// Whether it spends a state a second time, so that its response repeats or forks a run.
+    /// If it is a retry, what its resends share with it.
+    digest: u64,
+    /// Whether its state has been spent before, so that its response repeats or forks a run.
     replay: bool,
     pub withdrawn: bool,
 }
@@ -45,6 +48,7 @@ pub(super) struct Waiting {
 #[derive(Default)]
 pub(super) struct Parked {
     by_token: FxHashMap<u64, Vec<RunKey>>,
+    pub by_retry: FxHashMap<u64, RunKey>,
     per_origin: FxHashMap<u64, usize>,
     issued: Recent,
     /// Whether the log has shown that there were calls before its start.
@@ -54,12 +58,18 @@ pub(super) struct Parked {
 impl Parked {
     pub fn clear(&mut self) {
         self.by_token.clear();
+        self.by_retry.clear();
         self.per_origin.clear();
         self.issued.clear();
         self.mid_session = false;
     }
 
     pub fn forget(&mut self, key: RunKey, run: &Run) {
+        if let Some(digest) = run.retry.digest
+            && self.by_retry.get(&digest) == Some(&key)
+        {
+            self.by_retry.remove(&digest);
+        }
         let Some(waiting) = &run.waiting else { return };
         if let Some(runs) = self.by_token.get_mut(&waiting.token) {
             runs.iter().rposition(|&run| run == key).map(|index| runs.remove(index));
@@ -84,12 +94,20 @@ impl Waiting {
 impl StatelessCall {
     /// Stands for a call from before the start of the log.
     pub fn unseen() -> Self {
-        Self { id: None, capabilities: None, origin: 0, run: None, replay: false, withdrawn: false }
+        Self {
+            id: None,
+            capabilities: None,
+            origin: 0,
+            run: None,
+            digest: 0,
+            replay: false,
+            withdrawn: false,
+        }
     }
 
-    pub fn withdraw(&mut self) -> Option<RunKey> {
+    pub fn withdraw(&mut self) -> Option<(RunKey, u64)> {
         self.withdrawn = true;
-        self.run
+        self.run.map(|run| (run, self.digest))
     }
 }
 
@@ -103,7 +121,10 @@ impl Audit {
         self.tally.two_way = true;
         let [name, uri, arguments, state, responses] =
             envelope.params.fields(["name", "uri", "arguments", "requestState", "inputResponses"]);
-        if capabilities.kind() != Kind::Object {
+        if version.kind() != Kind::String {
+            let cause = "a retry must name its protocolVersion in _meta, as every request does";
+            self.report(Party::Client, Rule::MalformedMessage, Level::Must, envelope.params, cause);
+        } else if capabilities.kind() != Kind::Object {
             self.report(
                 Party::Client,
                 Rule::MalformedMessage,
@@ -115,13 +136,15 @@ impl Audit {
         let origin = hash(name.raw())
             ^ hash(uri.raw()).rotate_left(1)
             ^ hash(arguments.raw()).rotate_left(2);
-        let (id, capabilities) = (Id::read(envelope.id), Some(Capabilities::read(capabilities)));
+        let id = Id::read(envelope.id);
+        let capabilities = version.exists().then(|| Capabilities::read(capabilities));
         let mut call = StatelessCall { id, capabilities, origin, ..StatelessCall::unseen() };
         if !state.exists() && !responses.exists() {
             return call;
         }
 
         let token = hash_of(state).unwrap_or(origin);
+        call.digest = origin ^ token.rotate_left(3) ^ hash(responses.raw()).rotate_left(4);
         // Servers whose state has no nonce give different runs equal states.
         let parked = self.parked.by_token.get(&token).into_iter().flatten().rev().take(MAX_TWINS);
         let mut twins: SmallVec<[_; 1]> =
@@ -143,6 +166,9 @@ impl Audit {
         if let Some((key, run)) = call.run.and_then(|key| Some((key, self.runs.get_mut(&key)?))) {
             self.parked.forget(key, run);
             asked = run.waiting.take().map(|waiting| waiting.asked).unwrap_or_default();
+            self.first_attempt(key, call.digest);
+        } else if let Some(key) = self.later_attempt(call.digest) {
+            call.run = Some(key);
         } else if self.parked.issued.contains(token) {
             call.replay = true;
         } else if self.parked.per_origin.contains_key(&origin) && !self.parked.mid_session {
@@ -190,7 +216,7 @@ impl Audit {
 
     pub(super) fn stateless_response(
         &mut self,
-        call: StatelessCall,
+        mut call: StatelessCall,
         envelope: Envelope<'_>,
         skip: Option<&Skip<'_>>,
     ) {
@@ -226,9 +252,16 @@ impl Audit {
                 "revision 2026-07-28 no longer has this error code",
             );
         }
+        if let Some(run) = call.run.and_then(|key| self.runs.get_mut(&key)) {
+            // A withdrawn attempt is settled twice, which only makes a later cancel count sooner.
+            call.replay = !run.retry.settle(call.digest, !is_failure(result));
+            run.failed &= call.replay;
+        } else {
+            call.replay |= call.run.is_some();
+        }
         if kind.is("input_required") || result.get("inputRequests").exists() {
             self.stateless_result(call, result, skip);
-        } else if let Some(run) = call.run {
+        } else if let Some(run) = call.run.filter(|_| !call.replay) {
             self.outer_result(run, result);
         }
     }
@@ -249,9 +282,11 @@ impl Audit {
                 "input_required needs an object of inputRequests, a string requestState, or both";
             self.report(Party::Server, Rule::MalformedMessage, Level::Must, result, cause);
         }
-        let key = call.run.filter(|key| self.runs.contains_key(key));
+        let key = call.run.filter(|key| !call.replay && self.runs.contains_key(key));
         let key = key.unwrap_or_else(|| {
-            self.open_run(Run { owned: true, cancelled: call.withdrawn, ..Run::default() })
+            let (cancelled, spare_for) = (call.withdrawn, call.run);
+            let retry = spare_for.map(|_| Retry::answered(call.digest)).unwrap_or_default();
+            self.open_run(Run { owned: true, cancelled, retry, spare_for, ..Run::default() })
         });
         let context = Context { revision: REVISION, capabilities: call.capabilities, policy: None };
         let mut asked = SmallVec::new();

@@ -21,9 +21,51 @@ pub struct Args {
     markdown: bool,
 }
 
-/// The rule or invariant that has this code.
+/// Why `check` says `stopped`.
+const STOPS: [Explanation; 5] = [
+    Explanation {
+        code: "denied",
+        rule: "No rule is broken: the client answered a sampling request with error -1.",
+        cause: "The user or the client's policy refused the request.",
+        fix: "tell the caller, and do not send the request again",
+        clause: None,
+    },
+    Explanation {
+        code: "cancelled",
+        rule: "No rule is broken: one side cancelled before the run had its answer.",
+        cause: "The user gave up, or a deadline passed.",
+        fix: "if it was not meant, look at the timeouts of the side that cancelled",
+        clause: None,
+    },
+    Explanation {
+        code: "provider-error",
+        rule: "No rule is broken: the client answered a sampling request with an error other than -1.",
+        cause: "The model's provider failed, or refused the request.",
+        fix: "read the error's message in the log",
+        clause: None,
+    },
+    Explanation {
+        code: "abandoned",
+        rule: "No rule is broken: the run just stops, or its outer call fails.",
+        cause: "The log ends early, a side went away, or the server gave up. On 2026-07-28 a denial looks the same.",
+        fix: "read the outer call's error, or else the run's last message",
+        clause: None,
+    },
+    Explanation {
+        code: "no-sampling",
+        rule: "No rule is broken: the traffic holds no sampling request.",
+        cause: "No tool that samples was called, or the client did not declare sampling.",
+        fix: "log a call of a tool that samples, from a client that declares sampling",
+        clause: None,
+    },
+];
+
+/// The rule, invariant or reason to stop that has this code.
 pub fn known(code: &str) -> Result<Explanation, String> {
-    explanation(code).ok_or_else(|| unknown(code, explanations().map(|known| known.code)))
+    let stop = || STOPS.into_iter().find(|stop| stop.code == code);
+    explanation(code)
+        .or_else(stop)
+        .ok_or_else(|| unknown(code, explanations().map(|known| known.code)))
 }
 
 /// Says that `code` is none of `codes`, and which is nearest.

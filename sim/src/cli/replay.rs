@@ -50,6 +50,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     }
     let bytes = std::fs::read(&args.what)
         .with_context(|| format!("{:?} is neither a seed nor a readable file", args.what))?;
+    if let Some(option) = args.world.for_seeds_only() {
+        bail!("{option} applies only to a seed: a file is replayed as it was saved");
+    }
     let file: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
     match file["kind"].as_str() {
         Some("sim") => saved(
@@ -68,6 +71,11 @@ fn artifact(args: &Args, bytes: &[u8], started: Instant) -> anyhow::Result<Exit>
     let path = Path::new(&args.what);
     let replay = fuzz::replay(path, bytes);
     if replay.is_none() && fuzz::Target::named_by(path).is_none() {
+        if bytes.trim_ascii_start().starts_with(b"{") {
+            serde_json::from_slice::<serde::de::IgnoredAny>(bytes).with_context(|| {
+                format!("{:?} is not a failure file, or a damaged one", args.what)
+            })?;
+        }
         bail!("{:?} is not a failure file, and breaks no fuzz target", args.what);
     }
     let failure = |replay: fuzz::Replay| Failure {

@@ -17,12 +17,17 @@ use crate::{
         Cause, Origin, Saved, Search, Tally,
         exhaustive::{Scope, enumerate},
     },
-    text::Plain,
+    text::{Plain, count},
     world::{Plan, Profile, Trace, World},
 };
 
 /// A search of this size has to reach every mark.
 const FULL_SIZE: u64 = 100_000;
+
+/// Fewer runs than this may all end before their first request by chance.
+const SURE_TO_SAMPLE: u64 = 20;
+
+const NOT_EXHAUSTIVE: [&str; 4] = ["seeds", "start", "shard", "profile"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,10 +36,12 @@ pub struct Args {
     #[command(flatten)]
     world: WorldArgs,
     /// Run every sequence of choices within a small scope, instead of seeds
-    #[arg(long, conflicts_with_all = ["seeds", "start", "shard", "profile"])]
+    #[arg(long, conflicts_with_all = NOT_EXHAUSTIVE)]
     exhaustive: bool,
     /// The scope to enumerate
-    #[arg(long, value_name = "REQUESTS,CALLS,FAULTS", value_parser = scope, default_value = "3,2,2", requires = "exhaustive")]
+    #[arg(long, value_name = "REQUESTS,CALLS,FAULTS", value_parser = scope, default_value = "3,2,2")]
+    // clap waives a requirement that conflicts with something given, so the conflicts are repeated.
+    #[arg(requires = "exhaustive", conflicts_with_all = NOT_EXHAUSTIVE)]
     scope: Scope,
     #[command(flatten)]
     output: Output,
@@ -43,9 +50,9 @@ pub struct Args {
 /// What, beside its number, decides what a seed does.
 #[derive(clap::Args)]
 pub struct WorldArgs {
-    /// What varies from seed to seed
-    #[arg(long, value_enum, default_value = "swarm")]
-    profile: ProfileName,
+    /// What varies from seed to seed [default: swarm]
+    #[arg(long, value_enum)]
+    profile: Option<ProfileName>,
     /// Keep to 2025-11-25 or 2026-07-28
     #[arg(long, value_parser = revision)]
     revision: Option<Revision>,
@@ -96,15 +103,25 @@ impl WorldArgs {
             policy: self.policy.as_deref().map(super::policy::text).transpose()?,
         };
         let mut plan = origin.plan()?;
-        if self.profile == ProfileName::Baseline {
+        if self.profile == Some(ProfileName::Baseline) {
             plan.profile = Profile::baseline();
         }
         plan.profile.revision = self.revision.or(plan.profile.revision);
         Ok((origin, plan))
     }
 
+    /// The first option given that only a seed can obey.
+    pub fn for_seeds_only(&self) -> Option<&'static str> {
+        let given = [
+            ("--profile", self.profile.is_some()),
+            ("--revision", self.revision.is_some()),
+            ("--policy", self.policy.is_some()),
+        ];
+        given.into_iter().find_map(|(option, given)| given.then_some(option))
+    }
+
     fn is_default(&self) -> bool {
-        self.profile == ProfileName::Swarm
+        self.profile != Some(ProfileName::Baseline)
             && self.revision.is_none()
             && self.plant.is_none()
             && self.policy.is_none()
@@ -120,6 +137,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         };
     }
     let seeds = args.extent.seeds(FULL_SIZE);
+    anyhow::ensure!(seeds.count > 0, "nothing was tested: none of these seeds is in this shard");
     let progress = Progress::new((!args.exhaustive).then_some(seeds.count), args.extent.duration);
     // A planted bug is one cause, so there is nothing to gain after its first seed.
     let until_first_failure = origin.plant.is_some() && args.extent.duration.is_none();
@@ -163,6 +181,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         )?;
     }
 
+    let is_telling = tally.runs >= SURE_TO_SAMPLE || args.exhaustive && finished;
+    anyhow::ensure!(
+        tally.sampling_requests > 0 || !failures.is_empty() || !is_telling,
+        "nothing was tested: no sampling request was made in {}; the policy's budgets must cover one request of max_tokens_per_request",
+        count(tally.runs, "run")
+    );
     failures.iter_mut().zip(&tally.causes).for_each(|(failure, cause)| failure.count = cause.count);
     let is_default = args.world.is_default() && !args.exhaustive;
     let reachable = Mark::ALL
@@ -184,7 +208,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     if args.exhaustive {
         let Scope { requests, parallel_calls, faults } = args.scope;
         let state = if finished { "Finished" } else { "Did not finish" };
-        summary.remarks.push(format!("{state}: every run of up to {requests} requests, {parallel_calls} parallel calls and {faults} faults, in every order."));
+        let requests = count(requests, "request");
+        let calls = count(parallel_calls as u64, "parallel call");
+        let faults = count(faults as u64, "fault");
+        summary.remarks.push(format!(
+            "{state}: every run of up to {requests}, {calls} and {faults}, in every order."
+        ));
         summary.extra.extend([
             ("finished".into(), finished.into()),
             ("scope".into(), serde_json::to_value(args.scope)?),

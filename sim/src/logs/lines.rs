@@ -44,11 +44,15 @@ fn read_line(
 ) -> Result<(), Problem> {
     let (line, place) = (&input.pending()[..length], input.place);
     let head = Head::of(line);
-    let is_cut = head.writer.is_none() && head.body != Some(0) && is_tail(line, head.body);
-    if is_cut && !traffic.outranks(Style::Bare, &[]) {
-        traffic.lose(Problem::new(place.line, NO_START));
+    let remains = match head.writer.is_none() && head.body != Some(0) {
+        true if is_tail(line, head.body) => Some(NO_START),
+        true if is_garbled(line, head.body) => Some("the message is not JSON"),
+        _ => None,
+    };
+    if let Some(cause) = remains.filter(|_| !traffic.outranks(Style::Bare, &[])) {
+        traffic.lose(Problem::new(place.line, cause));
     }
-    if is_cut || traffic.outranks(head.style, line) {
+    if remains.is_some() || traffic.outranks(head.style, line) {
         input.consume_line(length);
         return Ok(());
     }
@@ -93,8 +97,20 @@ fn is_tail(line: &[u8], body: Option<usize>) -> bool {
     let is_member = text.starts_with(b"\"") && memmem::find(text, b"\":").is_some();
     let closes_more = text.ends_with(b"}") && text.contains(&b'"') && count(b'}') > count(b'{');
     // Braces in the strings of a whole value count for nothing.
-    let is_whole = |body: usize| serde_json::from_slice::<IgnoredAny>(&line[body..]).is_ok();
-    is_member || closes_more && !body.is_some_and(is_whole)
+    is_member || closes_more && !is_whole(line, body)
+}
+
+/// Whether a line is a message that does not even open as JSON does, such as Python's `repr` of one.
+fn is_garbled(line: &[u8], body: Option<usize>) -> bool {
+    let words = &line[..body.unwrap_or(line.len())];
+    words.trim_ascii_start().starts_with(b"{")
+        && memmem::find(line, b"jsonrpc").is_some()
+        // A logger's prefix may start with a brace too.
+        && !is_whole(line, body)
+}
+
+fn is_whole(line: &[u8], body: Option<usize>) -> bool {
+    body.is_some_and(|body| serde_json::from_slice::<IgnoredAny>(&line[body..]).is_ok())
 }
 
 /// Reads a line that is not one JSON value from `body` to its end: it may hold several, go on over

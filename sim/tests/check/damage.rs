@@ -130,3 +130,18 @@ fn too_many_open_requests_are_refused() {
         [format!("{}: more than {MAX_OPEN} runs or requests are open at once", MAX_OPEN + 2)]
     );
 }
+
+#[test]
+fn a_message_that_does_not_open_as_json_is_damaged() {
+    let log = corpus_text("drill/01-parallel-baseline.jsonl");
+    for (index, line) in log.lines().enumerate() {
+        for garbled in [line.replacen('"', "", 1), line.replace('"', "'")] {
+            let mut lines: Vec<_> = log.lines().collect();
+            lines[index] = &garbled;
+            let expected = format!("{}: the message is not JSON", index + 1);
+            assert_eq!(problems(lines.join("\n")), [expected]);
+        }
+    }
+    let prefixed = judge(format!("{{main}} {}\n{{'level': 'info'}}", ask(1, &[])));
+    assert_eq!((prefixed.problems, prefixed.summary.messages), (vec![], 1));
+}

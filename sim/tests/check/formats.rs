@@ -73,7 +73,7 @@ const NOISE: &str = r#"
 [info] starting {workers=2}
 {"level":"info","method":"GET","id":1,"error":"none"}
 {"level":"debug","method":"tools/call","id":2,"messages":3,"role":"worker","model":"m"}
-{'jsonrpc': '2.0', 'id': 1}
+received {'jsonrpc': '2.0', 'id': 1}
 loaded {"name": "x"} in 3 ms
 {
   retries: 3,

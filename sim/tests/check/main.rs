@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod commands;
 mod corpus;
 mod damage;
 mod formats;
@@ -28,10 +29,13 @@ struct Checked {
 
 /// Runs `samploop check` in `corpus/`.
 fn check(args: &[&str], stdin: impl AsRef<[u8]>) -> Checked {
+    samploop(&[&["check"], args].concat(), stdin)
+}
+
+fn samploop(args: &[&str], stdin: impl AsRef<[u8]>) -> Checked {
     let mut child = Command::new(env!("CARGO_BIN_EXE_samploop"))
         .current_dir(corpus_dir())
         .env_remove("CLICOLOR_FORCE")
-        .arg("check")
         .args(args)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

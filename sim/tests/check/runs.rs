@@ -117,3 +117,75 @@ fn each_session_in_a_file_has_its_own_ids_and_capabilities() {
     let basic = session_of("2025-11-25", json!({"sampling": {}}), &run[..2]);
     expect("must server missing-tools-capability", &[[session(&run), basic].concat()]);
 }
+
+/// A first round on 2026-07-28, which gives the state `x`.
+fn modern(rest: &[Value]) -> Vec<Value> {
+    [&[modern_call(1, json!({})), input_required(1, "x", params(&history(&[])))], rest].concat()
+}
+
+#[test]
+fn a_run_whose_call_fails_has_no_answer() {
+    let ending = |end| session(&[call(1), ask(0, &[]), reply(0, text("5")), end]);
+    expect(
+        "abandoned",
+        &[
+            ending(error(1, -32603)),
+            ending(response(1, json!({"content": [], "isError": true}))),
+            modern(&[retry(2, "x", text("5")), error(2, -32602)]),
+        ],
+    );
+    expect("denied", &[session(&[call(1), ask(0, &[]), error(0, -1), error(1, -32603)])]);
+    let cut = response(0, with(sampled(text("5")), json!({"stopReason": "maxTokens"})));
+    expect("ready", &[session(&[call(1), ask(0, &[]), cut, done(1)])]);
+}
+
+#[test]
+fn a_resent_retry_goes_on_with_its_run() {
+    for (name, expected) in [("sum", "ready"), ("erase", "policy server unknown-tool")] {
+        let uses = [named("a", name)];
+        let send = |id: i32| retry(id, "x", json!(uses));
+        let next = |id: i32, state| input_required(id, state, params(&history(&uses)));
+        let middles = [
+            vec![send(9), next(9, "y")],
+            vec![send(9), next(2, "y")],
+            vec![error(2, -32603), send(9), next(9, "y")],
+            vec![send(9), error(9, -32603), next(2, "y")],
+            vec![cancel(2), send(9), next(9, "y")],
+            vec![send(9), cancel(2), next(9, "y")],
+            vec![send(9), next(9, "y"), cancel(2)],
+            vec![send(9), next(9, "y"), next(2, "y")],
+            vec![next(2, "y"), send(9), next(9, "z")],
+            vec![next(2, "z"), send(9), next(9, "y")],
+        ];
+        let end = [retry(3, "y", text("5")), complete(3)];
+        expect(expected, &middles.map(|middle| modern(&[&[send(2)], &middle[..], &end].concat())));
+    }
+    let send = |id: i32| retry(id, "x", text("5"));
+    expect("ready", &[modern(&[send(2), error(2, -32603), send(3), complete(3)])]);
+    expect("cancelled", &[modern(&[send(2), send(3), cancel(2), cancel(3), error(3, -32603)])]);
+    let next = |id: i32, state| input_required(id, state, params(&history(&[])));
+    expect("abandoned", &[modern(&[send(2), next(2, "y"), send(3), next(3, "z")])]);
+}
+
+#[test]
+fn a_retry_without_meta_is_malformed_and_the_next_is_not_blamed() {
+    let uses = [tool_use("a")];
+    let mut bare = retry(2, "x", json!(uses));
+    bare["params"].as_object_mut().unwrap().remove("_meta");
+    let next = input_required(2, "y", params(&history(&uses)));
+    expect(
+        "must client malformed-message",
+        &[modern(&[bare, next, retry(3, "y", text("5")), complete(3)])],
+    );
+}
+
+#[test]
+fn a_late_reply_is_followed_into_an_edited_history() {
+    let uses = [tool_use("a")];
+    let stamped = |id: i32, messages: &[Value]| {
+        sample(id, with(params(messages), json!({"_meta": {"samploop/run": "r"}})))
+    };
+    let start = [call(9), stamped(1, &history(&[])), cancel(9), reply(1, json!(uses))];
+    let resumed = stamped(2, &history(&uses)[1..]);
+    expect("should server resumed-after-cancel", &[session(&[&start[..], &[resumed]].concat())]);
+}

@@ -1,0 +1,65 @@
+//! On 2026-07-28 a client may send a retry again under a new id. The first answer to any of the
+//! attempts carries the run on; a later one repeats or forks it.
+
+use super::{Audit, run::RunKey};
+
+/// The latest retry of a run.
+#[derive(Default)]
+pub(super) struct Retry {
+    /// The hash of its origin, state and responses, which all of its attempts share.
+    pub digest: Option<u64>,
+    /// How many attempts have neither failed nor been cancelled.
+    live: u32,
+    answered: bool,
+}
+
+impl Retry {
+    pub fn answered(digest: u64) -> Self {
+        Self { digest: Some(digest), live: 0, answered: true }
+    }
+
+    pub fn may_be_resent(&self) -> bool {
+        self.digest.is_some() && !self.answered
+    }
+
+    /// Ends an attempt. Returns false if another has been answered before it.
+    pub fn settle(&mut self, digest: u64, answered: bool) -> bool {
+        let counts = self.digest == Some(digest) && !self.answered;
+        if counts {
+            (self.live, self.answered) = (self.live.saturating_sub(1), answered);
+        }
+        counts
+    }
+}
+
+impl Audit {
+    pub(super) fn first_attempt(&mut self, key: RunKey, digest: u64) {
+        let Some(run) = self.runs.get_mut(&key) else { return };
+        let retry = Retry { digest: Some(digest), live: 1, answered: false };
+        let before = std::mem::replace(&mut run.retry, retry).digest;
+        self.parked.by_retry.insert(digest, key);
+        if let Some(other) = run.spare_for.take().and_then(|other| self.runs.get_mut(&other))
+            && other.retry.digest == before
+        {
+            other.spare_for = Some(key);
+        }
+    }
+
+    /// Returns the run whose latest retry this repeats.
+    pub(super) fn later_attempt(&mut self, digest: u64) -> Option<RunKey> {
+        let key = *self.parked.by_retry.get(&digest)?;
+        let run = self.runs.get_mut(&key)?;
+        if run.retry.may_be_resent() {
+            run.retry.live = run.retry.live.saturating_add(1);
+            run.cancelled = false;
+        }
+        Some(key)
+    }
+
+    pub(super) fn cancel_attempt(&mut self, key: RunKey, digest: u64) {
+        let Some(run) = self.runs.get_mut(&key) else { return };
+        if run.retry.settle(digest, false) && run.retry.live == 0 {
+            self.cancel_run(key);
+        }
+    }
+}
