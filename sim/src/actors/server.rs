@@ -37,6 +37,8 @@ pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) 
         scenario.vendor_stop = choices.chance("vendor stop", 50);
         scenario.budget.max_retries = choices.pick("retries", &[2, 1, 1]) as u64;
         scenario.budget.max_depth = choices.one_of("depth", [2, 3, 4]);
+        // Calls that wait for a place start, and so time out, at different moments.
+        scenario.budget.max_parallel_calls = choices.one_of("parallel calls", [8, 2, 3]);
         scenario.budget.max_result_bytes = choices.one_of("result bytes", [2048, 256, 32_768]);
         for _ in 0..3 {
             if choices.strikes(Mark::TightBudget, 35) {
