@@ -3,17 +3,22 @@
 use samploop::{
     admit::{Level, Rule},
     gate::{Limits, Model},
-    protocol::RpcError,
 };
 use serde_json::Value;
 
 use super::{Broken, blocks, holds, list};
 
+// From the specification, so that the library's own constants are checked too.
+const DENIED: i32 = -1;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+const INTERNAL: i32 = -32603;
+
 /// The code to refuse `params` with, or else what to sample if that is not `params` as they came.
 pub fn gate(params: &Value, broken: &Broken, limits: &Limits) -> Result<Option<Value>, i32> {
     match first_must(broken) {
-        Some(Rule::MissingSamplingCapability) => return Err(RpcError::METHOD_NOT_FOUND),
-        Some(_) => return Err(RpcError::INVALID_PARAMS),
+        Some(Rule::MissingSamplingCapability) => return Err(METHOD_NOT_FOUND),
+        Some(_) => return Err(INVALID_PARAMS),
         None => {}
     }
     let (mode, offered) = (&params["toolChoice"]["mode"], list(&params["tools"]));
@@ -24,7 +29,7 @@ pub fn gate(params: &Value, broken: &Broken, limits: &Limits) -> Result<Option<V
     let runaway =
         rounds as u64 >= limits.max_rounds && params["tools"].is_array() && mode != "none";
     if runaway || (withheld && allowed.is_empty() && mode == "required") {
-        return Err(RpcError::DENIED);
+        return Err(DENIED);
     }
     let tokens = params["maxTokens"].as_f64().unwrap_or(0.0) as u64;
     Ok((withheld || tokens > limits.max_tokens).then(|| {
@@ -41,9 +46,9 @@ pub fn gate(params: &Value, broken: &Broken, limits: &Limits) -> Result<Option<V
 pub fn review(result: &Value, broken: &Broken, limits: &Limits) -> Result<(), i32> {
     let mut uses = blocks(result).iter().filter(|block| block["type"] == "tool_use");
     match first_must(broken) {
-        Some(_) => Err(RpcError::INTERNAL),
+        Some(_) => Err(INTERNAL),
         None if uses.all(|tool_use| allows(limits, tool_use)) => Ok(()),
-        None => Err(RpcError::DENIED),
+        None => Err(DENIED),
     }
 }
 
