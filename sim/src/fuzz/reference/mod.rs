@@ -1,6 +1,6 @@
 //! A naive model of admission, written from the specification and sharing no code with `admit`.
 //!
-//! It is the project's one deliberate duplicate. Keep it obvious rather than fast.
+//! With its submodules, it is the project's one deliberate duplicate. Keep it obvious rather than fast.
 
 mod gate;
 mod ledger;
