@@ -160,9 +160,9 @@ fn converse(config: Loop) -> Result<(Option<Value>, Option<Record>), Violation> 
         match action {
             Action::Sample { request, params } => {
                 sent = Some(admitted(&params, peer, config.policy())?);
-                if let Ok(reply) =
-                    Document::parse(r#"{"role":"assistant","model":"m","content":[]}"#)
-                {
+                if let Ok(reply) = Document::parse(
+                    r#"{"role":"assistant","model":"m","content":{"type":"text","text":"t"}}"#,
+                ) {
                     run.handle(0, Event::Reply { request, result: reply.root(), usage: None });
                 }
             }

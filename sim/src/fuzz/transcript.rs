@@ -96,7 +96,7 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
     if let Some(((rule, _), refusal)) = blocker.zip(approved.as_ref().err()) {
         ensure!(refusal.message.contains(rule.code()), "misworded": rule, "the gate says: {refusal}");
     }
-    as_an_edit(params, revision, &limits, approved.as_ref().ok().map(Approved::params))?;
+    as_an_edit([params, result], revision, &limits, approved.as_ref().ok().map(Approved::params))?;
     let (Ok(approved), Ok(expected)) = (approved, expected) else { return Ok(()) };
     let (sampled, shown) = (approved.params(), approved.request());
     let tokens = (asked["maxTokens"].as_f64().unwrap_or(0.0) as u64).min(limits.max_tokens);
@@ -139,24 +139,33 @@ fn seeds_a_run(messages: Json<'_>) -> Verdict {
     Ok(())
 }
 
-/// As a user's edit of another request, `params` fare as they do alone, under that request's mode.
+/// As a user's edit of another request, `params` fare as they do alone. The `result` is held to
+/// that request's mode, and may not use a tool that the edit took away.
 fn as_an_edit(
-    params: Json<'_>,
+    [params, result]: [Json<'_>; 2],
     revision: Revision,
     limits: &Limits,
     alone: Option<&str>,
 ) -> Verdict {
-    let Ok(plain) = Document::parse(r#"{"maxTokens":1,"messages":[]}"#) else { return Ok(()) };
-    let edited = Gate::new("server", limits.clone())
-        .admit(plain.root(), revision, 0)
-        .and_then(|proposal| proposal.decide(Decision::Edit(params.raw().into())));
-    let outcome = edited.as_ref().ok().map(|edited| (edited.params(), edited.request().mode()));
-    ensure!(
-        outcome == alone.map(|params| (params, Mode::Auto)),
-        "gate-edit",
-        "{edited:?}\ninstead of {alone:?}"
-    );
-    Ok(())
+    let original =
+        r#"{"maxTokens":1,"messages":[],"tools":[{"name":"sum","inputSchema":{"type":"object"}}]}"#;
+    let Ok(original) = Document::parse(original) else { return Ok(()) };
+    let mut gate = Gate::new("server", limits.clone());
+    let Ok(proposal) = gate.admit(original.root(), revision, 0) else { return Ok(()) };
+    let edited = proposal.decide(Decision::Edit(params.raw().into()));
+    let sampled = edited.as_ref().ok().map(Approved::params);
+    ensure!(sampled == alone, "gate-edit", "{edited:?}\ninstead of {alone:?}");
+    let Ok(edited) = edited else { return Ok(()) };
+
+    let (asked, answered) = (params.to_value(), result.to_value());
+    let is_sum = |tool: &Value| tool["name"] == "sum";
+    let kept = asked["toolChoice"]["mode"] != "none"
+        && asked["tools"].as_array().is_some_and(|tools| tools.iter().any(is_sum));
+    let used = reference::blocks(&answered).iter().any(|it| it["type"] == "tool_use" && is_sum(it));
+    let broken = reference::reply(&answered, Mode::Auto, Some(revision));
+    let expected = reference::review(&answered, &broken, limits).err();
+    let expected = expected.or((used && !kept).then_some(RpcError::DENIED));
+    same_verdict("reply to an edit", edited.review(result).as_ref().err(), expected)
 }
 
 /// Whether `findings` about `message` are in order, and name exactly the `expected` rules and levels.
