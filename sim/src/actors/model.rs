@@ -36,7 +36,8 @@ pub(crate) struct Habits {
     /// How often it uses tools when it has the choice.
     pub use_percent: u32,
     pub calls: RangeInclusive<usize>,
-    /// Whether invalid input has to be such that no validator would coerce it.
+    /// Whether faults have to be plain to any subject: input that no validator would coerce, and
+    /// the specification's own word for a reply that was cut off.
     pub blatant_only: bool,
 }
 
@@ -143,6 +144,11 @@ impl Model {
         }
         if let Some(defect) = defect {
             draft.spoil(choices, defect, revision);
+        }
+        if habits.blatant_only
+            && matches!(defect, Some(Mark::TruncatedCall | Mark::TruncatedAnswer))
+        {
+            draft.stop = Some(r#""maxTokens""#);
         }
         if draft.blocks.is_empty() && matches!(draft.turn, Turn::Answer | Turn::VendorAnswer) {
             draft.turn = Turn::Untrustworthy(Rule::UnfinishedAnswer);

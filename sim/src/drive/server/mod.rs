@@ -121,7 +121,7 @@ impl Server {
             ));
         }
         if pace.worn_out > 0 {
-            remarks.push(format!("The server stopped sampling, and was restarted, {} times. Is a counter shared between calls?", pace.worn_out));
+            remarks.push(format!("The server stopped sampling, and was restarted, {} times. Is a counter shared between calls, or are answers cached?", pace.worn_out));
         }
         sessions.iter_mut().for_each(|session| session.link.hang_up());
         let deadline = Instant::now() + self.timeout.min(Duration::from_secs(3));
