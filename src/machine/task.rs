@@ -48,6 +48,7 @@ impl Task {
     }
 
     /// Says that a model of the server's own answers, so that the client needs no capability.
+    #[doc(hidden)]
     pub fn with_server_sampler(self) -> Self {
         Self { server_sampler: true, ..self }
     }
