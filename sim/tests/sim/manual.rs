@@ -87,7 +87,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
                     .trim()
                     .to_lowercase()
                     .replace(' ', "-")
-                    .replace(['`', ',', '.'], "")
+                    .replace(['`', ',', '.', '\''], "")
             };
             let has_anchor = || {
                 fs::read_to_string(&file)
