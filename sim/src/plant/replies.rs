@@ -17,7 +17,12 @@ use crate::{
 
 /// What a loop sees that does not look for uses.
 fn overlook_uses(reply: &mut Value) {
-    reply["content"] = blocks(reply).iter().filter(|block| !is_use(block)).cloned().collect();
+    let mut rest: Vec<_> = blocks(reply).iter().filter(|block| !is_use(block)).cloned().collect();
+    // Such a loop returns an empty text, where the real one would refuse a reply with no content.
+    if rest.is_empty() {
+        rest.push(serde_json::json!({ "type": "text", "text": "" }));
+    }
+    reply["content"] = rest.into();
     reply["stopReason"] = "endTurn".into();
 }
 
