@@ -104,10 +104,7 @@ pub fn reply(result: &Value, mode: Mode, revision: Option<Revision>) -> Broken {
     let mut broken = history(std::slice::from_ref(result), revision);
     let mut note = |holds: bool, rule, level| holds && broken.insert((rule, level));
     let (used, stop) = (holds(result, "tool_use"), &result["stopReason"]);
-    let broken_off = "maxtokens max_tokens length model_context_window_exceeded refusal contentfilter content_filter safety";
-    let finished = broken_off
-        .split(' ')
-        .all(|word| stop.as_str().is_none_or(|stop| stop.to_ascii_lowercase() != word));
+    let finished = !stop.as_str().is_some_and(is_broken_off);
 
     note(!schema::result(result, revision), Rule::MalformedMessage, Must);
     note(result["role"] == "user" && !used, Rule::WrongRole, Policy);
@@ -195,4 +192,9 @@ fn strings(value: &Value) -> Vec<&str> {
         }
         _ => list(value).iter().flat_map(strings).chain(value.as_str()).collect(),
     }
+}
+
+fn is_broken_off(stop: &str) -> bool {
+    let words = "maxtokens max_tokens length model_context_window_exceeded refusal contentfilter content_filter safety";
+    words.split(' ').any(|word| stop.to_ascii_lowercase() == word)
 }

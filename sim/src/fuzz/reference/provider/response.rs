@@ -98,7 +98,7 @@ fn openai(body: &Value) -> Result<Said, Failure> {
     }
     blocks.push(text(refusal));
     blocks.retain(|block| *block != text(""));
-    let cut_off = ["length", "max_tokens", "maxTokens"].contains(&finish);
+    let cut_off = super::super::is_broken_off(finish);
     for (index, call) in list(&message["tool_calls"]).iter().enumerate() {
         let name = call["function"]["name"].as_str().ok_or(Provider)?;
         let written = &call["function"]["arguments"];
