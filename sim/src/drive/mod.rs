@@ -23,6 +23,9 @@ pub(crate) trait Conductor {
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Self::Script>>;
 
+    /// Says how many runs of the search come before the next that it plays.
+    fn move_to(&mut self, _place: u64) {}
+
     /// Says that from now on it plays only variations of runs that failed.
     fn begin_shrinking(&mut self) {}
 

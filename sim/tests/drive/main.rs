@@ -4,9 +4,11 @@
 #![allow(clippy::unwrap_used, clippy::panic, clippy::disallowed_methods)]
 
 mod client;
+mod mock;
 mod processes;
 mod record;
 mod server;
+mod verdicts;
 
 use std::process::{Command, Output};
 

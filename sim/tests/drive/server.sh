@@ -8,6 +8,10 @@ inner='{"name":"peek",'$schema'},{"name":"wipe","annotations":{"destructiveHint"
 asked=0
 respond() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$1" "$2"; }
 fail() { respond "$1" '"result":{"content":[{"type":"text","text":"no luck"}],"isError":true}'; }
+ask() {
+    asked=$((asked + 1))
+    respond "\"s$asked\"" '"method":"sampling/createMessage","params":{"messages":[],"maxTokens":9,"tools":['"$inner"']}'
+}
 
 [ "$1" = banner ] && echo 'Server started'
 while read -r line; do
@@ -21,8 +25,7 @@ while read -r line; do
     *'"method":"tools/call"'*)
         printf '%s\n' "$line" >>calls
         if [ "$1" = idle ] || [ -z "$able" ]; then fail "$id" && continue; fi
-        call=$id asked=$((asked + 1))
-        respond "\"s$asked\"" '"method":"sampling/createMessage","params":{"messages":[],"maxTokens":9,"tools":['"$inner"']}' ;;
+        call=$id && ask ;;
     *'"method":"notifications/'*) ;;
     *'"method":'*) respond "$id" '"error":{"code":-32601,"message":"no such method"}' ;;
     *)
@@ -31,6 +34,7 @@ while read -r line; do
         case $1,$line in
         crash,*'"code":-1,'*) echo 'KeyError: result' >&2 && exit 3 ;;
         hang,*'"code":-1,'*) continue ;;
+        retry,*'"code":-32603,'*) ask && continue ;;
         flood,*'"code":-1,'*) exec yes '{"jsonrpc":"2.0","method":"notifications/message"}' ;;
         esac
         fail "$call"

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use samploop::protocol::Revision;
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Saved, hunt::Hunt, saved::announce};
+use super::{Only, Options, Saved, hunt::Hunt, saved::announce};
 use crate::{
     cli::{Exit, replay},
     drive::{
@@ -19,9 +18,8 @@ pub const KIND: &str = "drive-client";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Keep to 2025-11-25 or 2026-07-28
-    #[arg(long, value_parser = crate::cli::sim::revision)]
-    revision: Option<Revision>,
+    #[command(flatten)]
+    only: Only,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -36,9 +34,9 @@ struct Subject {
     command: Vec<String>,
 }
 
-pub fn run(Args { revision, subject, options }: Args) -> anyhow::Result<Exit> {
+pub fn run(Args { only, subject, options }: Args) -> anyhow::Result<Exit> {
     let mut client = Client::new(subject.command.clone(), options.timeout)?;
-    let left_out = client.probe(revision)?;
+    let left_out = client.probe(only.revision)?;
     let (reachable, effort) = (Vec::new(), Duration::from_secs(2));
     let hunt = Hunt {
         kind: KIND,

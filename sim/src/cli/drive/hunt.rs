@@ -22,7 +22,7 @@ use crate::{
     mark::{Counts, Mark},
     oracle::Invariant,
     report::{Failure, Summary, command},
-    search::{Outcome, Search, Tally, Worker, shrink},
+    search::{Outcome, Search, Seeds, Tally, Worker, shrink},
     text::Plain,
 };
 
@@ -48,7 +48,7 @@ pub struct Hunt<'a, Subject> {
     pub effort: Duration,
 }
 
-/// The first run to show each code. `None` once that has been taken up.
+/// The lowest seed to show each code. `None` once that has been taken up.
 type Leads<Script> = Mutex<BTreeMap<String, Option<Lead<Script>>>>;
 
 struct Lead<Script> {
@@ -59,6 +59,7 @@ struct Lead<Script> {
 
 struct Scout<'a, C: Conductor> {
     conductor: C,
+    seeds: Seeds,
     allowed: &'a [String],
     leads: &'a Leads<C::Script>,
     counts: Counts,
@@ -66,6 +67,8 @@ struct Scout<'a, C: Conductor> {
 
 impl<C: Conductor<Script: Clone>> Worker for Scout<'_, C> {
     fn run(&mut self, seed: u64) -> anyhow::Result<Outcome> {
+        let (first, second) = (self.seeds.nth(0), self.seeds.nth(1));
+        self.conductor.move_to((seed - first) / (second - first).max(1));
         let mut choices = Choices::seeded(seed);
         let mut trial = self.conductor.play(&mut choices)?;
         // The subject has just been killed, which is no fault of its own.
@@ -75,7 +78,11 @@ impl<C: Conductor<Script: Clone>> Worker for Scout<'_, C> {
         let tape = choices.into_tape();
         for (violation, _) in &trial.violations {
             let lead = || Some(Lead { seed, tape: tape.clone(), trial: trial.clone() });
-            lock(self.leads).entry(violation.code.clone()).or_insert_with(lead);
+            let mut leads = lock(self.leads);
+            let known = leads.entry(violation.code.clone()).or_insert_with(lead);
+            if known.as_ref().is_some_and(|known| known.seed > seed) {
+                *known = lead();
+            }
         }
         Ok(outcome(&trial))
     }
@@ -100,9 +107,11 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         let (mut tally, mut failures, mut examining) =
             (Tally::default(), Vec::new(), Duration::ZERO);
 
-        let mut examine = || {
-            let taken =
-                |(code, lead): (&String, &mut Option<_>)| Some((code.clone(), lead.take()?));
+        // A lead is taken up once all seeds before it have run, as one of them may replace it.
+        let mut examine = |last: u64| {
+            let taken = |(code, lead): (&String, &mut Option<Lead<_>>)| {
+                Some((code.clone(), lead.take_if(|lead| lead.seed <= last)?))
+            };
             let fresh: Vec<_> = lock(&leads).iter_mut().filter_map(taken).collect();
             for (code, lead) in fresh {
                 match self.examine(&mut examiner, &code, lead)? {
@@ -130,6 +139,7 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
             || {
                 Ok(Scout {
                     conductor: conductor()?,
+                    seeds,
                     allowed: allow,
                     leads: &leads,
                     counts: Counts::default(),
@@ -138,14 +148,14 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
             |so_far| {
                 tally.clone_from(so_far);
                 let started = Instant::now();
-                examine()?;
+                examine(seeds.nth(so_far.runs.saturating_sub(1)))?;
                 examining += started.elapsed();
                 // One fault that is slow to show must not leave the others no time at all.
                 let is_late = progress.elapsed() > DEFAULT_TIME + examining.min(DEFAULT_TIME / 2);
                 Ok(progress.update(so_far) && !(is_default && is_late))
             },
         );
-        examine()?;
+        examine(u64::MAX)?;
         let mut remarks = Vec::new();
         match searched.err().filter(|_| !interrupted()) {
             Some(error) if failures.is_empty() => return Err(error),

@@ -8,6 +8,7 @@ mod server;
 
 use std::time::Duration;
 
+use samploop::protocol::Revision;
 pub use saved::Saved;
 
 use super::{Exit, output::Output, searching::Extent};
@@ -40,6 +41,14 @@ pub struct Options {
     timeout: Duration,
     #[command(flatten)]
     output: Output,
+}
+
+/// What the drives that speak MCP take.
+#[derive(clap::Args)]
+struct Only {
+    /// Keep to 2025-11-25 or 2026-07-28
+    #[arg(long, value_parser = crate::cli::sim::revision)]
+    revision: Option<Revision>,
 }
 
 fn code(text: &str) -> Result<String, &'static str> {

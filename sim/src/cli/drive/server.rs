@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use samploop::protocol::Revision;
 use serde::{Deserialize, Serialize};
 
-use super::{Options, Saved, hunt::Hunt};
+use super::{Only, Options, Saved, hunt::Hunt};
 use crate::{
     cli::{Exit, replay},
     drive::{
@@ -23,12 +22,11 @@ pub struct Args {
     /// The tool to call [default: those marked read-only, or a spawned server's only one]
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
-    /// Its arguments [default: made from its schema]
+    /// Its arguments [default: made from its schema, and varied]
     #[arg(long, value_name = "JSON", value_parser = object)]
     args: Option<String>,
-    /// Keep to 2025-11-25 or 2026-07-28
-    #[arg(long, value_parser = crate::cli::sim::revision)]
-    revision: Option<Revision>,
+    #[command(flatten)]
+    only: Only,
     /// Send this header with each request. Its value reaches no report and no file
     #[arg(long, value_name = "NAME: VALUE", requires = "url", conflicts_with = "command")]
     header: Vec<String>,
@@ -67,7 +65,7 @@ impl Subject {
         &self,
         headers: &[String],
         timeout: Duration,
-        wishes: impl FnOnce() -> Wishes,
+        wishes: &Wishes,
         job: impl FnOnce(&Server, Vec<String>) -> anyhow::Result<Exit>,
     ) -> anyhow::Result<Exit> {
         let address = match &self.url {
@@ -75,16 +73,17 @@ impl Subject {
             None => Address::Command(self.command.clone()),
         };
         let mut server = Server::new(address, self.skip_tool.clone(), timeout);
-        let outcome = server.probe(&wishes()).and_then(|remarks| job(&server, remarks));
+        let outcome = server.probe(wishes).and_then(|remarks| job(&server, remarks));
         outcome.map_err(|error| anyhow!(server.conceal(&format!("{error:#}"))))
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let Args { tool, args: arguments, revision, header, subject, options } = args;
-    subject.with(&header, options.timeout, || Wishes { revision, tool, arguments }, |server, remarks| {
+    let Args { tool, args: arguments, only, header, subject, options } = args;
+    let wishes = Wishes { revision: only.revision, tool, arguments, are_generated: false };
+    subject.with(&header, options.timeout, &wishes, |server, remarks| {
         server.warm_up()?;
-let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
+        let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
         let hunt = Hunt { kind: KIND, options: &options, subject: &subject, default_seeds: 5_000, reachable, effort };
         let mut summary = hunt.run(|| Ok(Driver::new(server)))?;
         ensure!(
@@ -98,7 +97,7 @@ let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
         let targets = server.targets().map(|(tool, revision)| serde_json::json!({ "tool": tool, "revision": revision }));
         summary.extra.insert("tested".into(), targets.collect());
         summary.extra.insert("remarks".into(), summary.remarks.clone().into());
-summary.publish("drive server", &options.output)
+        summary.publish("drive server", &options.output)
     })
 }
 
@@ -108,12 +107,13 @@ pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<E
     let against = url.clone().unwrap_or_else(|| command(words.iter().map(String::as_str)));
     super::saved::announce(&against);
     let opening = &saved.steps.opening;
-    let wishes = || Wishes {
+    let wishes = Wishes {
         revision: Some(opening.revision),
         tool: Some(opening.tool.clone()),
         arguments: Some(opening.arguments.clone()),
+        are_generated: opening.generated,
     };
-    saved.subject.with(&args.header, saved.timeout(), wishes, |server, _| {
+    saved.subject.with(&args.header, saved.timeout(), &wishes, |server, _| {
         saved.play(Driver::new(server), args)
     })
 }

@@ -138,8 +138,8 @@ pub(super) struct Actor {
     pub faults: MarkSet,
     /// The tools of this call so far, for the model to reach for once they are withdrawn.
     catalog: Vec<Rc<ToolKit>>,
-    /// Whether the provider has failed for good.
-    is_down: bool,
+    /// The provider's error, once it has failed for good. A server may retry only some codes.
+    outage: Option<Answer>,
 }
 
 impl Actor {
@@ -165,6 +165,9 @@ impl Actor {
         }
         let is_plain = !params.get("tools").exists();
         let mode = if is_plain { Mode::None } else { Mode::of(params) };
+        if let Some(error) = &self.outage {
+            return Step::plain(error.clone());
+        }
         choices.row("reply", 0);
         // A model that never stops has to get as far as the server's bound.
         choices.allow(match self.model.never_stops && mode != Mode::None {
@@ -177,15 +180,17 @@ impl Actor {
 
         let refusal =
             choices.fault("user", 12, &[(Mark::Deny, 1), (Mark::ProviderError, 2 * session)]);
-        if refusal.is_some() || self.is_down {
-            let error = if refusal == Some(Mark::Deny) {
+        if let Some(refusal) = refusal {
+            let error = Answer::Error(if refusal == Mark::Deny {
                 r#"{"code":-1,"message":"The user refused the request."}"#.into()
             } else {
-                self.is_down |= choices.chance("stays down", 25);
                 let code = choices.one_of("code", [-32603, -32602, -32001, 0]);
                 format!(r#"{{"code":{code},"message":"The model is unavailable."}}"#)
-            };
-            return Step { marks: choices.take_marks(), ..Step::plain(Answer::Error(error)) };
+            });
+            if refusal == Mark::ProviderError && choices.chance("stays down", 25) {
+                self.outage = Some(error.clone());
+            }
+            return Step { marks: choices.take_marks(), ..Step::plain(error) };
         }
 
         let callable =

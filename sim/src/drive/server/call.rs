@@ -35,6 +35,9 @@ use crate::{
 /// The most that a server may send in one call.
 const MAX_CALL_BYTES: usize = 256 << 20;
 
+/// The longest pause before a retry.
+const MAX_PAUSE: Duration = Duration::from_millis(100);
+
 /// The id of a request that was never made.
 pub(super) const STRAY_ID: &str = r#""stray""#;
 
@@ -98,12 +101,7 @@ impl<'a> Call<'a> {
 
     /// Waits for the server to ask or to answer. Returns false if it does neither.
     pub fn await_turn(&mut self) -> anyhow::Result<bool> {
-        let (started, timeout) = (Instant::now(), self.server.timeout);
-        let is_excused = self.may_wait || self.judge.garbled;
-        let patience = match self.server.pace() {
-            pace if is_excused => pace.brief(timeout),
-            pace => pace.patience(self.role, timeout),
-        };
+        let (started, (patience, is_excused)) = (Instant::now(), self.patience());
         if self.wait(patience, |call| call.open.is_none() || !call.asked.is_empty())? {
             let mut pace = self.server.pace();
             pace.slowest = pace.slowest.max(started.elapsed());
@@ -111,17 +109,44 @@ impl<'a> Call<'a> {
         }
         // HTTP may have refused our answer meanwhile.
         if !(self.session.is_spent || is_excused || self.may_wait) {
-            self.server.pace().has_hung = true;
-            let timeout = humantime::format_duration(timeout);
-            self.happen(
-                format!("does not answer for {timeout}"),
-                Invariant::NeverEnds.broken(format_args!(
-                    "the call is not answered within {timeout}, although all its requests were"
-                )),
-            );
+            self.hang("does not answer");
         }
         self.session.is_spent = true;
         Ok(false)
+    }
+
+    /// Pauses before a retry, when the server has asked for nothing else `since` then. It may be
+    /// polling for a job of its own, so this counts as a silence. Returns false once it is a hang.
+    pub fn bide(&mut self, since: Instant) -> bool {
+        let (patience, is_excused) = self.patience();
+        let is_in_time = since.elapsed() < patience;
+        if is_in_time {
+            std::thread::sleep((since.elapsed() / 4).min(MAX_PAUSE));
+        } else if !is_excused {
+            self.hang("asks for nothing but retries");
+        }
+        is_in_time
+    }
+
+    /// How long the server may take over its turn, and whether it has an excuse for taking longer.
+    fn patience(&self) -> (Duration, bool) {
+        let (pace, timeout) = (self.server.pace(), self.server.timeout);
+        let is_excused = self.may_wait || self.judge.garbled;
+        (
+            if is_excused { pace.brief(timeout) } else { pace.patience(self.role, timeout) },
+            is_excused,
+        )
+    }
+
+    fn hang(&mut self, how: &str) {
+        self.server.pace().has_hung = true;
+        let timeout = humantime::format_duration(self.server.timeout);
+        self.happen(
+            format!("{how} for {timeout}"),
+            Invariant::NeverEnds.broken(format_args!(
+                "the call is not answered within {timeout}, although all its requests were"
+            )),
+        );
     }
 
     /// Waits until the server has read all that was sent, as far as a request can show that.

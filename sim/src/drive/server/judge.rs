@@ -9,7 +9,7 @@ use samploop::{
 
 use super::{
     actor::LATE_ID,
-    manners::{Manners, own_words, without_numbers},
+    manners::{Manners, Said, own_words, without_numbers},
 };
 use crate::{
     audit::{Audit, Finding},
@@ -103,8 +103,9 @@ impl<'a> Judge<'a> {
                 let blocks =
                     messages.items().flat_map(|message| message.get("content").one_or_many());
                 let call = blocks.filter(|block| block.get("id").as_str() == id).last();
-                let call = call.unwrap_or(Json::ABSENT).fields(["name", "input"]).map(Json::raw);
-                self.manners.ran(finding.rule, &own_words(result, call))
+                let call = call.unwrap_or(Json::ABSENT).fields(["name", "input"]);
+                let name = call[0].as_str().unwrap_or_default();
+                self.manners.ran(finding.rule, &name, &Said::read(result, call.map(Json::raw)))
             }
             PendingToolUse => {
                 let words = own_words(message.get("result"), self.sent.iter().map(String::as_str));

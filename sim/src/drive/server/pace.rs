@@ -1,14 +1,9 @@
-//! What all threads have learnt about how long to wait, and about which runs are worth their cost.
+//! What all threads have learnt about how long to wait.
 
 use std::time::Duration;
 
-use crate::mark::{Counts, Mark, MarkSet};
-
 /// A silence after which a server is probably idle, on top of its slowest turns.
 const BRIEF: Duration = Duration::from_millis(250);
-
-/// How often a fault may crash or hang the server before it is left out.
-const MAX_RESTARTS: u64 = 3;
 
 /// Whose call it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,15 +25,11 @@ pub(super) struct Pace {
     /// Whether it has answered a ping within a call, or has only ever ignored them.
     pub answers_pings: Option<bool>,
     pub cancels: u64,
-    pub runs: u64,
-    pub long_runs: u64,
     pub is_unbounded: bool,
     /// Calls that were sent tools.
     pub loops: u64,
     /// Times that a process had stopped sampling.
     pub worn_out: u64,
-    /// The restarts that each fault came just before.
-    pub restarts: Counts,
 }
 
 impl Pace {
@@ -62,18 +53,5 @@ impl Pace {
             Role::Search => Duration::ZERO,
         };
         least.max(2 * self.afterlife).min(timeout)
-    }
-
-    /// Each round repeats the history, so one run to a high bound costs as much as hundreds.
-    pub fn affords_long_run(&self, role: Role) -> bool {
-        if role == Role::Search { self.long_runs < 2 + self.runs / 2000 } else { self.is_unbounded }
-    }
-
-    pub fn too_costly(&self) -> impl Iterator<Item = Mark> {
-        Mark::ALL.iter().copied().filter(|&mark| self.restarts[mark] >= MAX_RESTARTS)
-    }
-
-    pub fn allowed(&self, role: Role, faults: MarkSet) -> MarkSet {
-        faults.without(self.too_costly().filter(|_| role == Role::Search))
     }
 }

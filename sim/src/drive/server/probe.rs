@@ -1,17 +1,15 @@
-//! Finds out which revisions a server speaks, which of its tools sample, and how it refuses.
+//! Finds out which revisions a server speaks, and which of its tools sample.
 
-use std::{
-    rc::Rc,
-    time::{Duration, Instant},
-};
+use std::time::Instant;
 
 use anyhow::{Context, bail, ensure};
-use samploop::protocol::{Block, Document, Json, Mode, Revision};
+use samploop::protocol::{Document, Revision};
 use serde_json::Value;
 
 use super::{
     Driver, Server,
-    actor::{Actor, Question, is_destructive, one_use},
+    actor::{Actor, is_destructive},
+    arguments::Arguments,
     manners::{Manners, Words, own_words},
     pace::Role,
     script::{Answer, Declared, Opening, Script, Step},
@@ -22,11 +20,7 @@ use crate::{
     drive::{Event, Trial, link::Address, process::with_stderr},
     mark::Marks,
     text::clip,
-    world::ToolKit,
 };
-
-/// Learning a server's manners stops after this long, or after this many calls.
-const STUDY: (Duration, usize) = (Duration::from_secs(3), 48);
 
 /// What the user has asked for.
 #[derive(Default)]
@@ -34,14 +28,29 @@ pub(crate) struct Wishes {
     pub revision: Option<Revision>,
     pub tool: Option<String>,
     pub arguments: Option<String>,
+    /// Whether an earlier drive made those, and not the user.
+    pub are_generated: bool,
 }
 
 /// A tool that samples with tools, on one revision.
 pub(super) struct Target {
     pub opening: Opening,
-    /// The arguments that HTTP repeats as headers.
-    pub mirrored: Vec<(String, String)>,
+    /// `None` if every call has the arguments of the opening.
+    pub varied: Option<Arguments>,
+    /// The tool's schema, if that has HTTP repeat arguments as headers.
+    mirrors: Option<Value>,
     pub manners: Manners,
+}
+
+impl Target {
+    /// The headers that repeat `arguments`.
+    pub fn mirrored(&self, arguments: &str) -> anyhow::Result<Vec<(String, String)>> {
+        let mut headers = Vec::new();
+        if let Some(schema) = &self.mirrors {
+            mirror(schema, &serde_json::from_str(arguments)?, &mut headers);
+        }
+        Ok(headers)
+    }
 }
 
 impl Server {
@@ -76,6 +85,13 @@ impl Server {
                 .iter()
                 .map(|cause| format!("Not tested: {}", cause.lines().next().unwrap_or_default())),
         );
+        let inscrutable = targets.iter().flat_map(|target| target.manners.inscrutable());
+        remarks.extend(inscrutable.collect::<std::collections::BTreeSet<_>>().iter().map(|name| {
+            format!(
+                "Not judged: whether {} runs when it must not. Valid and invalid input get the same result, without isError.",
+                clip(name, 100)
+            )
+        }));
         self.targets = targets;
         Ok(remarks)
     }
@@ -168,28 +184,38 @@ impl Server {
                 "has a schema from which no arguments could be made; give --args".into()
             ));
         };
-        let mut mirrored = Vec::new();
-        mirror(&tool["inputSchema"], &serde_json::from_str(&arguments)?, &mut mirrored);
+        let (schema, plain) = (&tool["inputSchema"], serde_json::from_str(&arguments)?);
+        let generated = wishes.arguments.is_none() || wishes.are_generated;
         let name = tool["name"].as_str().unwrap_or_default().into();
-        let opening = Opening { revision, tool: name, arguments, ..Opening::default() };
-        let mut target = Target { opening, mirrored, manners: Manners::default() };
+        let mut target = Target {
+            opening: Opening { revision, tool: name, arguments, generated, ..Opening::default() },
+            varied: generated.then(|| Arguments::new(schema, plain)).flatten(),
+            mirrors: schema.to_string().contains("x-mcp-header").then(|| schema.clone()),
+            manners: Manners::default(),
+        };
 
-        let (mut driver, mut actor, mut tools) = (Driver::new(self), Actor::default(), None);
-        let trial = driver.call(
-            &target,
-            target.opening.clone(),
-            Role::Search,
-            Marks::new(),
-            |toolbox, question| {
-                if question.params.get("tools").exists() {
-                    tools.get_or_insert_with(|| toolbox.offered(question.params));
-                }
-                actor.plainest(toolbox, question)
-            },
-        )?;
+        let mut driver = Driver::new(self);
+        let mut call = |target: &Target, opening| {
+            let (mut actor, mut tools) = (Actor::default(), None);
+            let trial =
+                driver.call(target, opening, Role::Search, Marks::new(), |toolbox, question| {
+                    if question.params.get("tools").exists() {
+                        tools.get_or_insert_with(|| toolbox.offered(question.params));
+                    }
+                    actor.plainest(toolbox, question)
+                })?;
+            anyhow::Ok((trial, tools))
+        };
+        let (trial, tools) = call(&target, target.opening.clone())?;
         let Some(tools) = tools else { return Ok(Err(self.excuse(&trial))) };
         if !tools.iter().any(|tool| !tool.inputs.valid.is_empty()) {
             return Ok(Err("offers no tool that may be called: each is destructive, skipped, or has a schema that no input could be made for".into()));
+        }
+        // The server may be stricter than its schema.
+        if let Some(arguments) = target.varied.as_ref().map(|varied| varied.tagged(1))
+            && call(&target, Opening { arguments, ..target.opening.clone() })?.1.is_none()
+        {
+            target.varied = None;
         }
         target.manners = driver.study(&target, &tools, outer_words(&trial).unwrap_or_default())?;
         Ok(Ok(target))
@@ -221,77 +247,6 @@ impl Server {
         };
         with_stderr(cause, &trial.stderr)
     }
-}
-
-impl Driver<'_> {
-    /// Calls an unknown tool, and then each real one, to see what comes back.
-    fn study(
-        &mut self,
-        target: &Target,
-        tools: &[Rc<ToolKit>],
-        frame: Words,
-    ) -> anyhow::Result<Manners> {
-        let (mut manners, started) = (Manners { frame, ..Manners::default() }, Instant::now());
-        let valid = (0..3).flat_map(|index| {
-            tools.iter().filter_map(move |tool| {
-                Some((tool.name.as_str(), tool.inputs.valid.get(index)?.as_str()))
-            })
-        });
-        let mut enders = Vec::new();
-        for (index, (name, input)) in
-            [("no_such_tool", "{}")].into_iter().chain(valid).enumerate().take(STUDY.1)
-        {
-            if index > tools.len().min(4) && started.elapsed() > STUDY.0 {
-                break;
-            }
-            let (mut actor, mut is_sent, mut result) = (Actor::default(), false, None);
-            let call = [serde_json::to_string(name)?, input.into()];
-            let trial = self.call(
-                target,
-                target.opening.clone(),
-                Role::Search,
-                Marks::new(),
-                |toolbox, question| {
-                    let Question { params, .. } = question;
-                    if is_sent && result.is_none() {
-                        result = result_for("study", params).map(|block| {
-                            (!block.get("isError").is_true())
-                                .then(|| own_words(block, call.iter().map(String::as_str)))
-                        });
-                    }
-                    if is_sent || !params.get("tools").exists() || Mode::of(params) == Mode::None {
-                        return actor.plainest(toolbox, question);
-                    }
-                    is_sent = true;
-                    Step::plain(Answer::Result(one_use("study", name, input)))
-                },
-            )?;
-            manners.loops |= result.is_some();
-            match result {
-                Some(unflagged) if index == 0 => manners.refusal = unflagged,
-                Some(unflagged) => manners.results.extend(unflagged),
-                None if index > 0 => enders.push(name.into()),
-                None => {}
-            }
-            if trial.violations.iter().any(|(violation, _)| super::is_fatal(violation)) && index > 0
-            {
-                break;
-            }
-        }
-        // If no tool gets a result, they cannot all be meant to end the loop.
-        manners.final_tools = if manners.loops { enders } else { Vec::new() };
-        Ok(manners)
-    }
-}
-
-fn result_for<'a>(id: &str, params: Json<'a>) -> Option<Json<'a>> {
-    let blocks =
-        params.get("messages").items().flat_map(|message| message.get("content").one_or_many());
-    blocks
-        .filter(
-            |&block| matches!(Block::read(block), Block::ToolResult { id: own, .. } if own.is(id)),
-        )
-        .last()
 }
 
 /// The server's own words in the result of a call.

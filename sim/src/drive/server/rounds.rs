@@ -36,7 +36,7 @@ impl Call<'_> {
         mut marks: Marks,
         decide: &mut Decide<'_>,
     ) -> anyhow::Result<()> {
-        let Opening { revision, declared, ref tool, ref arguments, id: style } = opening;
+        let Opening { revision, declared, ref tool, ref arguments, id: style, .. } = opening;
         let sides = [Party::Client, Party::Server].into_iter();
         for (from, text) in sides.zip(self.session.handshake.iter().flatten()) {
             self.judge.observe(from, Document::parse(text)?.root());
@@ -224,13 +224,23 @@ impl Call<'_> {
             state,
             responses,
         };
-        // A server may also ask for nothing but a retry.
-        for _ in 0..4 * MAX_ROUNDS {
-            let Some(text) = self.await_response()? else { break };
+        let mut polling_since = None;
+        while let Some(text) = self.await_response()? {
             let document = Document::parse(&text)?;
             let [requests, state] =
                 document.root().get("result").fields(["inputRequests", "requestState"]);
-            if !requests.exists() && !state.exists() {
+            let is_over = !requests.exists() && !state.exists();
+            if !is_over && requests.members().next().is_none() {
+                if !self.bide(*polling_since.get_or_insert_with(Instant::now)) {
+                    // So that the fault which led here is not delivered again and again.
+                    self.session.is_spent = true;
+                    break;
+                }
+            } else if let Some(since) = polling_since.take() {
+                let mut pace = self.server.pace();
+                pace.slowest = pace.slowest.max(since.elapsed());
+            }
+            if is_over {
                 break;
             }
             let (mut members, mut marks, mut twist, mut last) =

@@ -20,13 +20,16 @@ pub(crate) struct Opening {
     pub tool: String,
     /// As JSON.
     pub arguments: String,
+    /// Whether drive made the arguments, and so may vary them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub generated: bool,
     pub id: IdStyle,
 }
 
 impl Default for Opening {
     fn default() -> Self {
-        let (declared, tool, arguments, id) = Default::default();
-        Self { revision: Revision::V2025_11_25, declared, tool, arguments, id }
+        let (declared, tool, arguments, generated, id) = Default::default();
+        Self { revision: Revision::V2025_11_25, declared, tool, arguments, generated, id }
     }
 }
 
