@@ -144,7 +144,7 @@ impl fmt::Display for Api {
 pub(super) const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
 
 pub(super) fn is_word(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(is_word_character)
+    !text.is_empty() && text.bytes().map(char::from).all(is_word_character)
 }
 
 pub(super) fn is_word_character(character: char) -> bool {

@@ -124,8 +124,15 @@ impl<'a> Part<'a> {
     }
 }
 
-pub(super) fn joined(parts: &[Part<'_>], separator: &str) -> String {
-    parts.iter().filter_map(Part::text).collect::<Vec<_>>().join(separator)
+pub(super) fn joined<'p>(parts: &'p [Part<'_>], separator: &str) -> Text<'p> {
+    join(parts.iter().filter_map(Part::text), separator)
+}
+
+/// Copies nothing if there is one piece, as there usually is.
+pub(super) fn join<'p>(mut pieces: impl Iterator<Item = &'p str>, separator: &str) -> Text<'p> {
+    let mut text = Text::from(pieces.next().unwrap_or_default());
+    pieces.for_each(|piece| text.to_mut().extend([separator, piece]));
+    text
 }
 
 pub(super) fn is_thinking(block: Json<'_>) -> bool {

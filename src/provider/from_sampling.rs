@@ -1,6 +1,8 @@
 //! Reads admitted sampling messages, and refuses what an API has no place for.
 
-use std::collections::BTreeSet;
+use std::{cell::LazyCell, collections::BTreeSet};
+
+use serde_json::Value;
 
 use super::{
     Api, Error, Unsupported,
@@ -170,10 +172,10 @@ fn result<'a>(
         }
     }
     if structured.exists() {
-        let value = structured.to_value();
-        let repeats =
-            |text| serde_json::from_str(text).is_ok_and(|own: serde_json::Value| own == value);
-        if !parts.iter().filter_map(Part::text).any(repeats) {
+        let texts = || parts.iter().filter_map(Part::text);
+        let value = LazyCell::new(|| structured.to_value());
+        let respells = |text| serde_json::from_str(text).is_ok_and(|own: Value| own == *value);
+        if !texts().any(|text| text == structured.raw()) && !texts().any(respells) {
             parts.push(Content::Text(structured.raw().into()).at(structured));
         }
     }

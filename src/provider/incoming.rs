@@ -52,7 +52,7 @@ impl Incoming {
             _ => openai::read::request(body, &mut judge),
         };
         chat.mode = chat.mode.filter(|_| !chat.tools.is_empty());
-        let written = to_sampling::params(&chat);
+        let written = to_sampling::params(&chat, body.raw().len() + 128);
         let mut incoming = Self {
             model: readable
                 .then(|| judge.string(body, "model"))
@@ -113,9 +113,9 @@ impl Incoming {
         let answer =
             Answer { model: text(model), parts, stop: Some(word.into()), usage: Some(usage) };
         let hash =
-            Sha256::new().chain_update(self.params.len().to_string()).chain_update(result.raw());
+            Sha256::new().chain_update(itoa::Buffer::new().format(self.params.len())).chain_update(result.raw());
         let id = const_hex::encode(&hash.finalize()[..12]);
-        let mut body = String::new();
+        let mut body = String::with_capacity(result.raw().len() + 512);
         match (self.api, self.stream) {
             (Api::Anthropic, false) => anthropic::write::response(&mut body, &id, &answer),
             (Api::Anthropic, true) => anthropic::stream::response(&mut body, &id, &answer),

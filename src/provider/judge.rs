@@ -14,6 +14,7 @@ pub(super) struct Judge {
 }
 
 impl Judge {
+    #[cold]
     pub fn refuse(&mut self, rule: Rule, offset: usize, message: &str) {
         if self.findings.len() < MAX_FINDINGS {
             self.findings.push(Finding {
@@ -26,6 +27,7 @@ impl Judge {
     }
 
     /// Refuses the value `at` unless `holds`, which it returns.
+    #[inline]
     pub fn require(&mut self, holds: bool, at: Json<'_>, message: &str) -> bool {
         if !holds {
             self.refuse(Rule::MalformedMessage, at.offset(), message);
@@ -34,11 +36,18 @@ impl Judge {
     }
 
     /// A field that has to be there.
+    #[inline(always)]
     pub fn field<'a>(&mut self, parent: Json<'a>, key: &str, kind: Kind) -> Option<Json<'a>> {
         let value = parent.get(key);
         if value.kind() == kind {
             return Some(value);
         }
+        self.mistyped(if value.exists() { value } else { parent }, key, kind);
+        None
+    }
+
+    #[cold]
+    fn mistyped(&mut self, at: Json<'_>, key: &str, kind: Kind) {
         let kind = match kind {
             Kind::Array => "an array",
             Kind::Object => "an object",
@@ -46,15 +55,20 @@ impl Judge {
             Kind::Bool => "a boolean",
             _ => "a string",
         };
-        let at = if value.exists() { value } else { parent };
         self.require(false, at, &format!("{key} must be {kind}"));
-        None
     }
 
+    #[inline(always)]
     pub fn optional<'a>(&mut self, parent: Json<'a>, key: &str, kind: Kind) -> Option<Json<'a>> {
-        given(parent.get(key)).and_then(|_| self.field(parent, key, kind))
+        let value = given(parent.get(key))?;
+        if value.kind() != kind {
+            self.mistyped(value, key, kind);
+            return None;
+        }
+        Some(value)
     }
 
+    #[inline(always)]
     pub fn string<'a>(&mut self, parent: Json<'a>, key: &str) -> Option<Text<'a>> {
         self.field(parent, key, Kind::String)?.as_str()
     }
@@ -71,11 +85,10 @@ impl Judge {
 
     pub fn max_tokens(&mut self, value: Json<'_>, least: i64) -> i64 {
         let number = value.as_i64().filter(|&number| number >= least);
-        self.require(
-            number.is_some(),
-            value,
-            &format!("the token limit must be a whole number from {least}"),
-        );
+        if number.is_none() {
+            let message = format!("the token limit must be a whole number from {least}");
+            self.require(false, value, &message);
+        }
         number.unwrap_or(least)
     }
 

@@ -76,6 +76,7 @@ impl Outgoing {
             self.names.restore(&mut answer.parts);
         }
         let model = if answer.model.is_empty() { &*self.model } else { &*answer.model };
-        Ok(Reply { result: to_sampling::result(model, &answer.parts, reason), usage: answer.usage })
+        let result = to_sampling::result(model, &answer.parts, reason, response.body.len());
+        Ok(Reply { result, usage: answer.usage })
     }
 }

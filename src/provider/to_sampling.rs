@@ -3,15 +3,14 @@
 use super::chat::*;
 use crate::protocol::WriteJson;
 
-#[derive(Clone, Debug, Default)]
 pub(super) struct Written {
     pub text: String,
     /// Where each message and block starts in `text`, and in its source.
     pub origins: Vec<(usize, usize)>,
 }
 
-pub(super) fn params(chat: &Chat<'_>) -> Written {
-    let mut out = Written::default();
+pub(super) fn params(chat: &Chat<'_>, expected_bytes: usize) -> Written {
+    let mut out = Written::with_capacity(expected_bytes);
     out.raw(r#"{"messages":"#).array(&chat.turns, |out, turn| {
         out.mark(turn.at).raw(r#"{"role":"#).string(turn.role());
         out.raw(r#","content":"#).parts(&turn.parts).raw("}")
@@ -36,8 +35,8 @@ pub(super) fn params(chat: &Chat<'_>) -> Written {
     out
 }
 
-pub(super) fn result(model: &str, parts: &[Part<'_>], stop: Option<&str>) -> String {
-    let mut out = Written::default();
+pub(super) fn result(model: &str, parts: &[Part<'_>], stop: Option<&str>, expected_bytes: usize) -> String {
+    let mut out = Written::with_capacity(expected_bytes);
     out.raw(r#"{"role":"assistant","model":"#).string(model).raw(r#","content":"#);
     if parts.iter().any(|part| part.as_use().is_some()) {
         out.parts(parts);
@@ -53,6 +52,7 @@ pub(super) fn result(model: &str, parts: &[Part<'_>], stop: Option<&str>) -> Str
 }
 
 impl WriteJson for Written {
+    #[inline]
     fn raw(&mut self, text: &str) -> &mut Self {
         self.text.push_str(text);
         self
@@ -60,6 +60,10 @@ impl WriteJson for Written {
 }
 
 impl Written {
+    fn with_capacity(bytes: usize) -> Self {
+        Self { text: String::with_capacity(bytes), origins: Vec::with_capacity(16) }
+    }
+
     fn mark(&mut self, origin: usize) -> &mut Self {
         self.origins.push((self.text.len(), origin));
         self

@@ -168,11 +168,9 @@ fn refuse(
 
 /// The error carries the failure, as the runtime hands it to the loop.
 fn failed(failure: Failure) -> Answer {
-    Answer::Error(
-        serde_json::json!({ "code": -32603, "message": "The provider failed.", "data": failure })
-            .to_string(),
-        failure,
-    )
+    let data = serde_json::to_string(&failure).unwrap_or_default();
+    let error = format!(r#"{{"code":-32603,"data":{data},"message":"The provider failed."}}"#);
+    Answer::Error(error, failure)
 }
 
 /// What servers of the Chat Completions format are known to send.

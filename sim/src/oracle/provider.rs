@@ -6,20 +6,27 @@ use samploop::{
     protocol::{Block, Document, Json},
     provider::{Error, Incoming, Reply},
 };
-use serde_json::Value;
 
 use super::{Verdict, Violation, ensure, unparsable};
 use crate::actors::model::Turn;
 
-/// The input of each use and a null for each result, in order. Ids and names may be changed.
-fn calls<'a>(messages: impl Iterator<Item = Json<'a>>) -> Vec<Value> {
+/// The input of each use and `None` for each result, in order. Ids and names may be changed.
+fn calls<'a>(messages: impl Iterator<Item = Json<'a>>) -> impl Iterator<Item = Option<Input<'a>>> {
     let blocks = messages.flat_map(|message| message.get("content").one_or_many());
-    let call = |block| match Block::read(block) {
-        Block::ToolUse { input, .. } => Some(input.to_value()),
-        Block::ToolResult { .. } => Some(Value::Null),
+    blocks.filter_map(|block| match Block::read(block) {
+        Block::ToolUse { input, .. } => Some(Some(Input(input))),
+        Block::ToolResult { .. } => Some(None),
         _ => None,
-    };
-    blocks.filter_map(call).collect()
+    })
+}
+
+/// Equal to the same value in any spelling.
+struct Input<'a>(Json<'a>);
+
+impl PartialEq for Input<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.raw() == other.0.raw() || self.0.to_value() == other.0.to_value()
+    }
 }
 
 pub(crate) fn request(params: Json<'_>, incoming: &Incoming) -> Verdict {
@@ -28,17 +35,14 @@ pub(crate) fn request(params: Json<'_>, incoming: &Incoming) -> Verdict {
         return Err(Violation { code: finding.rule.code().into(), level: finding.level, message });
     }
     let seen = Document::parse(&incoming.params).map_err(unparsable)?;
-    let [sent, seen] = [params, seen.root()].map(|params| {
+    let both = [params, seen.root()];
+    let [sent_calls, seen_calls] = both.map(|params| calls(params.get("messages").items()));
+    let [sent, seen] = both.map(|params| {
         let tools = params.get("tools").items().count();
-        (
-            calls(params.get("messages").items()),
-            tools,
-            (tools > 0).then(|| Mode::of(params)),
-            params.get("maxTokens").as_i64(),
-        )
+        (tools, (tools > 0).then(|| Mode::of(params)), params.get("maxTokens").as_i64())
     });
     ensure!(
-        sent == seen,
+        sent == seen && sent_calls.eq(seen_calls),
         HistoryChanged,
         "the provider is not sent the request's calls, tools, mode and ceiling"
     );
@@ -67,7 +71,7 @@ pub(crate) fn outcome(
     ensure!(!unreadable, RanWithoutRight, "a call whose arguments cannot be read is passed on");
     let heard = Document::parse(&reply.result).map_err(unparsable)?;
     ensure!(
-        calls([said].into_iter()) == calls([heard.root()].into_iter()),
+        calls([said].into_iter()).eq(calls([heard.root()].into_iter())),
         HistoryChanged,
         "the model's calls are changed in translation"
     );

@@ -68,7 +68,7 @@ pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
         chat.max_tokens = judge.max_tokens(limit, 0);
     }
     if given(body.get("system")).is_some() {
-        chat.system = Some(joined(&content(body, "system", judge), "\n").into());
+        chat.system = Some(joined(&content(body, "system", judge), "\n").into_owned().into());
     }
     tools(body, &mut chat, judge);
 

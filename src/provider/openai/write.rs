@@ -118,7 +118,7 @@ fn results(out: &mut String, results: &[Part<'_>]) {
         images.extend(parts.iter().filter(|part| part.text().is_none()));
         if images.len() == known {
             // A string, since not every compatible server takes parts here.
-            let text = pieces.flatten().collect::<Vec<_>>().join("\n");
+            let text = join(pieces.flatten(), "\n");
             out.string(&unlike_note(&text));
         } else {
             out.array(pieces, |out, piece| match piece {
