@@ -7,6 +7,7 @@ mod admission;
 mod growth;
 mod loops;
 mod minimal;
+mod providers;
 mod traffic;
 
 use std::{
@@ -30,6 +31,6 @@ fn samploop(words: &[&str]) -> Duration {
 criterion::criterion_group! {
     name = benches;
     config = criterion::Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(2));
-    targets = loops::bench, admission::bench, growth::bench
+    targets = loops::bench, admission::bench, growth::bench, providers::bench
 }
 criterion::criterion_main!(benches);
