@@ -8,17 +8,40 @@ use rmcp::{
     model::{CallToolRequestParams, ProtocolVersion},
     service::{ClientLifecycleMode, ClientServiceExt},
 };
-use samploop::{Policy, runtime::Runner};
+use samploop::{
+    Policy,
+    runtime::{Runner, transport},
+};
 use samploop_sim::cli::reference_server;
 use serde_json::{Value, json};
 
 use crate::{minimal, samploop};
 
+/// The server's side of the pipe.
+#[derive(Clone, Copy)]
+enum Transport {
+    Rmcp,
+    /// What `samploop serve` puts on its standard streams.
+    Samploop,
+}
+
 /// A real rmcp client calls `server` over an in-memory pipe, on a connection that stays open.
-fn under_rmcp_client(bencher: &mut Bencher<'_>, server: impl ServerHandler, stateless: bool) {
+fn under_rmcp_client(
+    bencher: &mut Bencher<'_>,
+    server: impl ServerHandler,
+    stateless: bool,
+    on: Transport,
+) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (near, far) = tokio::io::duplex(1 << 16);
-    runtime.spawn(async { server.serve(far).await.unwrap().waiting().await });
+    let (input, output) = tokio::io::split(far);
+    runtime.spawn(async move {
+        let service = match on {
+            Transport::Rmcp => server.serve((input, output)).await,
+            Transport::Samploop => server.serve(transport(input, output)).await,
+        };
+        service.unwrap().waiting().await
+    });
     let lifecycle = match stateless {
         true => ClientLifecycleMode::Discover {
             preferred_versions: vec![ProtocolVersion::V_2026_07_28],
@@ -56,16 +79,15 @@ pub fn bench(criterion: &mut Criterion) {
         let mut group = criterion.benchmark_group(format!("loop/{revision}"));
         group.throughput(Throughput::Elements(1)).sampling_mode(criterion::SamplingMode::Flat);
         group.bench_function("rmcp", |bencher| {
-            under_rmcp_client(bencher, minimal::Server::new(stateless), stateless)
+            under_rmcp_client(bencher, minimal::Server::new(stateless), stateless, Transport::Rmcp)
         });
-        group.bench_function("serve", |bencher| {
-            let policy = Policy::from_toml("budget.max_requests = 2").unwrap();
-            under_rmcp_client(
-                bencher,
-                reference_server(Runner::builder().policy(policy)).unwrap(),
-                stateless,
-            );
-        });
+        for (name, on) in [("serve", Transport::Samploop), ("on-rmcp-transport", Transport::Rmcp)] {
+            group.bench_function(name, |bencher| {
+                let policy = Policy::from_toml("budget.max_requests = 2").unwrap();
+                let server = reference_server(Runner::builder().policy(policy)).unwrap();
+                under_rmcp_client(bencher, server, stateless, on);
+            });
+        }
         group.bench_function("sim", |bencher| {
             bencher.iter_custom(|runs| {
                 sim(runs, &["--jobs", "1", "--profile", "baseline", "--revision", revision])

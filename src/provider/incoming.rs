@@ -112,8 +112,9 @@ impl Incoming {
         let word = word.ok_or(Unsupported::StopReason.at(reason.offset()))?;
         let answer =
             Answer { model: text(model), parts, stop: Some(word.into()), usage: Some(usage) };
-        let hash =
-            Sha256::new().chain_update(itoa::Buffer::new().format(self.params.len())).chain_update(result.raw());
+        let hash = Sha256::new()
+            .chain_update(itoa::Buffer::new().format(self.params.len()))
+            .chain_update(result.raw());
         let id = const_hex::encode(&hash.finalize()[..12]);
         let mut body = String::with_capacity(result.raw().len() + 512);
         match (self.api, self.stream) {

@@ -35,7 +35,12 @@ pub(super) fn params(chat: &Chat<'_>, expected_bytes: usize) -> Written {
     out
 }
 
-pub(super) fn result(model: &str, parts: &[Part<'_>], stop: Option<&str>, expected_bytes: usize) -> String {
+pub(super) fn result(
+    model: &str,
+    parts: &[Part<'_>],
+    stop: Option<&str>,
+    expected_bytes: usize,
+) -> String {
     let mut out = Written::with_capacity(expected_bytes);
     out.raw(r#"{"role":"assistant","model":"#).string(model).raw(r#","content":"#);
     if parts.iter().any(|part| part.as_use().is_some()) {

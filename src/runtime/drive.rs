@@ -14,6 +14,10 @@ use crate::{
     protocol::{Document, Json},
 };
 
+/// The least time from the start of a run, or from one report of progress, to the next report.
+/// MCP asks for a limit on their rate, and no real model answers this fast.
+const PROGRESS_GAP_MS: Millis = 10;
+
 /// A whole run, or one turn of it.
 pub(super) trait Machine {
     /// What is left once it has no more to do here.
@@ -41,12 +45,14 @@ pub(super) enum Stop {
     Disconnect,
 }
 
-/// Drives `machine` until it has no more to do here. Dropping the future cancels it.
+/// Drives `machine` until it has no more to do here. Dropping the future cancels it. The caller
+/// last heard of the run at `heard_at`.
 pub(super) async fn drive<M: Machine>(
     runner: &Runner,
     machine: M,
     sampler: Option<&dyn Sampler>,
     caller: &impl Caller,
+    mut heard_at: Millis,
     stop: impl Future<Output = Stop>,
 ) -> Option<M::Outcome> {
     let (shared, clock) = (&*runner.0, runner.0.clock);
@@ -79,6 +85,7 @@ pub(super) async fn drive<M: Machine>(
             }
         }
         let Some(wake_at) = machine.wake_at() else { break };
+        round.take_if(|_| clock.now() < heard_at.saturating_add(PROGRESS_GAP_MS));
         let next = async {
             // Awaited in line, since a report must not overtake the response.
             if let Some((request, calls)) = round {
@@ -95,7 +102,7 @@ pub(super) async fn drive<M: Machine>(
                 };
                 machine.handle(clock.now(), event);
             }
-            () = next, if round.is_some() => {}
+            () = next, if round.is_some() => heard_at = clock.now(),
             Some((key, done)) = work.next(), if round.is_none() => done.report(key, machine, clock.now()),
             () = clock.sleep_until(wake_at) => machine.handle(clock.now(), Event::Tick),
         }

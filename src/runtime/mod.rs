@@ -45,7 +45,7 @@ pub use builder::Builder;
 pub use futures_util::future::BoxFuture;
 pub use ledger::Ledger;
 #[cfg(feature = "rmcp")]
-pub use mcp::{GatedClient, Server, mend_replies, mend_reply, stdio, watch_input};
+pub use mcp::{GatedClient, Server, mend_replies, mend_reply, stdio, transport, watch_input};
 #[cfg(feature = "http")]
 pub use provider::{Provider, SetupError};
 pub use runner::{Error, Runner};

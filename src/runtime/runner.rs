@@ -93,8 +93,9 @@ impl Runner {
         stop: impl Future<Output = Stop>,
     ) -> Result<Record, Error> {
         let _open = self.0.room.try_acquire().map_err(|_| Error::Full)?;
-        let run = Run::start(self.0.config.clone(), task, peer, Hex(random()?), self.0.clock.now());
-        let record = drive(self, run, Some(sampler), caller, stop).await.flatten();
+        let now = self.0.clock.now();
+        let run = Run::start(self.0.config.clone(), task, peer, Hex(random()?), now);
+        let record = drive(self, run, Some(sampler), caller, now, stop).await.flatten();
         record.map(|record| *record).ok_or(Error::Unfinished)
     }
 }

@@ -58,10 +58,14 @@ impl Runner {
         let Shared { config, clock, store, .. } = &*self.0;
         self.keep_sweeping();
         let nonce = random()?;
+        let mut heard_at = clock.now();
         let turn = match state {
             None => Turn::begin(config.clone(), task, request, Hex(random()?), clock.now())?,
             Some(sealed) => {
                 let retry = Retry::open(&store.keys, request, sealed, clock.now())?;
+                // When the state was issued, or earlier if the deadline has cut its time short.
+                let timeout = config.policy().budget.request_timeout_ms;
+                heard_at = retry.spend().expires.saturating_sub(timeout);
                 let claim = store.ledger.claim(retry.spend()).await.inspect_err(warn).map_err(|_| {
                     let message = "The server cannot continue the run now. Send this request again later.";
                     RpcError::new(RpcError::INTERNAL, message)
@@ -72,7 +76,7 @@ impl Runner {
                 }
             }
         };
-        drive(self, Sealable { turn, nonce }, None, caller, stop)
+        drive(self, Sealable { turn, nonce }, None, caller, heard_at, stop)
             .await
             .ok_or(Error::Unfinished)?
             .await

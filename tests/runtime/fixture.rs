@@ -14,10 +14,7 @@ use samploop::{
     Call, Class, Ending, Record, Task, ToolResult,
     gate::{Decision, Limits},
     protocol::Revision,
-    runtime::{
-        AsyncTool, Builder, GatedClient, Reply, Runner, Sample, Sampler, Server, mend_replies,
-        watch_input,
-    },
+    runtime::{AsyncTool, Builder, GatedClient, Reply, Runner, Sample, Sampler, Server, transport},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -180,9 +177,7 @@ pub fn server(runner: &Runner) -> Server {
 pub fn pipe(server: impl ServerHandler) -> DuplexStream {
     let (near, far) = tokio::io::duplex(1 << 16);
     let (input, output) = tokio::io::split(far);
-    tokio::spawn(async {
-        server.serve(watch_input((mend_replies(input), output))).await.unwrap().waiting().await
-    });
+    tokio::spawn(async { server.serve(transport(input, output)).await.unwrap().waiting().await });
     near
 }
 

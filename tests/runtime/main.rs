@@ -14,4 +14,5 @@ mod official;
 mod provider;
 mod session;
 mod stateless;
+mod transport;
 mod wire;

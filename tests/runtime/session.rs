@@ -198,13 +198,16 @@ async fn a_client_that_cannot_use_tools_gets_no_request() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn progress_rises_with_each_round_of_tools() {
+async fn progress_rises_with_the_rounds_of_tools_and_is_limited_in_rate() {
     let mut wire =
         Wire::session(server(&Probe::default().runner()), "2025-11-25", with_tools()).await;
     let mut params = call();
     params["_meta"] = json!({ "progressToken": "p" });
     let mut request = wire.call(params).await;
-    for expected in [1.0, 3.0] {
+    for expected in [3.0, 7.0] {
+        request = wire.reply(&request, uses(&["add"])).await;
+        assert_eq!(request["method"], "sampling/createMessage");
+        sleep(Duration::from_millis(10)).await;
         let progress = wire.reply(&request, uses(&["add"])).await;
         assert_eq!(progress["method"], "notifications/progress");
         assert_eq!(progress["params"]["progressToken"], "p");

@@ -150,8 +150,16 @@ async fn a_dropped_turn_is_cancelled_and_its_state_stays_spent() {
 async fn progress_comes_before_the_response() {
     let (mut wire, mut params) = started(server(&Probe::default().runner()), &["add"]).await;
     params["_meta"]["progressToken"] = 7.into();
+    sleep(Duration::from_millis(10)).await;
     assert_eq!(wire.call(params).await["params"]["progressToken"], 7);
     assert_eq!(results(sampling(&wire.receive().await)), ["5"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_comes_at_once_gets_no_progress() {
+    let (mut wire, mut params) = started(server(&Probe::default().runner()), &["add"]).await;
+    params["_meta"]["progressToken"] = 7.into();
+    assert_eq!(results(sampling(&wire.call(params).await)), ["5"]);
 }
 
 #[tokio::test(start_paused = true)]

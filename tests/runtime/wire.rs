@@ -53,12 +53,16 @@ impl Wire {
 
     pub async fn session(server: impl ServerHandler, revision: &str, capabilities: Value) -> Self {
         let mut wire = Self::to(server);
+        wire.initialize(revision, capabilities).await;
+        wire
+    }
+
+    pub async fn initialize(&mut self, revision: &str, capabilities: Value) {
         let client = json!({ "name": "wire", "version": "1" });
         let params = json!({ "protocolVersion": revision, "capabilities": capabilities, "clientInfo": client });
-        wire.request("initialize", params).await;
-        assert_eq!(wire.receive().await["result"]["protocolVersion"], revision);
-        wire.send(json!({ "method": "notifications/initialized" })).await;
-        wire
+        self.request("initialize", params).await;
+        assert_eq!(self.receive().await["result"]["protocolVersion"], revision);
+        self.send(json!({ "method": "notifications/initialized" })).await;
     }
 
     pub async fn send_raw(&mut self, line: &[u8]) {

@@ -9,7 +9,7 @@ use rmcp::{
     service::RequestContext,
 };
 
-use super::{error_data, input, session::Session, unrepresentable};
+use super::{error_data, input, session::Session, transport, unrepresentable};
 use crate::{
     binding::{stateless::Request, tool_result},
     machine::{Key, Task},
@@ -65,15 +65,26 @@ impl Runner {
     /// time. Whatever else it does before this call is repeated.
     pub async fn call_tool(
         &self,
-        mut task: Task,
+        task: Task,
         request: &CallToolRequestParams,
         context: &RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        self.respond(task, request, context, false).await
+    }
+
+    /// With `as_text`, only [`transport`](super::transport()) can read the response.
+    pub(super) async fn respond(
+        &self,
+        mut task: Task,
+        request: &CallToolRequestParams,
+        context: &Context,
+        as_text: bool,
     ) -> Result<CallToolResponse, ErrorData> {
         if let Some(principal) = &self.0.hooks.mcp.principal {
             task = task.with_principal(&principal(context)?);
         }
         let result = self.answer(task, request, context).await.map_err(error_data)?;
-        typed(&result).map_err(unrepresentable).map_err(error_data)
+        typed(&result, as_text).map_err(unrepresentable).map_err(error_data)
     }
 
     async fn answer(
@@ -93,7 +104,7 @@ impl Runner {
         }
 
         if !peer.revision.is_stateless() {
-            let session = Session::new(&context.peer);
+            let session = Session::new(context);
             let stop = async {
                 tokio::select! {
                     biased;
@@ -162,12 +173,15 @@ fn peer_of(context: &Context) -> Peer {
 
 /// A handler can only return rmcp's types. They are built from the parts, since reading the whole
 /// would buffer the history once for each untagged enum around it.
-fn typed(result: &str) -> serde_json::Result<CallToolResponse> {
+fn typed(result: &str, as_text: bool) -> serde_json::Result<CallToolResponse> {
     let document = Document::parse(result)?;
     let [requests, state] = document.root().fields(["inputRequests", "requestState"]);
     let Some(state) = state.as_str() else {
         return serde_json::from_str(result).map(CallToolResponse::Complete);
     };
+    if as_text {
+        return Ok(transport::input_required(requests.raw(), state.into_owned()).into());
+    }
     let requests = requests.members().map(|(key, request)| {
         let params: CreateMessageRequestParams = serde_json::from_str(request.get("params").raw())?;
         let request = InputRequest::CreateMessage(CreateMessageRequest::new(params));

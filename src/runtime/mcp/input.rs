@@ -8,7 +8,7 @@ use rmcp::{
 use tokio_util::sync::CancellationToken;
 
 /// Makes the runs on `transport` end as `disconnected` as soon as its input ends. A response that
-/// needs no waiting is still sent. [`stdio`](super::stdio) does this already.
+/// needs no waiting is still sent. [`transport`](super::transport()) does this already.
 pub fn watch_input<T, E, A>(transport: T) -> impl Transport<RoleServer, Error = E> + 'static
 where
     T: IntoTransport<RoleServer, E, A>,

@@ -11,43 +11,21 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use rmcp::{
-    RoleServer,
     model::{ClientJsonRpcMessage, RequestId},
-    transport::{Transport, async_rw::DEFAULT_MAX_LINE_LENGTH},
+    transport::async_rw::DEFAULT_MAX_LINE_LENGTH,
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader, ReadBuf};
 
-use super::watch_input;
 use crate::protocol::{Document, Envelope};
-
-/// The standard streams, as a transport for a server. See [`mend_replies`] and [`watch_input`].
-pub fn stdio() -> impl Transport<RoleServer, Error = io::Error> {
-    let (input, output) = rmcp::transport::io::stdio_pipes();
-    watch_input((mend_replies(input), output))
-}
 
 /// Passes each line of `input` through [`mend_reply`]. A `tools/call` that rmcp would drop, such
 /// as a 2026-07-28 retry that holds such a reply, gets an error under its id.
 pub fn mend_replies(
     input: impl AsyncRead + Send + Unpin + 'static,
 ) -> impl AsyncRead + Send + Unpin {
-    let lines = stream::try_unfold((BufReader::new(input), true), async |(mut input, at_start)| {
-        // A longer line goes on in pieces, and rmcp refuses it.
-        let mut line = Vec::new();
-        (&mut input).take(DEFAULT_MAX_LINE_LENGTH as u64).read_until(b'\n', &mut line).await?;
-        let at_end = line.ends_with(b"\n");
-        if at_start
-            && at_end
-            && is_unreadable(&line)
-            && let Some(mended) = malformed_reply(&line).or_else(|| invalid_call(&line))
-        {
-            line = (mended + "\n").into_bytes();
-        }
-        Ok((!line.is_empty()).then_some((line, (input, at_end))))
-    });
-    Reader { lines: lines.fuse().boxed(), line: Cursor::default() }
+    Reader::new(input, |_| false)
 }
 
 /// What to give rmcp in place of `message`, if that is a response which rmcp would drop: one with
@@ -108,20 +86,47 @@ fn is_plainly_fine(message: &[u8]) -> bool {
     })
 }
 
-struct Reader {
-    lines: BoxStream<'static, io::Result<Vec<u8>>>,
+/// Gives out one mended line at a time.
+pub(super) struct Reader<F> {
+    /// With each, whether it is whole. A longer line goes on in pieces, and rmcp refuses it.
+    lines: BoxStream<'static, io::Result<(Vec<u8>, bool)>>,
     line: Cursor<Vec<u8>>,
+    take: F,
 }
 
-impl AsyncRead for Reader {
+impl<F: FnMut(&[u8]) -> bool> Reader<F> {
+    /// If `take` says that it has dealt with a line, the read is pending and nothing will wake it.
+    pub fn new(input: impl AsyncRead + Send + Unpin + 'static, take: F) -> Self {
+        let start = (BufReader::with_capacity(64 << 10, input), true);
+        let lines = stream::try_unfold(start, async |(mut input, at_start)| {
+            let mut line = Vec::new();
+            (&mut input).take(DEFAULT_MAX_LINE_LENGTH as u64).read_until(b'\n', &mut line).await?;
+            let at_end = line.ends_with(b"\n");
+            Ok((!line.is_empty()).then_some(((line, at_start && at_end), (input, at_end))))
+        });
+        Self { lines: lines.fuse().boxed(), line: Cursor::default(), take }
+    }
+}
+
+impl<F: FnMut(&[u8]) -> bool + Unpin> AsyncRead for Reader<F> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.line.position() == self.line.get_ref().len() as u64 {
-            let line = ready!(self.lines.poll_next_unpin(context)).transpose()?;
-            self.line = Cursor::new(line.unwrap_or_default());
+            let next = ready!(self.lines.poll_next_unpin(context)).transpose()?;
+            let (mut line, is_whole) = next.unwrap_or_default();
+            if is_whole && (self.take)(&line) {
+                return Poll::Pending;
+            }
+            if is_whole
+                && is_unreadable(&line)
+                && let Some(mended) = malformed_reply(&line).or_else(|| invalid_call(&line))
+            {
+                line = (mended + "\n").into_bytes();
+            }
+            self.line = Cursor::new(line);
         }
         Pin::new(&mut self.line).poll_read(context, buffer)
     }

@@ -7,15 +7,18 @@ mod call;
 mod client;
 mod input;
 mod mend;
+mod output;
 mod server;
 mod session;
+mod transport;
 
 pub(super) use call::Hooks;
 pub use client::GatedClient;
 pub use input::watch_input;
-pub use mend::{mend_replies, mend_reply, stdio};
+pub use mend::{mend_replies, mend_reply};
 use rmcp::{ErrorData, model::ErrorCode};
 pub use server::Server;
+pub use transport::{stdio, transport};
 
 use crate::protocol::RpcError;
 

@@ -1,6 +1,6 @@
 //! A loop as a tool of an rmcp server.
 
-use std::sync::Arc;
+use std::{any::TypeId, sync::Arc};
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
@@ -19,6 +19,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::transport::takes_text;
 use crate::{
     machine::Task,
     policy::Class,
@@ -61,9 +62,11 @@ impl Runner {
             request.input_responses = call.input_responses;
             request.request_state = call.request_state;
             let (runner, context) = (runner.clone(), call.request_context);
+            // A server of another type may want to look into the response.
+            let as_text = TypeId::of::<S>() == TypeId::of::<Server>() && takes_text(&context);
             Box::pin(async move {
                 match task {
-                    Ok(task) => runner.call_tool(task, &request, &context).await,
+                    Ok(task) => runner.respond(task, &request, &context, as_text).await,
                     Err(error) => {
                         let why =
                             ContentBlock::text(format!("The arguments are not valid: {error}"));

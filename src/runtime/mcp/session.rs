@@ -1,14 +1,18 @@
 //! The client as a [`Sampler`], within a 2025-11-25 session.
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use rmcp::{
     Peer, RoleServer, ServiceError,
     model::{CancelledNotificationParam, ClientResult, CustomRequest, RequestId, ServerRequest},
-    service::PeerRequestOptions,
+    service::{PeerRequestOptions, RequestContext},
 };
 use tokio::{sync::Notify, task::JoinHandle};
 
+use super::transport;
 use crate::{
     machine::Failure,
     protocol::SAMPLING_METHOD,
@@ -21,13 +25,15 @@ const CANCEL_WAIT: Duration = Duration::from_secs(1);
 /// rmcp does not cancel a request whose future is dropped, so this does.
 pub(super) struct Session<'a> {
     peer: &'a Peer<RoleServer>,
+    takes_text: bool,
     in_flight: Mutex<Option<RequestId>>,
     lost: Notify,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(peer: &'a Peer<RoleServer>) -> Self {
-        Self { peer, in_flight: Mutex::default(), lost: Notify::new() }
+    pub fn new(context: &'a RequestContext<RoleServer>) -> Self {
+        let takes_text = transport::takes_text(context);
+        Self { peer: &context.peer, takes_text, in_flight: Mutex::default(), lost: Notify::new() }
     }
 
     /// Completes once a request has found the connection gone.
@@ -49,10 +55,8 @@ impl<'a> Session<'a> {
         try_spawn(async move { drop(peer.notify_cancelled(cancel).await) })
     }
 
-    async fn exchange(&self, params: serde_json::Value) -> Result<ClientResult, ServiceError> {
-        // Untyped, since rmcp's types would drop fields and round the temperature.
-        let request =
-            ServerRequest::CustomRequest(CustomRequest::new(SAMPLING_METHOD, Some(params)));
+    async fn exchange(&self, request: CustomRequest) -> Result<ClientResult, ServiceError> {
+        let request = ServerRequest::CustomRequest(request);
         let sent =
             self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
         *lock(&self.in_flight) = Some(sent.id.clone());
@@ -64,11 +68,21 @@ impl<'a> Session<'a> {
 
 impl Sampler for Session<'_> {
     fn sample(&self, Sample { params, .. }: Sample) -> BoxFuture<'_, Result<Reply, Failure>> {
-        let params = serde_json::from_str(&params);
         Box::pin(async move {
-            match self.exchange(params.map_err(|_| Failure::Permanent)?).await {
+            let reply = Arc::default();
+            let request = if self.takes_text {
+                transport::sampling_request(params, &reply)
+            } else {
+                // Untyped, since rmcp's types would drop fields and round the temperature.
+                let tree = serde_json::from_str(&params).map_err(|_| Failure::Permanent)?;
+                drop(params);
+                CustomRequest::new(SAMPLING_METHOD, Some(tree))
+            };
+            match self.exchange(request).await {
                 Ok(result) => {
-                    serde_json::to_string(&result).map(Reply::new).map_err(|_| Failure::Permanent)
+                    let text =
+                        lock(&reply).take().map_or_else(|| serde_json::to_string(&result), Ok);
+                    text.map(Reply::new).map_err(|_| Failure::Permanent)
                 }
                 Err(ServiceError::McpError(error)) => Err(Failure::from_code(error.code.0.into())),
                 Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {

@@ -1,0 +1,211 @@
+//! JSON lines, with the loop's own messages passed as text.
+//!
+//! rmcp builds a tree of each message that it sends, twice, and tries each of its types on each
+//! that it receives. Both cost more than the loop does, and grow with the history. So sampling
+//! requests and their replies travel beside rmcp's types, and a `tools/call` is read as one at
+//! once. Every other line, and any that is odd in the least, is still rmcp's to read.
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::pin,
+    sync::{Arc, Mutex, Weak},
+    task::Poll,
+};
+
+use foldhash::HashMap;
+use rmcp::{
+    RoleServer,
+    model::{
+        CallToolRequest, CallToolRequestParams, ClientJsonRpcMessage, ClientResult, CustomRequest,
+        GetExtensions, InputRequiredResult, JsonRpcMessage, JsonRpcRequest, JsonRpcResponse,
+        MetaObject, RequestId, ServerJsonRpcMessage, ServerRequest, ServerResult,
+    },
+    service::RequestContext,
+    transport::{Transport, async_rw::AsyncRwTransport},
+};
+use serde_json::{Value, from_str, to_string};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::{mend::Reader, output::Output, watch_input};
+use crate::{
+    protocol::{Document, Envelope, Kind, SAMPLING_METHOD, WriteJson},
+    runtime::lock,
+};
+
+/// The `_meta` key under which a result brings the text of its `inputRequests`. It is never sent.
+const REQUESTS_KEY: &str = "samploop/inputRequests";
+
+/// The standard streams, as a [`transport()`].
+pub fn stdio() -> impl Transport<RoleServer, Error = io::Error> {
+    let (input, output) = rmcp::transport::io::stdio_pipes();
+    transport(input, output)
+}
+
+/// A server's transport for one JSON message a line. It does what
+/// [`mend_replies`](super::mend_replies) and [`watch_input`] do, and is faster than rmcp's.
+pub fn transport(
+    input: impl AsyncRead + Send + Unpin + 'static,
+    output: impl AsyncWrite + Send + 'static,
+) -> impl Transport<RoleServer, Error = io::Error> + 'static {
+    let (inbox, output) = (Arc::<Mutex<Inbox>>::default(), Output::new(output));
+    let shared = inbox.clone();
+    let input = Reader::new(input, move |line| {
+        let mut inbox = lock(&shared);
+        inbox.taken = inbox.read(line);
+        inbox.taken.is_some()
+    });
+    watch_input(Lines { rest: AsyncRwTransport::new(input, output.writer()), inbox, output })
+}
+
+/// Whether the request came by this transport, which alone understands the next two functions.
+pub(super) fn takes_text(context: &RequestContext<RoleServer>) -> bool {
+    context.extensions.get::<TakesText>().is_some()
+}
+
+/// A sampling request. Its result is put in `reply` as it was written, unless rmcp has to read it.
+pub(super) fn sampling_request(params: String, reply: &Arc<Slot>) -> CustomRequest {
+    let mut request = CustomRequest::new(SAMPLING_METHOD, None);
+    request.extensions.insert(Sampling { params, reply: Arc::downgrade(reply) });
+    request
+}
+
+pub(super) fn input_required(requests: &str, state: String) -> InputRequiredResult {
+    let mut result = InputRequiredResult::new(None, Some(state));
+    result.meta = Some(MetaObject([(REQUESTS_KEY.into(), requests.into())].into_iter().collect()));
+    result
+}
+
+pub(super) type Slot = Mutex<Option<String>>;
+
+#[derive(Clone)]
+struct TakesText;
+
+#[derive(Clone)]
+struct Sampling {
+    params: String,
+    reply: Weak<Slot>,
+}
+
+struct Lines<T> {
+    /// Reads the lines that the inbox leaves, and refuses those that it must.
+    rest: T,
+    inbox: Arc<Mutex<Inbox>>,
+    output: Output,
+}
+
+#[derive(Default)]
+struct Inbox {
+    waiting: HashMap<RequestId, Weak<Slot>>,
+    /// What the reader has just kept from rmcp.
+    taken: Option<ClientJsonRpcMessage>,
+}
+
+impl<T: Transport<RoleServer>> Transport<RoleServer> for Lines<T> {
+    type Error = io::Error;
+
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let (line, output) = (self.line(message), self.output.clone());
+        async move { output.write((line? + "\n").into_bytes()).await }
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        let mut rest = pin!(self.rest.receive());
+        let mut message = poll_fn(|context| match rest.as_mut().poll(context) {
+            Poll::Pending => {
+                lock(&self.inbox).taken.take().map(Some).map_or(Poll::Pending, Poll::Ready)
+            }
+            read => read,
+        })
+        .await?;
+        message.insert_extension(TakesText);
+        Some(message)
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.output.close().await;
+        Ok(())
+    }
+}
+
+impl<T> Lines<T> {
+    fn line(&self, mut message: ServerJsonRpcMessage) -> serde_json::Result<String> {
+        let open = |id: &RequestId, bytes: usize| {
+            let mut line = String::with_capacity(bytes + 128);
+            line.raw(r#"{"jsonrpc":"2.0","id":"#).raw(&to_string(id)?);
+            serde_json::Result::Ok(line)
+        };
+        match &mut message {
+            JsonRpcMessage::Request(JsonRpcRequest {
+                id,
+                request: request @ ServerRequest::CustomRequest(_),
+                ..
+            }) => {
+                if let Some(Sampling { params, reply }) = request.extensions_mut().remove() {
+                    lock(&self.inbox).expect(id.clone(), reply);
+                    let mut line = open(id, params.len())?;
+                    line.raw(r#","method":"#).string(SAMPLING_METHOD);
+                    line.raw(r#","params":"#).unbroken(&params).raw("}");
+                    return Ok(line);
+                }
+            }
+            JsonRpcMessage::Response(JsonRpcResponse {
+                id,
+                result: ServerResult::InputRequiredResult(result),
+                ..
+            }) if result.input_requests.is_none() => {
+                let requests = result.meta.as_mut().and_then(|meta| meta.0.remove(REQUESTS_KEY));
+                if let Some(Value::String(requests)) = requests {
+                    // Another tool may be passing on a stranger's result.
+                    Document::parse(&requests)?;
+                    result.meta.take_if(|meta| meta.0.is_empty());
+                    let fields = to_string(result)?;
+                    let mut line = open(id, requests.len() + fields.len())?;
+                    // `resultType` stays first: a reader that tries each type in turn stops there.
+                    line.raw(r#","result":"#).raw(fields.strip_suffix('}').unwrap_or_default());
+                    line.raw(r#","inputRequests":"#).unbroken(&requests).raw("}}");
+                    return Ok(line);
+                }
+            }
+            _ => {}
+        }
+        to_string(&message)
+    }
+}
+
+impl Inbox {
+    fn expect(&mut self, id: RequestId, reply: Weak<Slot>) {
+        // Before the table grows, it drops the requests that have ended in some other way.
+        if self.waiting.len() == self.waiting.capacity() {
+            self.waiting.retain(|_, reply| reply.strong_count() > 0);
+            self.waiting.reserve(self.waiting.len());
+        }
+        self.waiting.insert(id, reply);
+    }
+
+    /// Reads a well-formed `tools/call`, or the reply to a sampling request.
+    fn read(&mut self, line: &[u8]) -> Option<ClientJsonRpcMessage> {
+        let document = Document::parse(str::from_utf8(line).ok()?).ok()?;
+        let Envelope { jsonrpc, id, method, params, result, .. } = Envelope::read(document.root());
+        let id = from_str(jsonrpc.is("2.0").then(|| id.raw())?).ok()?;
+        match document.root().members().count() {
+            3 if result.exists() => {
+                let reply = self.waiting.remove(&id)?.upgrade()?;
+                *lock(&reply) = Some(result.raw().into());
+                Some(JsonRpcMessage::response(ClientResult::empty(()), id))
+            }
+            4 if method.is("tools/call") && params.kind() == Kind::Object => {
+                let params: CallToolRequestParams = from_str(params.raw()).ok()?;
+                let mut call = CallToolRequest::new(params);
+                if let Some(meta) = call.params.meta.take() {
+                    call.extensions.insert(meta);
+                }
+                Some(JsonRpcMessage::request(call.into(), id))
+            }
+            _ => None,
+        }
+    }
+}
