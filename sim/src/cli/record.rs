@@ -87,11 +87,12 @@ async fn tap(
             kill(pid, signal).ok();
         }
     };
+    let (input, output) = rmcp::transport::io::stdio_pipes();
     let requests = async {
-        pump(tokio::io::stdin(), stdin, "c2s", log, has_ended.clone()).await;
+        pump(input, stdin, "c2s", log, has_ended.clone()).await;
         pending().await
     };
-    let responses = pump(stdout, tokio::io::stdout(), "s2c", log, has_ended.clone());
+    let responses = pump(stdout, output, "s2c", log, has_ended.clone());
     tokio::select! {
         (status, _) = async { tokio::join!(supervise, responses) } => Ok(status?),
         never = requests => never,
@@ -118,8 +119,10 @@ async fn pump(
             length = from.read(&mut buffer) => length.unwrap_or(0),
             () = abandoned => 0,
         };
-        for piece in buffer[..length].split_inclusive(|&byte| byte == b'\n') {
-            line.extend(piece.iter().take(MAX_LINE_BYTES - line.len()));
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', &buffer[..length]).map(|at| at + 1).chain([length]) {
+            let piece = &buffer[std::mem::replace(&mut start, end)..end];
+            line.extend_from_slice(&piece[..piece.len().min(MAX_LINE_BYTES - line.len())]);
             if piece.ends_with(b"\n") {
                 log.line(direction, &std::mem::take(&mut line));
             }
@@ -141,7 +144,11 @@ impl Log {
         match line.trim_ascii() {
             [] => return,
             // As it came, so that a damaged message is reported as one.
-            message @ [b'{', ..] => entry.extend([br#""payload":"#, message].concat()),
+            message @ [b'{', ..] => {
+                entry.reserve(message.len() + 16);
+                entry.extend(br#""payload":"#);
+                entry.extend(message);
+            }
             other => entry.extend(
                 format!(r#""junk":{}"#, serde_json::Value::from(String::from_utf8_lossy(other)))
                     .bytes(),
