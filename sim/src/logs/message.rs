@@ -1,8 +1,10 @@
 //! A message, and where its parts are in the file.
 
+use std::collections::BTreeMap;
+
 use samploop::{admit::Party, protocol::Json};
 
-use super::{Problem, yaml};
+use super::{Problem, yaml, yaml_lines};
 use crate::audit::Finding;
 
 /// A position in a file.
@@ -64,6 +66,20 @@ impl<'a> Message<'a> {
         match self.spelling {
             Spelling::Yaml(entry) => yaml::place(entry, self.start, &finding.pointer),
             _ => self.at(finding.offset),
+        }
+    }
+
+    /// Gives each finding the line of its [`place`](Self::place).
+    pub(super) fn set_lines(&self, findings: &mut [Finding]) {
+        let known = match self.spelling {
+            Spelling::Yaml(entry) if findings.len() > 1 => yaml_lines::of(entry, findings),
+            _ => BTreeMap::new(),
+        };
+        for finding in findings {
+            finding.line = match known.get(&finding.pointer) {
+                Some(lines_before) => self.start.line + lines_before,
+                None => self.place(finding).line,
+            };
         }
     }
 

@@ -19,6 +19,7 @@ mod message;
 mod traffic;
 mod wrappers;
 mod yaml;
+mod yaml_lines;
 
 use std::io::Read;
 

@@ -76,8 +76,8 @@ impl<'a> Traffic<'a> {
         }
         self.summary.messages += 1;
         self.findings.clear();
-        let placed = |finding| Finding { line: message.place(&finding).line, ..finding };
-        self.findings.extend(audit.findings().map(placed));
+        self.findings.extend(audit.findings());
+        message.set_lines(&mut self.findings);
         (self.sink)(Event::Message(message, &self.findings));
         Ok(Ok(true))
     }

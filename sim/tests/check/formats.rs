@@ -230,6 +230,44 @@ fn a_finding_names_the_line_of_its_value_in_every_format() {
 }
 
 #[test]
+fn each_of_many_findings_names_its_own_line_in_yaml() {
+    let yaml = r#"messages:
+- t: 1
+  dir: s2c
+  payload:
+    jsonrpc: '2.0'
+    id: 1
+    method: sampling/createMessage
+    params:
+      maxTokens: 9
+      messages:
+      - role: wizard # here
+        content: {type: text, text: Hi}
+      - content: {type: text, text: Hi}
+        role:
+          'witch' # here
+      - role: "el\x66" # here
+        content: {type: text, text: Hi}
+      - role: user
+        content:
+        - type: text # here
+        - {
+          "type": text }
+        - 5 # here
+        - {} # here
+        - type: text
+          text: # of the wrong type
+            - a # here
+"#;
+    let mut lines: Vec<_> = judge(yaml).findings.iter().map(|found| found.line).collect();
+    lines.sort_unstable();
+    let marked = (1..)
+        .zip(yaml.lines())
+        .filter(|(_, line)| line.ends_with("# here") || line.ends_with("- {"));
+    assert_eq!(lines, marked.map(|(number, _)| number).collect::<Vec<u64>>());
+}
+
+#[test]
 fn clean_parts_of_a_request_are_ready() {
     let request = ask(1, &[tool_use("a")]);
     let embedded = json!({"method": request["method"], "params": request["params"]});
