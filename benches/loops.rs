@@ -1,21 +1,25 @@
 //! Whole loops on one core: a request, two parallel calls, a request under `none`, the answer.
 
-use std::{process::Command, time::Duration};
+use std::{future::ready, process::Command, time::Duration};
 
 use criterion::{Bencher, Criterion, Throughput};
 use rmcp::{
-    ServerHandler, ServiceExt,
+    ClientHandler, ServerHandler, ServiceExt,
     model::{CallToolRequestParams, ProtocolVersion},
     service::{ClientLifecycleMode, ClientServiceExt},
 };
 use samploop::{
     Policy,
-    runtime::{Runner, transport},
+    gate::{Decision, Limits},
+    runtime::{GatedClient, Reply, Runner, Sample, transport},
 };
 use samploop_sim::cli::reference_server;
 use serde_json::{Value, json};
 
-use crate::{minimal, samploop};
+use crate::{
+    minimal, samploop,
+    traffic::{reply, text, uses},
+};
 
 /// The server's side of the pipe.
 #[derive(Clone, Copy)]
@@ -28,6 +32,7 @@ enum Transport {
 /// A real rmcp client calls `server` over an in-memory pipe, on a connection that stays open.
 fn under_rmcp_client(
     bencher: &mut Bencher<'_>,
+    client: impl ClientHandler,
     server: impl ServerHandler,
     stateless: bool,
     on: Transport,
@@ -48,13 +53,23 @@ fn under_rmcp_client(
         },
         false => ClientLifecycleMode::Initialize,
     };
-    let client =
-        runtime.block_on(minimal::Client::new().serve_with_lifecycle(near, lifecycle)).unwrap();
+    let client = runtime.block_on(client.serve_with_lifecycle(near, lifecycle)).unwrap();
     let call = json!({ "name": "run_loop", "arguments": { "prompt": "Add 2 and 3, then look up the rate." } });
     let call: CallToolRequestParams = serde_json::from_value(call).unwrap();
     bencher.iter(|| {
         assert_ne!(runtime.block_on(client.call_tool(call.clone())).unwrap().is_error, Some(true))
     });
+}
+
+/// [`minimal::Client`]'s model, behind the gate.
+fn gated_client() -> GatedClient {
+    let replies =
+        [uses(0, 2), text("5, at a rate of 0.2.")].map(|content| reply(content).to_string());
+    let model = move |request: Sample| {
+        ready(Ok(Reply::new(&replies[usize::from(request.params.contains("toolUseId"))])))
+    };
+    let limits = Limits { max_requests_per_minute: u64::MAX, ..Limits::default() };
+    GatedClient::new("bench", limits, model, |_| ready(Decision::Approve))
 }
 
 /// The time of `runs` seeds, from enough of them that start-up does not count.
@@ -79,15 +94,30 @@ pub fn bench(criterion: &mut Criterion) {
         let mut group = criterion.benchmark_group(format!("loop/{revision}"));
         group.throughput(Throughput::Elements(1)).sampling_mode(criterion::SamplingMode::Flat);
         group.bench_function("rmcp", |bencher| {
-            under_rmcp_client(bencher, minimal::Server::new(stateless), stateless, Transport::Rmcp)
+            under_rmcp_client(
+                bencher,
+                minimal::Client::new(),
+                minimal::Server::new(stateless),
+                stateless,
+                Transport::Rmcp,
+            )
         });
         for (name, on) in [("serve", Transport::Samploop), ("on-rmcp-transport", Transport::Rmcp)] {
             group.bench_function(name, |bencher| {
                 let policy = Policy::from_toml("budget.max_requests = 2").unwrap();
                 let server = reference_server(Runner::builder().policy(policy)).unwrap();
-                under_rmcp_client(bencher, server, stateless, on);
+                under_rmcp_client(bencher, minimal::Client::new(), server, stateless, on);
             });
         }
+        group.bench_function("gated-client", |bencher| {
+            under_rmcp_client(
+                bencher,
+                gated_client(),
+                minimal::Server::new(stateless),
+                stateless,
+                Transport::Rmcp,
+            )
+        });
         group.bench_function("sim", |bencher| {
             bencher.iter_custom(|runs| {
                 sim(runs, &["--jobs", "1", "--profile", "baseline", "--revision", revision])

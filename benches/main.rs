@@ -8,6 +8,7 @@ mod growth;
 mod loops;
 mod minimal;
 mod providers;
+mod runner;
 mod traffic;
 
 use std::{
@@ -31,6 +32,6 @@ fn samploop(words: &[&str]) -> Duration {
 criterion::criterion_group! {
     name = benches;
     config = criterion::Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(2));
-    targets = loops::bench, admission::bench, growth::bench, providers::bench
+    targets = loops::bench, admission::bench, growth::bench, providers::bench, runner::bench
 }
 criterion::criterion_main!(benches);
