@@ -1,8 +1,12 @@
 //! A borrowed view of JSON text that holds anything a peer may send and loses nothing.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, ops::Range};
 
-use super::scan::{ABSENT, Token, scan};
+use super::{
+    escape::unescape,
+    scan::scan,
+    token::{ABSENT, HELD, Token, head_of},
+};
 
 /// A JSON text, checked and indexed once.
 ///
@@ -38,7 +42,7 @@ impl<'a> Document<'a> {
     /// The outermost value.
     #[inline]
     pub fn root(&self) -> Json<'_> {
-        Json { document: self, index: 1 }
+        Json { document: self, token: self.tokens.get(1).unwrap_or(&ABSENT) }
     }
 }
 
@@ -60,47 +64,43 @@ pub enum Kind {
 #[derive(Clone, Copy)]
 pub struct Json<'a> {
     document: &'a Document<'a>,
-    /// Of this value's token. Those of everything inside it follow.
-    index: usize,
+    token: &'a Token,
 }
 
 impl<'a> Json<'a> {
     /// What [`get`](Self::get) returns for a field that is not there.
-    pub const ABSENT: Self = Self { document: &EMPTY, index: 0 };
+    pub const ABSENT: Self = Self { document: &EMPTY, token: &ABSENT };
 
     /// The value's type.
     #[inline(always)]
     pub fn kind(self) -> Kind {
-        self.token().kind
+        self.token.kind
     }
 
     /// Whether there is a value at all; `null` is one.
     #[inline(always)]
     pub fn exists(self) -> bool {
-        self.index > 0
+        self.kind() != Kind::Absent
     }
 
     /// The value's text as written.
     #[inline(always)]
     pub fn raw(self) -> &'a str {
-        let token = self.token();
-        self.document.text.get(token.start as usize..token.end as usize).unwrap_or_default()
+        self.inside(0)
     }
 
     /// Where the value starts in its document, in bytes.
     #[inline]
     pub fn offset(self) -> usize {
-        self.token().start as usize
+        self.token.start as usize
     }
 
     /// The decoded text of a string.
     #[inline(always)]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        match *self.token() {
-            Token { kind: Kind::String, escaped: true, .. } => Some(Cow::Owned(self.decoded())),
-            Token { kind: Kind::String, start, end, .. } => {
-                self.document.text.get(start as usize + 1..end as usize - 1).map(Cow::Borrowed)
-            }
+        match self.kind() {
+            Kind::String if self.token.escaped => Some(Cow::Owned(self.decoded())),
+            Kind::String => Some(Cow::Borrowed(self.inside(1))),
             _ => None,
         }
     }
@@ -114,14 +114,17 @@ impl<'a> Json<'a> {
     /// Whether this is `true`.
     #[inline]
     pub fn is_true(self) -> bool {
-        self.raw() == "true"
+        self.kind() == Kind::Bool && self.token.end - self.token.start == 4
     }
 
     /// The value of a whole number, however it is written (`2`, `2.0`), clamped to `i64`.
+    #[inline]
     pub fn as_i64(self) -> Option<i64> {
-        let raw = (self.kind() == Kind::Number).then(|| self.raw())?;
-        let float = || raw.parse::<f64>().ok().filter(|number| number.fract() == 0.0);
-        raw.parse().ok().or_else(|| float().map(|number| number as i64))
+        fn read(raw: &str) -> Option<i64> {
+            let float = || raw.parse::<f64>().ok().filter(|number| number.fract() == 0.0);
+            raw.parse().ok().or_else(|| float().map(|number| number as i64))
+        }
+        if self.kind() == Kind::Number { read(self.raw()) } else { None }
     }
 
     /// An owned copy; absence becomes `null`.
@@ -136,28 +139,26 @@ impl<'a> Json<'a> {
         value
     }
 
-    /// Several fields of an object, in one pass.
+    /// Up to 16 fields of an object, in one pass.
     #[inline(always)]
     pub fn fields<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
-        let mut found = [0; N];
+        let mut found = [&ABSENT; N];
         for (key, value) in self.members() {
             if let Some(position) = key.position_in(keys) {
-                found[position] = value.index;
+                found[position] = value.token;
             }
         }
-        found.map(|index| Self { index, ..self })
+        found.map(|token| Self { token, ..self })
     }
 
     /// An object's keys and values, in the order written.
     #[inline(always)]
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> {
-        let Items { mut next, end } = self.children(Kind::Object);
+        let Items { tokens, mut at, .. } = self.children(Kind::Object);
         std::iter::from_fn(move || {
-            let (key, value) = (next, Self { index: next.index + 1, ..next });
-            (key.index < end).then(|| {
-                next.index = value.end();
-                (key, value)
-            })
+            let (value, key) = (tokens.get(at + 1)?, tokens.get(at)?);
+            at = value.next as usize;
+            Some((Self { token: key, ..self }, Self { token: value, ..self }))
         })
     }
 
@@ -170,10 +171,9 @@ impl<'a> Json<'a> {
     /// An array's elements, or any other value alone, as `content` is read.
     #[inline]
     pub fn one_or_many(self) -> Items<'a> {
-        if self.kind() == Kind::Array {
-            self.items()
-        } else {
-            Items { next: self, end: self.end() * usize::from(self.exists()) }
+        match self.kind() {
+            Kind::Array => self.items(),
+            _ => self.items_from(self.token.index()),
         }
     }
 
@@ -194,54 +194,72 @@ impl<'a> Json<'a> {
     /// Whether arrays and objects nest more than `levels` deep.
     pub(crate) fn deeper_than(self, levels: usize) -> bool {
         let kind @ (Kind::Array | Kind::Object) = self.kind() else { return false };
-        self.token().size as usize > levels
+        self.token.next as usize - self.token.index() > levels
             && (levels == 0 || self.children(kind).any(|child| child.deeper_than(levels - 1)))
     }
 
     /// Every string inside this value, keys included.
     pub(crate) fn strings(self) -> impl Iterator<Item = Self> {
-        (self.index..self.end())
-            .map(move |index| Self { index, ..self })
+        let Items { tokens, at, .. } = self.items_from(self.token.index());
+        tokens
+            .iter()
+            .skip(at)
+            .map(move |token| Self { token, ..self })
             .filter(|value| value.kind() == Kind::String)
     }
 
     #[inline(always)]
     fn children(self, kind: Kind) -> Items<'a> {
-        let end = if self.kind() == kind { self.end() } else { 0 };
-        Items { next: Self { index: self.index + 1, ..self }, end }
+        self.items_from(if self.kind() == kind {
+            self.token.index() + 1
+        } else {
+            self.token.next as usize
+        })
+    }
+
+    /// The values from the token `at` to the end of this value.
+    #[inline(always)]
+    fn items_from(self, at: usize) -> Items<'a> {
+        let all = &self.document.tokens[..];
+        Items {
+            document: self.document,
+            tokens: &all[..all.len().min(self.token.next as usize)],
+            at,
+        }
+    }
+
+    /// The text without `margin` bytes at either end.
+    #[inline(always)]
+    fn inside(self, margin: usize) -> &'a str {
+        self.document.text.get(self.span(margin)).unwrap_or_default()
     }
 
     #[inline(always)]
-    fn token(self) -> &'a Token {
-        self.document.tokens.get(self.index).unwrap_or(&ABSENT)
-    }
-
-    /// The index after this value's last token.
-    #[inline(always)]
-    fn end(self) -> usize {
-        self.index + self.token().size as usize
+    fn span(self, margin: usize) -> Range<usize> {
+        self.token.start as usize + margin..self.token.end as usize - margin
     }
 
     /// Which of `texts` this string is. Inlined, so that each comparison is against a constant.
     #[inline(always)]
-    fn position_in<const N: usize>(self, texts: [&str; N]) -> Option<usize> {
-        match *self.token() {
-            Token { kind: Kind::String, escaped: false, start, end, .. } => {
-                let own =
-                    self.document.text.as_bytes().get(start as usize + 1..end as usize - 1)?;
-                // A plain loop unrolls where an iterator's `find` is left as a call.
-                let mut position = 0;
-                while position < N {
-                    if texts[position].as_bytes() == own {
-                        return Some(position);
-                    }
-                    position += 1;
-                }
-                None
-            }
-            Token { kind: Kind::String, .. } => self.position_decoded(&{ texts }),
-            _ => None,
+    pub(super) fn position_in<const N: usize>(self, texts: [&str; N]) -> Option<usize> {
+        // Written out, since a loop is not always unrolled.
+        macro_rules! try_each {
+            ($($position:literal)*) => {
+                const { assert!(N <= [$($position),*].len(), "too many keys for one pass") };
+                $(if const { $position < N } && self.is_plainly(texts[$position % N]) {
+                    return Some($position);
+                })*
+            };
         }
+        try_each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        if self.token.escaped { self.position_decoded(&{ texts }) } else { None }
+    }
+
+    #[inline(always)]
+    fn is_plainly(self, text: &str) -> bool {
+        self.token.head == head_of(text.as_bytes())
+            && (text.len() <= HELD
+                || self.document.text.as_bytes().get(self.span(1)) == Some(text.as_bytes()))
     }
 
     #[cold]
@@ -252,7 +270,7 @@ impl<'a> Json<'a> {
 
     #[inline(never)]
     fn decoded(self) -> String {
-        serde_json::from_str(self.raw()).unwrap_or_default()
+        unescape(self.inside(1))
     }
 }
 
@@ -263,10 +281,12 @@ impl fmt::Debug for Json<'_> {
 }
 
 /// Neighbouring [`Json`] values.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Items<'a> {
-    next: Json<'a>,
-    end: usize,
+    document: &'a Document<'a>,
+    /// From the document's first to the last of these values'.
+    tokens: &'a [Token],
+    at: usize,
 }
 
 impl<'a> Iterator for Items<'a> {
@@ -274,8 +294,14 @@ impl<'a> Iterator for Items<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Json<'a>> {
-        let value = Some(self.next).filter(|value| value.index < self.end)?;
-        self.next.index = value.end();
-        Some(value)
+        let token = self.tokens.get(self.at)?;
+        self.at = token.next as usize;
+        Some(Json { document: self.document, token })
+    }
+}
+
+impl fmt::Debug for Items<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.clone()).finish()
     }
 }

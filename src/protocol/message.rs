@@ -79,12 +79,12 @@ impl<'a> Block<'a> {
             "mimeType",
             "annotations",
         ]);
-        let block = match kind.as_str().as_deref() {
-            Some("text") => Self::Text { text },
-            Some("image" | "audio") => Self::Media { data, mime_type },
-            Some("tool_use") => Self::ToolUse { id, name, input },
-            Some("tool_result") => Self::ToolResult { id: use_id, content, structured, is_error },
-            _ => Self::Other { kind },
+        let block = match kind.position_in(["text", "tool_use", "tool_result", "image", "audio"]) {
+            Some(0) => Self::Text { text },
+            Some(1) => Self::ToolUse { id, name, input },
+            Some(2) => Self::ToolResult { id: use_id, content, structured, is_error },
+            Some(_) => Self::Media { data, mime_type },
+            None => Self::Other { kind },
         };
         (block, meta, annotations)
     }
@@ -106,10 +106,10 @@ pub enum Mode {
 impl Mode {
     /// The mode that a request's `params` ask for.
     pub fn of(params: Json<'_>) -> Self {
-        match params.get("toolChoice").get("mode").as_str().as_deref() {
-            Some("required") => Self::Required,
-            Some("none") => Self::None,
-            _ => Self::Auto,
+        match params.get("toolChoice").get("mode").position_in(["required", "none"]) {
+            Some(0) => Self::Required,
+            Some(_) => Self::None,
+            None => Self::Auto,
         }
     }
 

@@ -3,12 +3,15 @@
 //! Nothing is decoded into owned structs. [`Json`] borrows the text, so malformed input can be
 //! described exactly, and `_meta` and unknown fields survive because they are never rewritten.
 
+mod escape;
 mod hex;
 mod json;
 mod message;
 mod peer;
 mod rpc;
 mod scan;
+mod special;
+mod token;
 mod write;
 
 pub use hex::{Digest, Hex, RunId};

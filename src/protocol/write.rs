@@ -1,6 +1,6 @@
 //! Appends JSON to a string, for messages that are mostly text already serialised.
 
-use super::{Json, scan::skip_plain};
+use super::{Json, escape, special::Specials};
 
 /// Builds JSON text piece by piece: `out.raw(r#"{"name":"#).string(name).raw("}")`.
 #[doc(hidden)]
@@ -9,13 +9,15 @@ pub trait WriteJson {
     fn raw(&mut self, text: &str) -> &mut Self;
 
     /// Appends `text` as a JSON string.
-    #[inline]
     fn string(&mut self, text: &str) -> &mut Self {
-        if skip_plain(text.as_bytes(), 0) == text.len() {
-            self.raw("\"").raw(text).raw("\"")
-        } else {
-            self.raw(&serde_json::to_string(text).unwrap_or_default())
+        let (mut specials, mut from) = (Specials::new(text.as_bytes()), 0);
+        self.raw("\"");
+        while let Some(at) = specials.next_from(from) {
+            self.raw(&text[from..at]);
+            escape::write(text.as_bytes()[at], self);
+            from = at + 1;
         }
+        self.raw(&text[from..]).raw("\"")
     }
 
     /// Appends an integer.

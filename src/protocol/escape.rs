@@ -1,0 +1,95 @@
+//! The escapes of a JSON string.
+
+use super::{WriteJson, special::Specials};
+
+/// What each escape of one letter stands for, by that letter, and otherwise 0.
+const SHORT: [u8; 256] = {
+    let (mut table, letters, meanings, mut index) =
+        ([0; 256], br#""\/bfnrt"#, b"\"\\/\x08\x0c\n\r\t", 0);
+    while index < letters.len() {
+        table[letters[index] as usize] = meanings[index];
+        index += 1;
+    }
+    table
+};
+
+/// The character that the escape at `at` stands for, and the position after it.
+#[inline(always)]
+pub(super) fn read(bytes: &[u8], at: usize) -> Option<(char, usize)> {
+    match SHORT[usize::from(*bytes.get(at + 1)?)] {
+        0 => read_unicode(bytes, at),
+        meaning => Some((char::from(meaning & 0x7f), at + 2)),
+    }
+}
+
+/// Half a surrogate pair is refused.
+fn read_unicode(bytes: &[u8], at: usize) -> Option<(char, usize)> {
+    let unit = |at: usize| match bytes.get(at..at + 6)? {
+        [b'\\', b'u', digits @ ..] => digits
+            .iter()
+            .try_fold(0, |unit, &digit| Some(unit * 16 + char::from(digit).to_digit(16)?)),
+        _ => None,
+    };
+    match unit(at)? {
+        high @ 0xD800..0xDC00 => {
+            let low = unit(at + 6).filter(|low| (0xDC00..0xE000).contains(low))?;
+            Some((char::from_u32(0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00))?, at + 12))
+        }
+        code => Some((char::from_u32(code)?, at + 6)),
+    }
+}
+
+/// The text that stands between the quotes of a string that has been scanned.
+pub(super) fn unescape(raw: &str) -> String {
+    let (mut text, mut specials) =
+        (String::with_capacity(raw.len()), Specials::new(raw.as_bytes()));
+    let mut from = 0;
+    while let Some(at) = specials.next_from(from)
+        && let Some((meaning, next)) = read(raw.as_bytes(), at)
+    {
+        text.push_str(raw.get(from..at).unwrap_or_default());
+        text.push(meaning);
+        from = next;
+    }
+    text + raw.get(from..).unwrap_or_default()
+}
+
+/// Appends the escape for a quote, a backslash or a control character, as `serde_json` spells it.
+pub(super) fn write(special: u8, out: &mut (impl WriteJson + ?Sized)) {
+    match special {
+        b'"' => out.raw(r#"\""#),
+        b'\\' => out.raw(r"\\"),
+        b'\n' => out.raw(r"\n"),
+        b'\r' => out.raw(r"\r"),
+        b'\t' => out.raw(r"\t"),
+        0x08 => out.raw(r"\b"),
+        0x0c => out.raw(r"\f"),
+        _ => out.raw(r"\u00").raw(super::Hex([special]).digits().as_str()),
+    };
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::protocol::Document;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        /// Long enough to put every escape on either side of the end of a window.
+        #[test]
+        fn text_is_written_as_serde_json_does_and_reads_back(text in r#"([a-z]{0,70}[\x00-\x22\\/\x7fé🦀]{0,3}){0,6}"#) {
+            let mut written = String::new();
+            written.string(&text);
+            prop_assert_eq!(&written, &serde_json::to_string(&text).unwrap());
+            let as_units: String = text.encode_utf16().map(|unit| format!(r"\u{unit:04X}")).collect();
+            for json in [written.replace('/', r"\/"), format!(r#""{as_units}""#), written] {
+                let document = Document::parse(&json).unwrap();
+                prop_assert_eq!(document.root().as_str().unwrap(), text.as_str());
+                prop_assert!(document.root().is(&text) && !document.root().is(&(text.clone() + "\0")));
+            }
+        }
+    }
+}
