@@ -116,7 +116,9 @@ impl Run {
     /// The run as bytes, without any action that has not been polled. They are not protected:
     /// keep them on the server, or use [`binding::stateless`](crate::binding::stateless).
     pub fn suspend(&self) -> Vec<u8> {
-        postcard::to_extend(&self.state, vec![State::VERSION]).unwrap_or_default()
+        let mut bytes = Vec::with_capacity(self.state.expected_bytes());
+        bytes.push(State::VERSION);
+        self.state.append_to(bytes).unwrap_or_default()
     }
 
     /// Continues from [`suspend`](Self::suspend), in this process or another.

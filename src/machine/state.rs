@@ -6,7 +6,7 @@ use std::{
 };
 
 use compact_str::CompactString;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Answer, Commit, Counters, Ending, Key, Millis, Record};
 use crate::{
@@ -50,6 +50,7 @@ pub(crate) struct State {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Frame {
     /// Whole rounds only, between commas.
+    #[serde(deserialize_with = "long_text")]
     pub history: String,
     pub ids: BTreeSet<CompactString>,
     /// The mode of the next request, if no ceiling is near.
@@ -109,6 +110,12 @@ pub(super) struct Use {
     pub result: Option<String>,
 }
 
+/// Postcard stores text as it does bytes, and checks it several times slower than this.
+fn long_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let bytes = <&[u8]>::deserialize(deserializer)?;
+    simdutf8::basic::from_utf8(bytes).map(Into::into).map_err(serde::de::Error::custom)
+}
+
 /// What the rules take the source of replies for.
 pub(super) fn sampler(client: Peer, is_the_servers: bool) -> Peer {
     if is_the_servers { Peer::with_tools(Revision::V2025_11_25) } else { client }
@@ -139,6 +146,15 @@ impl Turn {
 impl State {
     /// Raise it with any change to these types, and keep reading the earlier layouts.
     pub const VERSION: u8 = 1;
+
+    /// Room for the serialised state of most runs.
+    pub fn expected_bytes(&self) -> usize {
+        self.frame.history.len() + self.goal.len() + 512
+    }
+
+    pub fn append_to(&self, bytes: Vec<u8>) -> Option<Vec<u8>> {
+        postcard::to_io(self, bytes).ok()
+    }
 
     /// Whether no count is about to overflow and no cursor is outside its turn.
     pub(super) fn is_plausible(&self) -> bool {

@@ -40,7 +40,7 @@ fn the_digest_depends_on_the_seeds_alone() {
         [1, 3].map(|jobs| passing(&format!("sim --seeds 1500 --jobs {jobs}"))["digest"].clone());
     assert_eq!(digests[0], digests[1]);
     assert_ne!(digests[0], passing("sim --seeds 1500 --start 1")["digest"]);
-    assert_eq!(digests[0], "2021773b4392de843539c3579e80e6e74ec6c992d31464352a35afd140b885c9");
+    assert_eq!(digests[0], "f56144f49d60c91ba107c3e390c098b3971744c9d3ec052052050ca09dadc8be");
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! `requestState`: `v1.`, then unpadded URL-safe base64 of a key id, a nonce, the state encrypted
-//! with XChaCha20-Poly1305, and its tag.
+//! with XAES-256-GCM, and its tag.
 
 use std::fmt;
 
 use base64_simd::URL_SAFE_NO_PAD;
-use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
+use xaes_256_gcm::{
+    Xaes256Gcm,
+    aead::{AeadInOut, KeyInit},
+};
 
 use super::Expired;
 use crate::{
@@ -31,13 +34,13 @@ pub struct Keyring {
 #[derive(Clone)]
 struct Key {
     id: [u8; 4],
-    cipher: XChaCha20Poly1305,
+    cipher: Xaes256Gcm,
 }
 
 impl Key {
     fn new(secret: [u8; 32]) -> Self {
         let [a, b, c, d, ..] = Digest::of([b"samploop key id", &secret[..]].concat()).0;
-        Self { id: [a, b, c, d], cipher: XChaCha20Poly1305::new(&secret.into()) }
+        Self { id: [a, b, c, d], cipher: Xaes256Gcm::new(&secret.into()) }
     }
 }
 
@@ -64,18 +67,22 @@ impl Keyring {
     }
 
     pub(super) fn seal(&self, origin: Digest, state: &State, nonce: [u8; 24]) -> Option<String> {
-        let mut bytes = Vec::with_capacity(1536);
-        bytes.extend(self.sealing.id.iter().chain(&nonce));
+        let mut bytes = Vec::with_capacity(state.expected_bytes());
+        bytes.extend_from_slice(&self.sealing.id);
+        bytes.extend_from_slice(&nonce);
         let header = bytes.len();
-        let mut bytes = postcard::to_extend(&(origin.0, state), bytes).ok()?;
+        bytes.extend_from_slice(&origin.0);
+        let mut bytes = state.append_to(bytes)?;
         let body = bytes.get_mut(header..)?.into();
         let tag = self
             .sealing
             .cipher
             .encrypt_inout_detached(&nonce.into(), PREFIX.as_bytes(), body)
             .ok()?;
-        bytes.extend(tag);
-        let mut sealed = String::from(PREFIX);
+        bytes.extend_from_slice(&tag);
+        let mut sealed =
+            String::with_capacity(PREFIX.len() + URL_SAFE_NO_PAD.encoded_length(bytes.len()));
+        sealed.push_str(PREFIX);
         URL_SAFE_NO_PAD.encode_append(bytes, &mut sealed);
         Some(sealed)
     }
@@ -96,8 +103,8 @@ impl Keyring {
                 &(*tag).into(),
             )
             .ok()?;
-        let (origin, state) = postcard::from_bytes(body).ok()?;
-        Some((crate::protocol::Hex(origin), state))
+        let (origin, state) = body.split_first_chunk()?;
+        Some((crate::protocol::Hex(*origin), postcard::from_bytes(state).ok()?))
     }
 }
 
