@@ -82,6 +82,7 @@ impl Findings {
     }
 
     /// In the order of the rule table, so that the first is the one to fix first.
+    #[inline]
     pub fn sorted(mut self) -> Vec<Finding> {
         self.list.sort_by_key(|finding| (finding.rule, finding.offset));
         self.list

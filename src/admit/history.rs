@@ -124,22 +124,22 @@ impl History {
             );
         }
         if findings.required(message, "role", role, Kind::String) {
-            match role.as_str().as_deref() {
-                Some("user") if contents.uses => report!(
+            match (role.is("user"), role.is("assistant")) {
+                (true, _) if contents.uses => report!(
                     findings,
                     WrongRole,
                     Must,
                     role,
                     "a tool use is sent under the user role"
                 ),
-                Some("assistant") if contents.results => report!(
+                (_, true) if contents.results => report!(
                     findings,
                     WrongRole,
                     Must,
                     role,
                     "a tool result is sent under the assistant role"
                 ),
-                Some("user" | "assistant") => {}
+                (true, _) | (_, true) => {}
                 _ => report!(
                     findings,
                     WrongRole,

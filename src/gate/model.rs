@@ -22,6 +22,7 @@ impl Model {
 
 /// The first hint that is part of any name narrows the choice, and the priorities settle it.
 pub(super) fn select<'m>(models: &'m [Model], preferences: Json<'_>) -> Option<&'m Model> {
+    models.first()?;
     let mut hints = preferences.get("hints").items().filter_map(|hint| hint.get("name").as_str());
     let hint = hints
         .find(|hint| models.iter().any(|model| model.name.contains(&**hint)))

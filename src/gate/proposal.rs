@@ -3,6 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use compact_str::CompactString;
+use smallvec::SmallVec;
 
 use super::{Limits, model};
 use crate::{
@@ -22,7 +23,7 @@ pub struct Proposal<'a> {
     rules: Arc<Rules>,
     revision: Revision,
     params: Cow<'a, str>,
-    tools: Vec<CompactString>,
+    tools: SmallVec<[CompactString; 4]>,
     mode: Mode,
     max_tokens: u64,
     model: Option<String>,
@@ -76,6 +77,7 @@ impl<'a> Proposal<'a> {
         let is_round = |message: &Json<'_>| tool_names(*message).next().is_some();
         if mode != Mode::None
             && offered.exists()
+            && messages.items().count() as u64 >= limits.max_rounds
             && messages.items().filter(is_round).count() as u64 >= limits.max_rounds
         {
             let message = format!(
@@ -85,7 +87,7 @@ impl<'a> Proposal<'a> {
             return Err(RpcError::new(RpcError::DENIED, message));
         }
         let allowed = || offered.items().filter(|tool| limits.allows(tool.get("name")));
-        let tools: Vec<_> = allowed()
+        let tools: SmallVec<_> = allowed()
             .filter_map(|tool| tool.get("name").as_str().map(CompactString::from))
             .collect();
         let withheld = tools.len() < offered.items().count();
@@ -189,10 +191,14 @@ impl<'a> Approved<'a> {
                 format!("The model's reply was refused. {}", describe(&finding, reply)),
             ));
         }
-        if !tool_names(reply).all(|name| {
-            self.request.rules.limits.allows(name)
-                && self.removed.iter().all(|removed| !name.is(removed))
-        }) {
+        let restricts =
+            self.request.rules.limits.allowed_tools.is_some() || !self.removed.is_empty();
+        if restricts
+            && !tool_names(reply).all(|name| {
+                self.request.rules.limits.allows(name)
+                    && self.removed.iter().all(|removed| !name.is(removed))
+            })
+        {
             return Err(RpcError::new(
                 RpcError::DENIED,
                 "The model used a tool that this client does not allow.",

@@ -73,15 +73,15 @@ impl Redactor {
                 text[from..text.floor_char_boundary(start + mark.len()).max(from)].contains(mark)
             })
         };
-        !self.matches(text).all(is_own)
+        self.is_match(text) && !self.matches(text).all(is_own)
     }
 
     /// `text` with `[redacted]` in place of each credential.
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut spans: Vec<_> = self.matches(text).collect();
-        if spans.is_empty() {
+        if !self.is_match(text) {
             return Cow::Borrowed(text);
         }
+        let mut spans: Vec<_> = self.matches(text).collect();
         spans.sort_unstable();
         let (mut clean, mut from) = (String::with_capacity(text.len()), 0);
         for (start, end) in spans {
@@ -105,6 +105,11 @@ impl Redactor {
             }
             other => other,
         }
+    }
+
+    /// Quicker than looking where, and nearly always false.
+    fn is_match(&self, text: &str) -> bool {
+        self.patterns.iter().any(|pattern| pattern.is_match(text))
     }
 
     fn matches(&self, text: &str) -> impl Iterator<Item = (usize, usize)> {
