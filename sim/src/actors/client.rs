@@ -3,7 +3,7 @@
 use compact_str::{CompactString, ToCompactString};
 use samploop::protocol::{CAPABILITIES_KEY, Capabilities, Peer, Revision, VERSION_KEY, WriteJson};
 
-use super::phrase;
+use super::{numbered, phrase};
 use crate::{choice::Choices, mark::Mark};
 
 /// The `index`th id of a sender that does its best to confuse, as JSON.
@@ -158,8 +158,11 @@ impl Client {
 }
 
 /// A response whose `field` is `result` or `error`.
+#[inline]
 pub(crate) fn response(id: &str, field: &str, body: &str) -> String {
-    [r#"{"jsonrpc":"2.0","id":"#, id, r#",""#, field, r#"":"#, body, "}"].concat()
+    let mut text = String::with_capacity(id.len() + body.len() + 40);
+    text.raw(r#"{"jsonrpc":"2.0","id":"#).raw(id).raw(r#",""#).raw(field).raw(r#"":"#).raw(body);
+    text + "}"
 }
 
 pub(crate) fn cancelled(id: &str) -> String {
@@ -169,7 +172,7 @@ pub(crate) fn cancelled(id: &str) -> String {
 
 /// Says which run it belongs to, so that its requests can be told from the others'.
 pub(crate) fn prompt(choices: &mut Choices<'_>, run: usize) -> String {
-    phrase(choices, &["task ", itoa::Buffer::new().format(run), ": "].concat())
+    phrase(choices, &(numbered("task ", run) + ": "))
 }
 
 /// A well-formed answer that nobody asked for.

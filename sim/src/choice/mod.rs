@@ -18,10 +18,17 @@ pub(crate) struct Choices<'a> {
     source: Source<'a>,
     /// The faults that may be injected at all.
     allowed: MarkSet,
-    /// The outcome of each decision so far.
-    tape: Tape,
+    /// The outcome of each decision so far, unless nobody will ask for it.
+    tape: Option<Tape>,
     /// The faults chosen since they were last taken.
     marks: Marks,
+}
+
+/// Leave to inject one fault.
+pub(crate) struct Roll {
+    label: &'static str,
+    /// Its place in the menu, if the source has already said.
+    drawn: usize,
 }
 
 #[allow(clippy::large_enum_variant, reason = "one per run, and the seed is the common case")]
@@ -64,7 +71,13 @@ impl<'a> Choices<'a> {
     }
 
     fn new(source: Source<'a>) -> Self {
-        Self { source, allowed: MarkSet::ALL, tape: Tape::default(), marks: Marks::new() }
+        Self { source, allowed: MarkSet::ALL, tape: Some(Tape::default()), marks: Marks::new() }
+    }
+
+    /// For a run that will be played again if it has to be shrunk.
+    pub fn unrecorded(mut self) -> Self {
+        self.tape = None;
+        self
     }
 
     /// Limits the faults that [`fault`](Self::fault) may return from now on.
@@ -74,8 +87,11 @@ impl<'a> Choices<'a> {
 
     /// Begins a group of decisions, such as one reply, in `owner`'s series of that `topic`.
     /// Shrinking removes whole rows, and the other series keep their places.
+    #[inline]
     pub fn row(&mut self, topic: &'static str, owner: usize) {
-        self.tape.push(Entry::Row { topic, owner });
+        if let Some(tape) = &mut self.tape {
+            tape.push(Entry::Row { topic, owner });
+        }
         if let Source::Tape(player) = &mut self.source {
             player.row(topic, owner);
         }
@@ -130,10 +146,41 @@ impl<'a> Choices<'a> {
     }
 
     /// At most one fault from `menu`, about `percent` times in a hundred. Weight 0 rules one out.
+    #[inline]
     pub fn fault(
         &mut self,
         label: &'static str,
         percent: u32,
+        menu: &[(Mark, u32)],
+    ) -> Option<Mark> {
+        let roll = self.roll(label, percent)?;
+        self.choose_fault(roll, menu)
+    }
+
+    /// The first half of [`fault`](Self::fault), for a menu that takes work to draw up.
+    #[inline]
+    pub fn roll(&mut self, label: &'static str, percent: u32) -> Option<Roll> {
+        let drawn = match &mut self.source {
+            Source::Seed { random, intensity, .. } => {
+                (below(random, 400) < percent * *intensity).then_some(0)
+            }
+            // Most bytes mean no fault, so that a mutated input still gets somewhere.
+            Source::Bytes(bytes) => {
+                bytes.arbitrary::<u8>().ok().and_then(|byte| usize::from(byte).checked_sub(192))
+            }
+            Source::Tape(player) => player.next(label).and_then(|value| value.checked_sub(1)),
+            Source::Odometer(_) => Some(0),
+        };
+        if drawn.is_none() {
+            self.record(label, 0);
+        }
+        drawn.map(|drawn| Roll { label, drawn })
+    }
+
+    /// The second half of [`fault`](Self::fault).
+    pub fn choose_fault(
+        &mut self,
+        Roll { label, drawn }: Roll,
         menu: &[(Mark, u32)],
     ) -> Option<Mark> {
         let allowed = self.allowed;
@@ -141,21 +188,14 @@ impl<'a> Choices<'a> {
             menu.get(index).is_some_and(|&(mark, weight)| weight > 0 && allowed.contains(mark))
         };
         let index = match &mut self.source {
-            Source::Seed { random, swarm, intensity } => {
-                (below(random, 400) < percent * *intensity).then_some(()).and_then(|()| {
-                    let weights = menu.iter().map(|&(mark, weight)| {
-                        weight * u32::from(swarm.contains(mark) && allowed.contains(mark))
-                    });
-                    weighted(weights.clone(), below(random, weights.sum()))
-                })
+            Source::Seed { random, swarm, .. } => {
+                let weights = menu.iter().map(|&(mark, weight)| {
+                    weight * u32::from(swarm.contains(mark) && allowed.contains(mark))
+                });
+                weighted(weights.clone(), below(random, weights.sum()))
             }
-            // Most bytes mean no fault, so that a mutated input still gets somewhere.
-            Source::Bytes(bytes) => bytes
-                .arbitrary::<u8>()
-                .ok()
-                .and_then(|byte| byte.checked_sub(192))
-                .map(|byte| usize::from(byte) % menu.len().max(1)),
-            Source::Tape(player) => player.next(label).and_then(|value| value.checked_sub(1)),
+            Source::Bytes(_) => drawn.checked_rem(menu.len()),
+            Source::Tape(_) => Some(drawn),
             Source::Odometer(odometer) => {
                 odometer.fault((0..menu.len()).filter(|&index| open(index)))
             }
@@ -168,6 +208,7 @@ impl<'a> Choices<'a> {
     }
 
     /// Whether the one fault `mark` strikes.
+    #[inline]
     pub fn strikes(&mut self, mark: Mark, percent: u32) -> bool {
         self.fault(mark.name(), percent, &[(mark, 1)]).is_some()
     }
@@ -178,11 +219,14 @@ impl<'a> Choices<'a> {
     }
 
     pub fn into_tape(self) -> Tape {
-        self.tape
+        self.tape.unwrap_or_default()
     }
 
+    #[inline]
     fn record(&mut self, label: &'static str, value: usize) -> usize {
-        self.tape.push(Entry::Pick { label, value });
+        if let Some(tape) = &mut self.tape {
+            tape.push(Entry::Pick { label, value });
+        }
         value
     }
 }

@@ -8,14 +8,8 @@ pub(crate) enum Entry {
     Pick { label: &'static str, value: usize },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tape(pub Vec<Entry>);
-
-impl Default for Tape {
-    fn default() -> Self {
-        Self(Vec::with_capacity(128))
-    }
-}
 
 impl Tape {
     #[inline]

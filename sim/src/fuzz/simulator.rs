@@ -32,10 +32,10 @@ pub fn seeds(seeds: Range<u64>) -> Result<Counts, Violation> {
     }))
 }
 
-fn play(mut choices: Choices<'_>) -> Verdict {
+fn play(choices: Choices<'_>) -> Verdict {
     WORLD.with_borrow_mut(|world| {
         let world = world.as_mut().map_err(|error| Violation::new("cannot-plant", "", error))?;
-        match world.play(&mut choices, false).violation {
+        match world.play(&mut choices.unrecorded(), false).violation {
             None => Ok(()),
             Some(crash) if crash.code == Invariant::Crash.broken("").code => {
                 Err(Violation::of_panic(&crash.message))

@@ -113,7 +113,7 @@ impl Oracle {
         let shared = &mut self.shared;
         shared.now = step.at;
         // Time only runs out on something that has been held back.
-        shared.faulted |= !step.marks.is_empty() || step.input == Input::Tick;
+        shared.faulted |= !step.marks.is_empty() || matches!(step.input, Input::Tick);
         self.runs.iter_mut().for_each(|run| run.pass_time(shared));
         let Envelope { id, params, result, .. } = Envelope::read(message);
         let find = |runs: &[Run], number| runs.iter().position(|run| run.number == number);

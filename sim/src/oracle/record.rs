@@ -25,8 +25,10 @@ impl Run {
             SecretLeaked,
             "a credential or an internal error's text is in a record"
         );
-        let transcript = Document::parse(&record.transcript)
-            .map_err(|error| Invariant::WrongRecord.broken(error))?;
+        let parse = || {
+            Document::parse(&record.transcript)
+                .map_err(|error| Invariant::WrongRecord.broken(error))
+        };
         let stranded = self.tickets.recorded(shared, self.deadline);
         match self.due {
             Some(due) => ensure!(
@@ -47,13 +49,15 @@ impl Run {
                     "run {number} could go on, and ends as {reason:?}"
                 );
                 if self.parents.is_empty() {
-                    self.extend_history(shared, transcript.root())?;
+                    self.extend_history(shared, parse()?.root())?;
                 }
             }
         }
         (self.due, self.ended) = (Some(reason), true);
         self.frame = std::mem::take(self.parents.first_mut().unwrap_or(&mut self.frame));
-        self.check_transcript(shared, transcript.root())?;
+        if !self.is_verbatim(&record.transcript) {
+            self.check_transcript(shared, parse()?.root())?;
+        }
 
         let Counters {
             requests,
@@ -153,6 +157,18 @@ impl Run {
         }
         let settings = if shared.setup.scenario.settings { 200 } else { 0 };
         (record.transcript.len() + definitions + settings + 140) as u64
+    }
+
+    /// Whether `transcript` is the last request's history and any answer, byte for byte.
+    fn is_verbatim(&self, transcript: &str) -> bool {
+        let history = self.frame.history.strip_suffix(']').filter(|_| self.frame.messages > 0);
+        let rest = history.and_then(|history| transcript.strip_prefix(history));
+        match &self.answer {
+            Some((answer, _)) => rest
+                .and_then(|rest| rest.strip_prefix(r#",{"role":"assistant","content":"#))
+                .is_some_and(|rest| rest.strip_prefix(answer) == Some("}]")),
+            None => rest == Some("]"),
+        }
     }
 
     fn check_transcript(&self, shared: &Shared, transcript: Json<'_>) -> Verdict {

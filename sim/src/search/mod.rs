@@ -67,7 +67,7 @@ pub(crate) trait Worker {
 impl Worker for World {
     fn run(&mut self, seed: u64) -> anyhow::Result<Outcome> {
         let Trace { digest, sampling_requests, violation, .. } =
-            self.play(&mut Choices::seeded(seed), false);
+            self.play(&mut Choices::seeded(seed).unrecorded(), false);
         Ok(Outcome { digest, sampling_requests, violations: violation.into_iter().collect() })
     }
 

@@ -7,7 +7,7 @@ use samploop::{
     Action, Call, Event, Run,
     binding::stateless::{Response, Turn},
     machine::{Key, Millis},
-    protocol::{Document, Envelope, Hex, Peer, RpcError},
+    protocol::{Document, Envelope, Hex, Json, Peer, RpcError},
 };
 
 use super::{Execution, Input, Output, Subject, replicas::Replicas, session::Session};
@@ -70,16 +70,22 @@ impl Host {
         Hex(self.draw())
     }
 
-    fn wire(&mut self, text: &str, principal: &str, replica: usize, outputs: &mut Vec<Output>) {
-        let Ok(document) = Document::parse(text) else {
+    fn wire(
+        &mut self,
+        message: Json<'_>,
+        principal: &str,
+        replica: usize,
+        outputs: &mut Vec<Output>,
+    ) {
+        if !message.exists() {
             return outputs.push(Output::Wire(
                 r#"{"jsonrpc":"2.0","error":{"code":-32700,"message":"Parse error"}}"#.into(),
             ));
-        };
-        let envelope = Envelope::read(document.root());
+        }
+        let envelope = Envelope::read(message);
         let Envelope { id, params, .. } = envelope;
         match envelope.method.as_str().as_deref() {
-            None => self.sampling_response(document.root(), envelope, outputs),
+            None => self.sampling_response(message, envelope, outputs),
             Some("notifications/cancelled") => {
                 let id = params.get("requestId").raw();
                 if let Some(index) = self.jobs.iter().rposition(|job| job.id == id) {
@@ -170,10 +176,26 @@ impl Host {
 
 impl Subject for Host {
     fn handle(&mut self, now: Millis, input: &Input, outputs: &mut Vec<Output>) {
+        let document = input.document();
+        self.handle_read(
+            now,
+            input,
+            document.as_ref().map_or(Json::ABSENT, Document::root),
+            outputs,
+        );
+    }
+
+    fn handle_read(
+        &mut self,
+        now: Millis,
+        input: &Input,
+        message: Json<'_>,
+        outputs: &mut Vec<Output>,
+    ) {
         self.now = now;
         match *input {
-            Input::Wire { ref text, ref principal, replica } => {
-                self.wire(text, principal, replica, outputs)
+            Input::Wire { ref principal, replica, .. } => {
+                self.wire(message, principal, replica, outputs)
             }
             Input::ToolDone { handle, ref result } => {
                 let (index, call) = unhandle(handle);
@@ -191,7 +213,8 @@ impl Subject for Host {
         }
         // After the input, so that the machine itself has to notice when that came too late.
         for index in 0..self.jobs.len() {
-            if *input == Input::Tick || self.jobs[index].work.wake_at().is_some_and(|at| at <= now)
+            if matches!(input, Input::Tick)
+                || self.jobs[index].work.wake_at().is_some_and(|at| at <= now)
             {
                 self.tell(index, Event::Tick, outputs);
             }

@@ -9,6 +9,7 @@ pub(crate) use host::Host;
 use samploop::{
     Record, ToolResult,
     machine::{Audit, Millis},
+    protocol::{Document, Json},
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,12 @@ use serde::{Deserialize, Serialize};
 pub trait Subject {
     /// Takes one input at virtual time `now`, and pushes everything that follows from it.
     fn handle(&mut self, now: Millis, input: &Input, outputs: &mut Vec<Output>);
+
+    /// The same, with the JSON of the input's line as the judges have read it, if it has any.
+    #[doc(hidden)]
+    fn handle_read(&mut self, now: Millis, input: &Input, _: Json<'_>, outputs: &mut Vec<Output>) {
+        self.handle(now, input, outputs);
+    }
 
     /// When to send [`Input::Tick`], if the subject has timeouts.
     fn wake_at(&self) -> Option<Millis> {
@@ -60,6 +67,16 @@ pub enum Input {
     Disconnect,
     /// This replica restarts.
     Crash(usize),
+}
+
+impl Input {
+    /// Its line, if it has one that is JSON.
+    pub(crate) fn document(&self) -> Option<Document<'_>> {
+        match self {
+            Self::Wire { text, .. } => Document::parse(text).ok(),
+            _ => None,
+        }
+    }
 }
 
 /// Something that a [`Subject`] does.

@@ -5,7 +5,9 @@ use samploop::{
     Event, Run,
     binding::stateless::Response,
     machine::{Failure, Key},
-    protocol::{Capabilities, Envelope, Json, Peer, Revision, RpcError, SAMPLING_METHOD},
+    protocol::{
+        Capabilities, Envelope, Json, Peer, Revision, RpcError, SAMPLING_METHOD, WriteJson,
+    },
 };
 
 use super::{Host, Output};
@@ -36,16 +38,9 @@ impl Session {
 
     pub fn request(&mut self, job: usize, request: Key, params: &str, odd_ids: bool) -> Output {
         let id = if odd_ids { odd_id(self.count) } else { (self.count + 1).to_compact_string() };
-        let text = [
-            r#"{"jsonrpc":"2.0","id":"#,
-            &id,
-            r#","method":""#,
-            SAMPLING_METHOD,
-            r#"","params":"#,
-            params,
-            "}",
-        ]
-        .concat();
+        let mut text = String::with_capacity(params.len() + 96);
+        text.raw(r#"{"jsonrpc":"2.0","id":"#).raw(&id).raw(r#","method":""#).raw(SAMPLING_METHOD);
+        text.raw(r#"","params":"#).raw(params).raw("}");
         self.count += 1;
         self.sent.push((id, job, request));
         Output::Wire(text)

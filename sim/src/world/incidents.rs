@@ -16,6 +16,11 @@ impl Play<'_, '_, '_> {
         let cast = &mut self.cast;
         let pending = cast.ready.get(next);
         let run = pending.or(cast.late.last()).map_or(0, |next| next.run);
+        cast.choices.row("incident", run);
+        let Some(roll) = cast.choices.roll("incident", if pending.is_some() { 9 } else { 30 })
+        else {
+            return Ok(false);
+        };
         let call =
             cast.callers.get(run).and_then(|caller| caller.call.clone()).filter(|_| cast.connected);
         let stateless = cast.setup.scenario.revision.is_stateless();
@@ -48,12 +53,7 @@ impl Play<'_, '_, '_> {
             (Mark::Junk, when(online)),
             (Mark::EarlyTick, when(wake_at.is_some_and(|at| at > cast.now))),
         ];
-        cast.choices.row("incident", run);
-        let Some(incident) =
-            cast.choices.fault("incident", if pending.is_some() { 9 } else { 30 }, &menu)
-        else {
-            return Ok(false);
-        };
+        let Some(incident) = cast.choices.choose_fault(roll, &menu) else { return Ok(false) };
         let (now, wake_at) = (cast.now, wake_at.unwrap_or(cast.now));
         match incident {
             Mark::Cancel => {

@@ -132,8 +132,7 @@ impl<'a> Stage<'a> {
         self.counts.add(step.marks.iter().copied());
         let text = if let Input::Wire { text, .. } = &step.input { text.as_str() } else { "" };
         self.trace.absorb(step.at ^ xxh3_64(text.as_bytes()));
-        let document =
-            Some(text).filter(|text| !text.is_empty()).and_then(|text| Document::parse(text).ok());
+        let document = step.input.document();
         let message = document.as_ref().map_or(Json::ABSENT, Document::root);
         if message.exists() {
             // Whatever this finds is the actor's doing.
@@ -146,7 +145,7 @@ impl<'a> Stage<'a> {
             self.trace.exchanges.push(Exchange { step: step.clone(), outputs: Vec::new() });
         }
         let mut outputs = std::mem::take(&mut self.outputs);
-        self.subject.handle(step.at, &step.input, &mut outputs);
+        self.subject.handle_read(step.at, &step.input, message, &mut outputs);
         if let Some(exchange) = self.trace.exchanges.last_mut() {
             exchange.outputs.clone_from(&outputs);
         }
