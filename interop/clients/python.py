@@ -45,6 +45,8 @@ async def main(plan):
         requests = outcomes[-1]["requests"]
         reply = plan["calls"][len(outcomes) - 1]["replies"][len(requests)]
         requests.append(dump(params))
+        # The server reports no progress on a round that took under 10 ms.
+        await anyio.sleep(0.015)
         if reply == "deny":
             return types.ErrorData(code=-1, message="User rejected sampling request")
         if "cancel" in reply:

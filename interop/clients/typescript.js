@@ -21,6 +21,8 @@ client.setRequestHandler("sampling/createMessage", async ({ params }) => {
   const { requests } = outcomes.at(-1);
   const reply = calls[outcomes.length - 1].replies[requests.length];
   requests.push(params);
+  // The server reports no progress on a round that took under 10 ms.
+  await sleep(15);
   if (reply === "deny") throw new ProtocolError(-1, "User rejected sampling request");
   if (!reply.cancel) return reply;
   cancellation.abort("cancelled");
