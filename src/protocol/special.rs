@@ -30,9 +30,20 @@ impl<'a> Specials<'a> {
             if self.found != 0 {
                 return Some(at + self.found.trailing_zeros() as usize);
             }
-            at += WINDOW;
+            at += plain_windows(self.bytes.get(at..)?).max(1) * WINDOW;
         }
     }
+}
+
+/// How many whole windows hold none, which is quicker to tell than where they are.
+#[inline(never)]
+fn plain_windows(bytes: &[u8]) -> usize {
+    let is_plain = |window: &&[u8; WINDOW]| {
+        let chunks = window.as_chunks().0.iter().map(|chunk| u8x16::from(*chunk));
+        let least = chunks.map(rank).fold(u8x16::splat(u8::MAX), u8x16::min);
+        !is_special(least).any()
+    };
+    bytes.as_chunks().0.iter().take_while(is_plain).count()
 }
 
 #[inline(always)]
@@ -70,9 +81,17 @@ fn last_window(bytes: &[u8]) -> u64 {
 
 #[inline(always)]
 fn sixteen(bytes: &[u8; 16]) -> u64 {
-    let bytes = u8x16::from(*bytes);
+    is_special(rank(u8x16::from(*bytes))).to_bitmask().into()
+}
+
+/// Maps the special bytes, and no others, to 0x20 or less.
+#[inline(always)]
+fn rank(bytes: u8x16) -> u8x16 {
     // Flipping this bit makes the quote the neighbour of the control characters.
-    let flipped = bytes ^ u8x16::splat(0x02);
-    let low = flipped.min(u8x16::splat(0x20)).simd_eq(flipped);
-    (low | bytes.simd_eq(u8x16::splat(b'\\'))).to_bitmask().into()
+    (bytes ^ u8x16::splat(0x02)) & !bytes.simd_eq(u8x16::splat(b'\\'))
+}
+
+#[inline(always)]
+fn is_special(rank: u8x16) -> u8x16 {
+    rank.min(u8x16::splat(0x20)).simd_eq(rank)
 }
