@@ -117,3 +117,22 @@ impl Redactor {
         found.filter(|found| !found.is_empty()).map(|found| (found.start(), found.end()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_hides_only_a_match_inside_it() {
+        let redactor = Redactor::new(["act|x*"]).unwrap();
+        for (text, holds) in [
+            ("", false),
+            ("a [redacted]", false),
+            ("act [redacted]", true),
+            ("[redacted] act", true),
+        ] {
+            assert_eq!(redactor.finds(text), holds, "{text}");
+        }
+        assert_eq!(redactor.redact("no match"), "no match");
+    }
+}
