@@ -71,7 +71,12 @@ impl<'a> Choices<'a> {
     }
 
     fn new(source: Source<'a>) -> Self {
-        Self { source, allowed: MarkSet::ALL, tape: Some(Tape::default()), marks: Marks::new() }
+        Self {
+            source,
+            allowed: MarkSet::ALL,
+            tape: Some(Tape(Vec::with_capacity(128))),
+            marks: Marks::new(),
+        }
     }
 
     /// For a run that will be played again if it has to be shrunk.

@@ -14,8 +14,8 @@ use crate::{
     mark::Mark,
     report::{Failure, Summary, Timeline, command},
     search::{
-        Cause, Origin, Saved, Search, Tally,
-        exhaustive::{Scope, enumerate},
+        Cause, Origin, Saved, Search,
+        exhaustive::{Enumeration, Scope},
     },
     text::{Plain, count},
     world::{Plan, Profile, Trace, World},
@@ -154,22 +154,18 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         failures.push(failure(cause, &trace, file));
         anyhow::Ok(())
     };
-    let (mut tally, mut finished, mut kept) = (Tally::default(), true, 0);
-    if args.exhaustive {
-        finished = enumerate(
-            &mut World::new(plan.clone())?,
-            args.scope.faults,
-            &mut tally,
-            |tally, tape| {
-                if let Some((cause, tape)) = tally.causes.last().zip(tape) {
-                    keep(cause, Choices::replaying(&tape))?;
-                }
-                Ok(progress.update(tally) && (!until_first_failure || tally.causes.is_empty()))
-            },
-        )?;
+    let (jobs, mut kept) = (args.extent.jobs(), 0);
+    let (tally, finished) = if args.exhaustive {
+        let enumeration = Enumeration { faults: args.scope.faults, jobs, until_first_failure };
+        enumeration.run(&plan, |tally, tape| {
+            if let Some((cause, tape)) = tally.causes.last().zip(tape) {
+                keep(cause, Choices::replaying(&tape))?;
+            }
+            Ok(progress.update(tally))
+        })?
     } else {
-        let search = Search { seeds, jobs: args.extent.jobs(), batch: 512, until_first_failure };
-        tally = search.run(
+        let search = Search { seeds, jobs, batch: 512, until_first_failure };
+        let tally = search.run(
             || Ok(World::new(plan.clone())?),
             |tally| {
                 tally.causes[kept..]
@@ -179,7 +175,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
                 Ok(progress.update(tally))
             },
         )?;
-    }
+        (tally, true)
+    };
 
     let is_telling = tally.runs >= SURE_TO_SAMPLE || args.exhaustive && finished;
     anyhow::ensure!(

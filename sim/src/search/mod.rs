@@ -2,17 +2,13 @@
 
 pub(crate) mod exhaustive;
 mod failure;
+mod ordered;
 mod shrink;
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-        mpsc,
-    },
-};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(crate) use failure::{Origin, Replayed, Saved};
+use ordered::Then;
 use sha2::{Digest, Sha256};
 pub(crate) use shrink::shrink;
 
@@ -56,6 +52,12 @@ pub(crate) struct Outcome {
     pub violations: Vec<Violation>,
 }
 
+impl From<Trace> for Outcome {
+    fn from(Trace { digest, sampling_requests, violation, .. }: Trace) -> Self {
+        Self { digest, sampling_requests, violations: violation.into_iter().collect() }
+    }
+}
+
 /// Runs seeds on one thread.
 pub(crate) trait Worker {
     fn run(&mut self, seed: u64) -> anyhow::Result<Outcome>;
@@ -66,9 +68,7 @@ pub(crate) trait Worker {
 
 impl Worker for World {
     fn run(&mut self, seed: u64) -> anyhow::Result<Outcome> {
-        let Trace { digest, sampling_requests, violation, .. } =
-            self.play(&mut Choices::seeded(seed).unrecorded(), false);
-        Ok(Outcome { digest, sampling_requests, violations: violation.into_iter().collect() })
+        Ok(self.play(&mut Choices::seeded(seed).unrecorded(), false).into())
     }
 
     fn take_counts(&mut self) -> Counts {
@@ -150,49 +150,24 @@ impl Search {
         worker: impl Fn() -> anyhow::Result<W> + Sync,
         mut progress: impl FnMut(&Tally) -> anyhow::Result<bool>,
     ) -> anyhow::Result<Tally> {
-        let (next, stop) = (AtomicU64::new(0), AtomicBool::new(false));
-        let batches = self.seeds.count.div_ceil(self.batch);
-        // Bounded, so that memory stays flat while `progress` is busy shrinking.
-        let (sender, receiver) = mpsc::sync_channel(64);
-        let work = |sender: &mpsc::SyncSender<_>| {
-            let mut worker = worker()?;
-            while let Some(batch) = (!stop.load(Relaxed))
-                .then(|| next.fetch_add(1, Relaxed))
-                .filter(|&batch| batch < batches)
-            {
-                let outcomes = self.batch(&mut worker, batch)?;
-                if sender.send(Ok((batch, outcomes, worker.take_counts()))).is_err() {
-                    break;
-                }
+        let (next, batches) = (AtomicU64::new(0), self.seeds.count.div_ceil(self.batch));
+        let next = |worker: &mut W| match next.fetch_add(1, Relaxed) {
+            batch if batch < batches => {
+                Ok(Some((batch, (self.batch(worker, batch)?, worker.take_counts()))))
             }
-            anyhow::Ok(())
+            _ => Ok(None),
         };
-        std::thread::scope(|scope| {
-            for _ in 0..(self.jobs as u64).min(batches) {
-                let (sender, work) = (sender.clone(), &work);
-                std::thread::Builder::new().spawn_scoped(scope, move || {
-                    work(&sender).map_err(|error| sender.send(Err(error)).is_ok())
-                })?;
-            }
-            drop(sender);
-            let (mut tally, mut early, mut folded) = (Tally::default(), BTreeMap::new(), 0);
-            for finished in receiver {
-                let (batch, outcomes, counts) = finished?;
-                early.insert(batch, (outcomes, counts));
-                while let Some((outcomes, counts)) = early.remove(&folded) {
-                    folded += 1;
-                    outcomes
-                        .into_iter()
-                        .for_each(|outcome| tally.add(self.seeds.nth(tally.runs), outcome));
-                    tally.counts.merge(&counts);
-                    stop.fetch_or(!progress(&tally)?, Relaxed);
-                    if self.until_first_failure && !tally.causes.is_empty() {
-                        return Ok(tally);
-                    }
-                }
-            }
-            Ok(tally)
-        })
+        let (mut tally, threads) = (Tally::default(), (self.jobs as u64).min(batches) as usize);
+        ordered::run(threads, worker, next, |(outcomes, counts)| {
+            outcomes.into_iter().for_each(|outcome| tally.add(self.seeds.nth(tally.runs), outcome));
+            tally.counts.merge(&counts);
+            Ok(match progress(&tally)? {
+                _ if self.until_first_failure && !tally.causes.is_empty() => Then::Stop,
+                true => Then::GoOn,
+                false => Then::WindDown,
+            })
+        })?;
+        Ok(tally)
     }
 
     fn batch(&self, worker: &mut impl Worker, batch: u64) -> anyhow::Result<Vec<Outcome>> {
