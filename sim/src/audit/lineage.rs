@@ -8,7 +8,7 @@ use std::{
 use rustc_hash::FxHashMap;
 use samploop::protocol::Json;
 use smallvec::SmallVec;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::{
     Audit,
@@ -40,8 +40,10 @@ impl Prefix {
 fn ends(text: &[u8]) -> u64 {
     const END: usize = 128;
     match text.len().checked_sub(END) {
-        Some(tail) => xxh3_64(&text[..END]) ^ xxh3_64(&text[tail..]).rotate_left(1),
-        None => xxh3_64(text),
+        Some(tail) => {
+            XxHash3_64::oneshot(&text[..END]) ^ XxHash3_64::oneshot(&text[tail..]).rotate_left(1)
+        }
+        None => XxHash3_64::oneshot(text),
     }
 }
 
@@ -131,10 +133,10 @@ impl<'a> Messages<'a> {
         let whole = match self.skip {
             Some(Skip { hasher, prefix, .. }) => {
                 let mut hasher = hasher.clone();
-                hasher.update(self.text.get(prefix.bytes..).unwrap_or_default());
-                hasher.digest128()
+                hasher.write(self.text.get(prefix.bytes..).unwrap_or_default());
+                hasher.finish_128()
             }
-            None => xxh3_128(self.text),
+            None => XxHash3_128::oneshot(self.text),
         };
         Prefix { bytes: self.text.len(), messages, ends: ends(self.text), whole }
     }
@@ -148,7 +150,7 @@ impl<'a> Messages<'a> {
             return false;
         }
         if self.hashed.get().0 != prefix.bytes {
-            self.hashed.set((prefix.bytes, xxh3_128(&self.text[..prefix.bytes])));
+            self.hashed.set((prefix.bytes, XxHash3_128::oneshot(&self.text[..prefix.bytes])));
         }
         self.hashed.get().1 == prefix.whole
     }

@@ -267,7 +267,7 @@ impl Audit {
 }
 
 fn hash(text: &str) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
+    twox_hash::XxHash3_64::oneshot(text.as_bytes())
 }
 
 /// The hash of a string's decoded text.

@@ -6,7 +6,7 @@ use std::{cell::Cell, sync::LazyLock};
 
 use memchr::memmem::Finder;
 use samploop::protocol::{Json, SAMPLING_METHOD};
-use xxhash_rust::xxh3::Xxh3Default;
+use twox_hash::XxHash3_128;
 
 use super::{
     Audit,
@@ -25,7 +25,7 @@ pub(super) struct Skip<'a> {
     removed: usize,
     pub prefix: Prefix,
     /// Has read the prefix, so that the whole history need not be hashed again.
-    pub hasher: Xxh3Default,
+    pub hasher: XxHash3_128,
     /// The first and the end of the fresh findings that were made on the original after all.
     pub reread: Cell<(usize, usize)>,
 }
@@ -74,9 +74,9 @@ impl Audit {
             prefix.bytes >= MIN_BYTES && prefix.messages > 0 && prefix.may_start(array.as_bytes())
         });
         let (prefix, hasher) = likely.take(4).find_map(|prefix| {
-            let mut hasher = Xxh3Default::new();
-            hasher.update(&array.as_bytes()[..prefix.bytes]);
-            (hasher.digest128() == prefix.whole).then_some((prefix, hasher))
+            let mut hasher = XxHash3_128::new();
+            hasher.write(&array.as_bytes()[..prefix.bytes]);
+            (hasher.finish_128() == prefix.whole).then_some((prefix, hasher))
         })?;
         // Only a history that goes on is cut, so that the rest is JSON exactly if the whole is.
         let rest = array.get(prefix.bytes..)?.strip_prefix(',')?;

@@ -70,7 +70,7 @@ impl Extent {
 pub fn save(folder: &Path, code: &str, failure: &impl serde::Serialize) -> anyhow::Result<PathBuf> {
     let text = serde_json::to_string_pretty(failure)? + "\n";
     let file = folder
-        .join(format!("{code}-{:08x}.json", xxhash_rust::xxh3::xxh3_64(text.as_bytes()) >> 32));
+        .join(format!("{code}-{:08x}.json", twox_hash::XxHash3_64::oneshot(text.as_bytes()) >> 32));
     let write = || std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, text));
     write().with_context(|| format!("cannot save the failure as {}", file.display()))?;
     Ok(file)

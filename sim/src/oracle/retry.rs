@@ -5,7 +5,7 @@ use samploop::{
     machine::Millis,
     protocol::{Envelope, Json, SAMPLING_METHOD},
 };
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::{
     Heard, Shared, Verdict, ensure,
@@ -143,7 +143,7 @@ impl Run {
     pub fn answered_with(&mut self, result: Json<'_>) {
         self.call = None;
         if self.peer.revision.is_stateless() {
-            self.tickets.answered(Some(xxh3_64(result.raw().as_bytes())));
+            self.tickets.answered(Some(XxHash3_64::oneshot(result.raw().as_bytes())));
         }
     }
 
@@ -227,8 +227,9 @@ impl Expected {
             // A full ledger forgets answers, and then refuses.
             Self::Stored { .. } if refused && shared.setup.scenario.ledger_bytes.is_some() => {}
             Self::Stored { run, request, result: stored } => {
-                let same =
-                    stored.map_or(failed, |stored| stored == xxh3_64(result.raw().as_bytes()));
+                let same = stored.map_or(failed, |stored| {
+                    stored == XxHash3_64::oneshot(result.raw().as_bytes())
+                });
                 ensure!(same, WrongReplay, "an identical retry does not get the stored answer");
                 shared.reached.push(Mark::StoredAnswer);
                 return Ok(embedded(result).map(|(id, params, state)| Heard {

@@ -7,7 +7,7 @@ use samploop::{
     machine::Millis,
     protocol::{Document, Json, SAMPLING_METHOD},
 };
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use super::{Exchange, Scenario, Setup, Step};
 use crate::{
@@ -131,7 +131,7 @@ impl<'a> Stage<'a> {
         self.trace.steps += 1;
         self.counts.add(step.marks.iter().copied());
         let text = if let Input::Wire { text, .. } = &step.input { text.as_str() } else { "" };
-        self.trace.absorb(step.at ^ xxh3_64(text.as_bytes()));
+        self.trace.absorb(step.at ^ XxHash3_64::oneshot(text.as_bytes()));
         let document = step.input.document();
         let message = document.as_ref().map_or(Json::ABSENT, Document::root);
         if message.exists() {
@@ -176,7 +176,7 @@ impl<'a> Stage<'a> {
         let mut message = Json::ABSENT;
         match output {
             Output::Wire(text) => {
-                self.trace.absorb(xxh3_64(text.as_bytes()));
+                self.trace.absorb(XxHash3_64::oneshot(text.as_bytes()));
                 document = Document::parse(text).map_err(|error| (unparsable(error), true))?;
                 message = document.root();
                 let [method, result] = message.fields(["method", "result"]);
@@ -187,11 +187,11 @@ impl<'a> Stage<'a> {
                 }
             }
             Output::Execute(call) | Output::Approve(call) => {
-                self.trace.absorb(call.handle ^ xxh3_64(call.input.as_bytes()))
+                self.trace.absorb(call.handle ^ XxHash3_64::oneshot(call.input.as_bytes()))
             }
-            Output::Record(record) => {
-                self.trace.absorb(xxh3_64(&record.transcript_sha256.0) ^ record.counters.spend)
-            }
+            Output::Record(record) => self
+                .trace
+                .absorb(XxHash3_64::oneshot(&record.transcript_sha256.0) ^ record.counters.spend),
             Output::Abort(handle) => self.trace.absorb(*handle),
             Output::Audit(_) => self.trace.absorb(1),
         }

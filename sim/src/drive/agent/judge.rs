@@ -101,7 +101,7 @@ impl Judge {
         let mut trial = self.trial;
         trial.script.last_request = serde_json::from_str(&self.last_request).unwrap_or_default();
         let responses = serde_json::to_vec(&trial.script.responses).unwrap_or_default();
-        Trial { digest: xxhash_rust::xxh3::xxh3_64(&responses), ..trial }
+        Trial { digest: twox_hash::XxHash3_64::oneshot(&responses), ..trial }
     }
 }
 

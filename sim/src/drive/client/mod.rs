@@ -197,7 +197,7 @@ impl Client {
         guest.asked += 1;
         guest.process.clear_tail();
         held.back.send(request.clone()).ok();
-        let digest = xxhash_rust::xxh3::xxh3_64(case.params.as_bytes());
+        let digest = twox_hash::XxHash3_64::oneshot(case.params.as_bytes());
         let mut trial =
             Trial { script: case.clone(), sampling_requests: 1, digest, ..Trial::default() };
         trial.input(Event::Wire(Party::Server, request, Marks::new()));

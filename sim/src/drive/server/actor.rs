@@ -89,7 +89,7 @@ impl Toolbox {
         }
         let mut offered = Vec::new();
         for tool in params.get("tools").items().take(1024) {
-            let entry = self.known.entry(xxhash_rust::xxh3::xxh3_64(tool.raw().as_bytes()));
+            let entry = self.known.entry(twox_hash::XxHash3_64::oneshot(tool.raw().as_bytes()));
             offered.extend(
                 entry
                     .or_insert_with(|| Some(Rc::new(ToolKit::from_definition(tool.raw()))))

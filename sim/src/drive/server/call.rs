@@ -356,5 +356,5 @@ impl<'a> Call<'a> {
 }
 
 fn hash(id: Json<'_>) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(id.raw().as_bytes())
+    twox_hash::XxHash3_64::oneshot(id.raw().as_bytes())
 }

@@ -92,7 +92,7 @@ impl<'a> Driver<'a> {
         let Call { mut trial, was_sent_tools, .. } = call;
         let script = &trial.script;
         for Step { answer: Answer::Result(text) | Answer::Error(text), .. } in &script.answers {
-            trial.digest = xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), trial.digest);
+            trial.digest = twox_hash::XxHash3_64::oneshot_with_seed(trial.digest, text.as_bytes());
         }
         let is_barren = script.answers.is_empty() && script.opening.declared == Declared::Tools;
         session.barren = if is_barren { session.barren + 1 } else { 0 };

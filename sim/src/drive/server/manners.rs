@@ -47,7 +47,7 @@ impl Said {
         Self {
             quotes: input.contains(':') && bare(&whole).contains(&bare(input)),
             words: own_words(result, call),
-            hash: xxhash_rust::xxh3::xxh3_64(whole.as_bytes()),
+            hash: twox_hash::XxHash3_64::oneshot(whole.as_bytes()),
             is_flagged: result.get("isError").is_true(),
         }
     }
