@@ -139,3 +139,25 @@ async fn replies_find_their_runs_among_many_that_were_cancelled() {
         assert_eq!(next["params"]["messages"][1]["content"][0]["caller"], request["id"]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_first_reply_counts_however_it_is_written() {
+    let nulled = json!({ "role": "assistant", "model": "m", "stopReason": null, "content": text("No.")["content"] });
+    let firsts = [
+        (format!(r#""id":0,"more":1,"result":{}"#, text("Done.")), "answered"),
+        (format!(r#""id":"0","result":{}"#, text("Done.")), "answered"),
+        (format!(r#""id":0,"result":{nulled}"#), "rejected"),
+        (format!(r#""id":"0","more":1,"result":{nulled}"#), "rejected"),
+        (r#""id":0,"result":{"half":"\ud800"}"#.into(), "rejected"),
+        (r#""id":"0","error":{"code":-1,"message":"No."}"#.into(), "denied"),
+    ];
+    for (first, reason) in firsts {
+        let probe = Probe::default();
+        let mut wire = Wire::session(server(&probe.runner()), "2025-11-25", with_tools()).await;
+        assert_eq!(wire.call(call()).await["id"], 0);
+        let repeat = json!({ "jsonrpc": "2.0", "id": 0, "result": uses(&["add"]) });
+        wire.send_raw(format!("{{\"jsonrpc\":\"2.0\",{first}}}\n{repeat}").as_bytes()).await;
+        assert_eq!(wire.receive().await["result"]["_meta"]["samploop/reason"], reason, "{first}");
+        assert!(probe.effects.all().is_empty());
+    }
+}

@@ -18,8 +18,8 @@ use rmcp::{
     RoleServer,
     model::{
         CallToolRequest, CallToolRequestParams, ClientJsonRpcMessage, ClientResult, CustomRequest,
-        GetExtensions, InputRequiredResult, JsonRpcMessage, JsonRpcRequest, JsonRpcResponse,
-        MetaObject, RequestId, ServerJsonRpcMessage, ServerRequest, ServerResult,
+        GetExtensions, InputRequiredResult, JsonRpcError, JsonRpcMessage, JsonRpcRequest,
+        JsonRpcResponse, MetaObject, RequestId, ServerJsonRpcMessage, ServerRequest, ServerResult,
     },
     service::RequestContext,
     transport::{Transport, async_rw::AsyncRwTransport},
@@ -121,6 +121,12 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Lines<T> {
             read => read,
         })
         .await?;
+        // A reply that rmcp had to read is the first all the same, and a repeat must not replace it.
+        if let JsonRpcMessage::Response(JsonRpcResponse { id, .. })
+        | JsonRpcMessage::Error(JsonRpcError { id: Some(id), .. }) = &message
+        {
+            lock(&self.inbox).settle(id);
+        }
         message.insert_extension(TakesText);
         Some(message)
     }
@@ -186,14 +192,26 @@ impl Inbox {
         self.waiting.insert(id, reply);
     }
 
+    /// Stops waiting for `id`. As in rmcp, a number may come back as a string.
+    fn settle(&mut self, id: &RequestId) -> Option<Arc<Slot>> {
+        let reply = self.waiting.remove(id).or_else(|| match id {
+            RequestId::String(digits) => {
+                self.waiting.remove(&RequestId::Number(digits.parse().ok()?))
+            }
+            RequestId::Number(_) => None,
+        });
+        reply?.upgrade()
+    }
+
     /// Reads a well-formed `tools/call`, or the reply to a sampling request.
     fn read(&mut self, line: &[u8]) -> Option<ClientJsonRpcMessage> {
         let document = Document::parse(str::from_utf8(line).ok()?).ok()?;
-        let Envelope { jsonrpc, id, method, params, result, .. } = Envelope::read(document.root());
+        let Envelope { jsonrpc, id, method, params, result, error } =
+            Envelope::read(document.root());
         let id = from_str(jsonrpc.is("2.0").then(|| id.raw())?).ok()?;
         match document.root().members().count() {
-            3 if result.exists() => {
-                let reply = self.waiting.remove(&id)?.upgrade()?;
+            _ if result.exists() && !method.exists() && !error.exists() => {
+                let reply = self.settle(&id)?;
                 *lock(&reply) = Some(result.raw().into());
                 Some(JsonRpcMessage::response(ClientResult::empty(()), id))
             }
