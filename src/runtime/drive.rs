@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The least time from the start of a run, or from one report of progress, to the next report.
-/// MCP asks for a limit on their rate, and no real model answers this fast.
+/// MCP asks for a limit on their rate. A report that comes sooner waits, and its tools do not.
 const PROGRESS_GAP_MS: Millis = 10;
 
 /// A whole run, or one turn of it.
@@ -33,7 +33,7 @@ pub(super) trait Machine {
 
 /// Whoever waits for the run.
 pub(super) trait Caller {
-    /// Reports that the reply to `request` asked for `calls` tools. They start after that.
+    /// Reports that the reply to `request` asked for `calls` tools.
     fn progress(&self, request: Key, calls: usize) -> impl Future<Output = ()> + Send;
 }
 
@@ -60,9 +60,9 @@ pub(super) async fn drive<M: Machine>(
     let mut guard = Guard { runner, machine: Some(machine), record: None };
     let mut work = Work::default();
     let mut stop = pin!(stop);
+    let mut unreported = None;
     loop {
         let machine = guard.machine.as_mut()?;
-        let mut round = None;
         while let Some(action) = machine.poll() {
             match action {
                 Action::Sample { request, params } => {
@@ -78,14 +78,17 @@ pub(super) async fn drive<M: Machine>(
                 Action::Audit(audit) => {
                     log::audit(&audit);
                     if let AuditEvent::Replied { request, tool_use_ids, .. } = audit.event {
-                        round = Some((request, tool_use_ids.len())).filter(|&(_, calls)| calls > 0);
+                        unreported =
+                            Some((request, tool_use_ids.len())).filter(|&(_, calls)| calls > 0);
                     }
                 }
                 Action::Finish(record) => guard.record = Some(record),
             }
         }
         let Some(wake_at) = machine.wake_at() else { break };
-        round.take_if(|_| clock.now() < heard_at.saturating_add(PROGRESS_GAP_MS));
+        let report_at = heard_at.saturating_add(PROGRESS_GAP_MS);
+        let round = unreported.take_if(|_| clock.now() >= report_at);
+        let wake_at = if unreported.is_some() { wake_at.min(report_at) } else { wake_at };
         let next = async {
             // Awaited in line, since a report must not overtake the response.
             if let Some((request, calls)) = round {

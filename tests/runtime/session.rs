@@ -207,14 +207,26 @@ async fn progress_rises_with_the_rounds_of_tools_and_is_limited_in_rate() {
     for expected in [3.0, 7.0] {
         request = wire.reply(&request, uses(&["add"])).await;
         assert_eq!(request["method"], "sampling/createMessage");
-        sleep(Duration::from_millis(10)).await;
-        let progress = wire.reply(&request, uses(&["add"])).await;
+        // The later of two rounds within the limit stands for both.
+        request = wire.reply(&request, uses(&["add"])).await;
+        let progress = wire.receive().await;
         assert_eq!(progress["method"], "notifications/progress");
         assert_eq!(progress["params"]["progressToken"], "p");
         assert_eq!(progress["params"]["progress"].as_f64(), Some(expected));
-        request = wire.receive().await;
     }
     assert_eq!(wire.reply(&request, text("Done.")).await["result"]["content"][0]["text"], "Done.");
+    assert_eq!(wire.try_receive().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_that_comes_too_soon_is_sent_later() {
+    let mut wire =
+        Wire::session(server(&Probe::default().runner()), "2025-11-25", with_tools()).await;
+    let mut params = call();
+    params["_meta"] = json!({ "progressToken": "p" });
+    let request = wire.call(params).await;
+    assert_eq!(wire.reply(&request, uses(&["add"])).await["method"], "sampling/createMessage");
+    assert_eq!(wire.receive().await["params"]["progress"].as_f64(), Some(1.0));
     assert_eq!(wire.try_receive().await, None);
 }
 
