@@ -109,7 +109,7 @@ impl Run {
             admit::reply(result, mode, Some(self.state.sampler().revision)).first()
         {
             Some(finding.rule)
-        } else if result.deeper_than(MAX_NESTING) {
+        } else if result.deeper_than(MAX_NESTING) || result.misleads_serde_json() {
             Some(Rule::MalformedMessage)
         } else if has_uses {
             is_cut_off(stop).then_some(Rule::TruncatedCall)

@@ -11,7 +11,8 @@ use super::{
 /// A JSON text, checked and indexed once.
 ///
 /// It accepts exactly what [`serde_json::Value`] accepts: half a surrogate pair, a number beyond
-/// `f64` and nesting past 127 levels are errors, and of two equal keys the last counts.
+/// `f64` and nesting past 127 levels are errors, and of two equal keys the last counts. The keys
+/// that `serde_json` reserves for itself are ordinary ones here.
 ///
 /// ```
 /// # use samploop::protocol::Document;
@@ -129,7 +130,14 @@ impl<'a> Json<'a> {
 
     /// An owned copy; absence becomes `null`.
     pub fn to_value(self) -> serde_json::Value {
-        serde_json::from_str(self.raw()).unwrap_or_default()
+        let member =
+            |(key, value): (Self, Self)| (key.as_str().unwrap_or_default(), value.to_value());
+        match self.kind() {
+            Kind::Object => self.members().map(member).collect(),
+            Kind::Array => self.items().map(Self::to_value).collect(),
+            Kind::String => self.as_str().into(),
+            _ => serde_json::from_str(self.raw()).unwrap_or_default(),
+        }
     }
 
     /// An object's field.
@@ -200,12 +208,19 @@ impl<'a> Json<'a> {
 
     /// Every string inside this value, keys included.
     pub(crate) fn strings(self) -> impl Iterator<Item = Self> {
+        self.all().filter(|value| value.kind() == Kind::String)
+    }
+
+    /// Whether `serde_json` would take an object in it for a note to itself, and read another value.
+    pub(crate) fn misleads_serde_json(self) -> bool {
+        let mut first_keys = self.all().filter_map(|value| value.members().next()?.0.as_str());
+        first_keys.any(|key| key.starts_with("$serde_json::private::"))
+    }
+
+    /// This value, and every key and value inside it.
+    fn all(self) -> impl Iterator<Item = Self> {
         let Items { tokens, at, .. } = self.items_from(self.token.index());
-        tokens
-            .iter()
-            .skip(at)
-            .map(move |token| Self { token, ..self })
-            .filter(|value| value.kind() == Kind::String)
+        tokens.iter().skip(at).map(move |token| Self { token, ..self })
     }
 
     #[inline(always)]

@@ -293,3 +293,15 @@ fn a_tool_that_an_edit_took_away_may_not_be_used() {
         assert_eq!(approved.review(reply.root()).is_ok(), allowed, "{key}");
     }
 }
+
+#[test]
+fn input_that_a_tool_would_read_as_something_else_runs_nothing() {
+    let input = json!({ "id": "1", "note": { "$serde_json::private::RawValue": "[1]" } });
+    let text = input.to_string();
+    assert_eq!(Document::parse(&text).unwrap().root().to_value(), input);
+    let seen = run(orders(Mode::Auto), Task::new("Go."), Capabilities::TOOLS, |_| {
+        Ok(json!({ "type": "tool_use", "id": "a", "name": "lookup_order", "input": input }))
+    });
+    assert_eq!(seen.record.reason, Ending::Rejected(Rule::MalformedMessage));
+    assert!(seen.executed.is_empty());
+}
