@@ -41,7 +41,10 @@ pub(super) fn run<W, B: Send>(
         for _ in 0..threads {
             let (sender, work) = (sender.clone(), &work);
             std::thread::Builder::new().spawn_scoped(scope, move || {
-                work(&sender).map_err(|error| sender.send(Err(error)).is_ok())
+                // Everyone else would wait for ever for the batch of a thread that has panicked.
+                let done = crate::caught(|| work(&sender))
+                    .unwrap_or_else(|panic| Err(anyhow::anyhow!(panic.message)));
+                done.map_err(|error| sender.send(Err(error)).is_ok())
             })?;
         }
         drop(sender);
@@ -60,4 +63,23 @@ pub(super) fn run<W, B: Send>(
         }
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+
+    use super::*;
+
+    #[test]
+    fn a_panic_in_one_thread_ends_the_work_as_an_error() {
+        let count = AtomicU64::new(0);
+        let next = |(): &mut ()| {
+            let number = count.fetch_add(1, Relaxed);
+            assert_ne!(number, 5, "the sixth batch");
+            Ok(Some((number, ())))
+        };
+        let error = run(2, || Ok(()), next, |()| Ok(Then::GoOn)).unwrap_err();
+        assert!(error.to_string().contains("the sixth batch"));
+    }
 }
