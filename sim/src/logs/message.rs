@@ -72,7 +72,7 @@ impl<'a> Message<'a> {
     /// Gives each finding the line of its [`place`](Self::place).
     pub(super) fn set_lines(&self, findings: &mut [Finding]) {
         let known = match self.spelling {
-            Spelling::Yaml(entry) if findings.len() > 1 => yaml_lines::of(entry, findings),
+            Spelling::Yaml(entry) if !findings.is_empty() => yaml_lines::of(entry, findings),
             _ => BTreeMap::new(),
         };
         for finding in findings {

@@ -43,11 +43,20 @@ impl Walk<'_> {
     fn starts_at(&mut self, text: &str, is_key: bool) {
         let Some(offset) = self.offsets.get_mut(&self.pointer) else { return };
         let at = text.as_ptr().addr().checked_sub(self.entry.as_ptr().addr());
-        *offset = at.and_then(|at| self.entry.get(..at)).map(|before| {
-            let opener = before.trim_end_matches(['"', '\'']).trim_end().strip_suffix('{');
-            opener.filter(|_| is_key).unwrap_or(before).len()
-        });
+        *offset = at
+            .and_then(|at| self.entry.get(..at))
+            .filter(|before| !may_start_earlier(before))
+            .map(|before| {
+                let opener = before.trim_end_matches(['"', '\'']).trim_end().strip_suffix('{');
+                opener.filter(|_| is_key).unwrap_or(before).len()
+            });
     }
+}
+
+/// Whether a string opens its line after one with an anchor, a tag or a comment, which may be its own.
+fn may_start_earlier(before: &str) -> bool {
+    let mut lines = before.trim_end_matches([' ', '"', '\'']).rsplit('\n');
+    lines.next() == Some("") && lines.next().is_some_and(|line| line.contains(['&', '!', '#']))
 }
 
 impl<'de> DeserializeSeed<'de> for &mut Walk<'_> {
