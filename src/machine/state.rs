@@ -149,7 +149,7 @@ impl State {
 
     /// Room for the serialised state of most runs.
     pub fn expected_bytes(&self) -> usize {
-        self.frame.history.len() + self.goal.len() + 512
+        self.frame.history.len() + 1024
     }
 
     pub fn append_to(&self, bytes: Vec<u8>) -> Option<Vec<u8>> {

@@ -2,23 +2,25 @@
 
 use super::{WriteJson, special::Specials};
 
-/// What each escape of one letter stands for, by that letter, and otherwise 0.
-const SHORT: [u8; 256] = {
-    let (mut table, letters, meanings, mut index) =
-        ([0; 256], br#""\/bfnrt"#, b"\"\\/\x08\x0c\n\r\t", 0);
-    while index < letters.len() {
-        table[letters[index] as usize] = meanings[index];
-        index += 1;
-    }
-    table
-};
+/// The escapes of one letter, and what they stand for.
+const SHORT: [(char, char); 8] = [
+    ('n', '\n'),
+    ('"', '"'),
+    ('\\', '\\'),
+    ('t', '\t'),
+    ('r', '\r'),
+    ('/', '/'),
+    ('b', '\x08'),
+    ('f', '\x0c'),
+];
 
 /// The character that the escape at `at` stands for, and the position after it.
 #[inline(always)]
 pub(super) fn read(bytes: &[u8], at: usize) -> Option<(char, usize)> {
-    match SHORT[usize::from(*bytes.get(at + 1)?)] {
-        0 => read_unicode(bytes, at),
-        meaning => Some((char::from(meaning & 0x7f), at + 2)),
+    let letter = char::from(*bytes.get(at + 1)?);
+    match SHORT.iter().find(|short| short.0 == letter) {
+        Some(&(_, meaning)) => Some((meaning, at + 2)),
+        None => read_unicode(bytes, at),
     }
 }
 
@@ -56,15 +58,9 @@ pub(super) fn unescape(raw: &str) -> String {
 
 /// Appends the escape for a quote, a backslash or a control character, as `serde_json` spells it.
 pub(super) fn write(special: u8, out: &mut (impl WriteJson + ?Sized)) {
-    match special {
-        b'"' => out.raw(r#"\""#),
-        b'\\' => out.raw(r"\\"),
-        b'\n' => out.raw(r"\n"),
-        b'\r' => out.raw(r"\r"),
-        b'\t' => out.raw(r"\t"),
-        0x08 => out.raw(r"\b"),
-        0x0c => out.raw(r"\f"),
-        _ => out.raw(r"\u00").raw(super::Hex([special]).digits().as_str()),
+    match SHORT.iter().find(|short| short.1 == char::from(special)) {
+        Some((letter, _)) => out.raw(r"\").raw(letter.encode_utf8(&mut [0; 4])),
+        None => out.raw(r"\u00").raw(super::Hex([special]).digits().as_str()),
     };
 }
 

@@ -32,7 +32,14 @@ pub(super) fn policy(text: &str) -> Verdict {
             pattern.as_str().filter(|it| it.bytes().all(|byte| byte.is_ascii_alphanumeric()));
         let missed = word.is_some_and(|word| !word.is_empty() && !policy.redactor.finds(word));
         ensure!(!missed, "policy-misread", "the pattern {pattern} does not find itself");
+        let Some(word) = word.filter(|word| !word.is_empty()) else { continue };
+        let hidden = [format!("{word} [redacted]"), format!("[redacted] {word}")]
+            .into_iter()
+            .find(|text| !policy.redactor.finds(text));
+        ensure!(hidden.is_none(), "policy-misread", "a mark hides the pattern in {hidden:?}");
     }
+    let only_marks = !policy.redactor.finds("[redacted]");
+    ensure!(only_marks, "policy-misread", "the loop's own mark counts as a credential");
     let twice = policy.clone().with_toml(text).map(|policy| policy.budget).ok();
     ensure!(
         twice == Some(policy.budget),

@@ -70,6 +70,7 @@ fn json(text: &str) -> Verdict {
     line.json(root);
     let same = serde_json::from_str(&line).is_ok_and(|read: Value| read == value);
     ensure!(same && !line.contains(['\n', '\r']), "json-lossy", "on one line it is {line}");
+    ensure!(root.to_value() == value, "json-content", "as a Value, it is {}", root.to_value());
     same_content(text, root, &value)?;
     // Near the limit on depth, a declaration has no room for the request around it.
     let tools = value["tools"].as_array().filter(|_| crate::conformance::nests_within(text, 100));
@@ -85,7 +86,11 @@ pub fn same_content(text: &str, json: Json<'_>, value: &Value) -> Verdict {
             let whole = number.as_i64().is_none_or(|number| json.as_i64() == Some(number));
             json.kind() == Kind::Number && json.to_value() == *value && whole
         }
-        Value::String(string) => json.kind() == Kind::String && json.is(string),
+        Value::String(string) => {
+            let near = [json.raw().trim_matches('"'), &format!("{string}\0")]
+                .map(|near| json.is(near) == (near == string));
+            json.kind() == Kind::String && json.is(string) && near == [true; 2]
+        }
         Value::Array(items) => {
             json.items().zip(items).try_for_each(|(json, item)| same_content(text, json, item))?;
             json.kind() == Kind::Array && json.items().count() == items.len()
