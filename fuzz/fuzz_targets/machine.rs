@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| samploop_sim::fuzz::MACHINE.assert(input));
+samploop_fuzz::target!(samploop_sim::fuzz::MACHINE);

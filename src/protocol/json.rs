@@ -130,10 +130,14 @@ impl<'a> Json<'a> {
 
     /// An owned copy; absence becomes `null`.
     pub fn to_value(self) -> serde_json::Value {
-        let member =
-            |(key, value): (Self, Self)| (key.as_str().unwrap_or_default(), value.to_value());
         match self.kind() {
-            Kind::Object => self.members().map(member).collect(),
+            Kind::Object => {
+                let mut object = serde_json::Map::new();
+                for (key, value) in self.members() {
+                    object.insert(key.as_str().unwrap_or_default().into(), value.to_value());
+                }
+                object.into()
+            }
             Kind::Array => self.items().map(Self::to_value).collect(),
             Kind::String => self.as_str().into(),
             _ => serde_json::from_str(self.raw()).unwrap_or_default(),

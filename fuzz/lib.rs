@@ -1,10 +1,23 @@
-//! Gives libFuzzer the structure-aware mutator and crossover.
+//! Joins a target to libFuzzer.
 
-/// Fuzzes a target whose inputs are JSON.
+/// Only without a sanitizer, which has to see each allocation.
+#[cfg(feature = "mimalloc")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Fuzzes a target with libFuzzer's own mutations.
+#[macro_export]
+macro_rules! target {
+    ($target:expr) => {
+        libfuzzer_sys::fuzz_target!(|input: &[u8]| $target.assert(input));
+    };
+}
+
+/// Fuzzes a target whose inputs are JSON, with the structure-aware mutator and crossover.
 #[macro_export]
 macro_rules! structured_target {
     ($target:expr) => {
-        libfuzzer_sys::fuzz_target!(|input: &[u8]| $target.assert(input));
+        $crate::target!($target);
 
         libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max: usize, seed: u32| {
             $crate::put($target.input.mutate(&data[..size], None, seed), &mut data[..max])
