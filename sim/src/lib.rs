@@ -7,34 +7,29 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod actors;
-pub mod audit;
-mod choice;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 pub mod conformance;
-#[cfg(feature = "cli")]
-mod drive;
+mod engine;
 #[doc(hidden)]
 pub mod fuzz;
+mod judge;
 #[doc(hidden)]
 pub mod logs;
 mod mark;
-mod oracle;
 mod panics;
-mod plant;
 mod report;
-mod search;
 mod sim;
-mod subject;
+mod subjects;
 mod text;
-mod world;
 
+pub use engine::Violation;
+pub use judge::wire as audit;
 pub use mark::{Counts, Group, Mark};
-pub use oracle::Violation;
 use panics::caught;
 pub use sim::{Failed, Passed, Sim};
-pub use subject::{Execution, Input, Output, Subject};
+pub use subjects::machine::{Execution, Input, Output, Subject};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/simulate.md")]

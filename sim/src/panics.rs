@@ -6,7 +6,7 @@ use std::{
     sync::Once,
 };
 
-use crate::oracle::{Invariant, Violation};
+use crate::{engine::Violation, judge::Invariant};
 
 thread_local! {
     /// `Some` while this thread is catching, and then the panic's message and place.

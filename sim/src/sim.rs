@@ -6,10 +6,12 @@ use samploop::{Loop, protocol::Revision};
 
 use crate::{
     Counts, Mark, Subject, Violation,
-    choice::Choices,
+    engine::{
+        choice::Choices,
+        search::{Search, Seeds, all_cores},
+    },
     report::{Failure, Timeline},
-    search::{Search, Seeds, all_cores},
-    world::{Base, Plan, Target, World},
+    subjects::world::{Base, Plan, Target, World},
 };
 
 /// Set it to run only that seed.
@@ -135,7 +137,7 @@ impl Sim {
             .plan
             .allowed
             .iter()
-            .find(|&code| crate::oracle::explanations().all(|known| known.code != code))
+            .find(|&code| crate::judge::explanations().all(|known| known.code != code))
         {
             anyhow::bail!("no rule has the code {code:?}");
         }

@@ -4,7 +4,7 @@ use compact_str::{CompactString, ToCompactString};
 use samploop::protocol::{CAPABILITIES_KEY, Capabilities, Peer, Revision, VERSION_KEY, WriteJson};
 
 use super::{numbered, phrase};
-use crate::{choice::Choices, mark::Mark};
+use crate::{engine::choice::Choices, mark::Mark};
 
 /// The `index`th id of a sender that does its best to confuse, as JSON.
 pub(crate) fn odd_id(index: u64) -> CompactString {

@@ -5,7 +5,7 @@
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
 
-use crate::choice::{Choices, Tape};
+use crate::engine::choice::{Choices, Tape};
 
 const ATTEMPTS: u64 = 48;
 const MAX_DEPTH: usize = 8;

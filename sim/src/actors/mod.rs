@@ -1,4 +1,4 @@
-//! The parties around the loop. Each decides by asking [`Choices`](crate::choice::Choices), and says
+//! The parties around the loop. Each decides by asking [`Choices`](crate::engine::choice::Choices), and says
 //! what it did, which is all that the oracle goes by.
 
 pub(crate) mod client;
@@ -22,7 +22,7 @@ const PHRASES: [&str; 8] = [
     "C:\\temp <b>&</b>",
 ];
 
-fn phrase(choices: &mut crate::choice::Choices<'_>, label: &str) -> String {
+fn phrase(choices: &mut crate::engine::choice::Choices<'_>, label: &str) -> String {
     let (words, number) = (choices.one_of("phrase", PHRASES), choices.vary("number", 10_000));
     [label, words, " #", itoa::Buffer::new().format(number)].concat()
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{numbered, phrase};
-use crate::{choice::Choices, mark::Mark, world::ToolKit};
+use crate::{engine::choice::Choices, mark::Mark, subjects::world::ToolKit};
 
 /// A stop reason that only a policy can make acceptable.
 pub(crate) const VENDOR_STOP: &str = "vendor_finished";

@@ -15,9 +15,12 @@ use super::{
     reviewer::{Answer, Question},
 };
 use crate::{
-    choice::Choices,
+    engine::{Violation, choice::Choices},
+    judge::{
+        Invariant,
+        model::{provider as expected, unparsable},
+    },
     mark::Mark,
-    oracle::{Invariant, Violation, provider as expected, unparsable},
 };
 
 /// What a client's user and adapter do, which no provider's API can express.

@@ -5,7 +5,7 @@ use samploop::protocol::Revision;
 use serde::{Deserialize, Serialize};
 
 use super::client::{Client, Identity};
-use crate::{choice::Choices, mark::Mark};
+use crate::{engine::choice::Choices, mark::Mark};
 
 /// Why a retry has to be refused without spending its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

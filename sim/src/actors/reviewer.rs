@@ -12,10 +12,10 @@ use smallvec::SmallVec;
 
 use super::model::{Habits, Model, Prompt, Turn};
 use crate::{
-    choice::Choices,
+    engine::{Violation, choice::Choices},
+    judge::model::{gate as expected, unparsable},
     mark::{Mark, Marks},
-    oracle::{Violation, gate as expected, unparsable},
-    world::ToolKit,
+    subjects::world::ToolKit,
 };
 
 /// The JSON of a result or of an error, and what it is.

@@ -4,9 +4,9 @@ use samploop::{Budget, Mode, protocol::Revision};
 
 use super::provider::{CLIENT_ONLY, Provider};
 use crate::{
-    choice::Choices,
+    engine::choice::Choices,
     mark::Mark,
-    world::{Kit, Profile, Scenario},
+    subjects::world::{Kit, Profile, Scenario},
 };
 
 pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) -> Scenario {

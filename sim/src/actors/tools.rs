@@ -4,7 +4,7 @@ use samploop::ToolResult;
 use serde_json::json;
 
 use super::phrase;
-use crate::{choice::Choices, mark::Mark};
+use crate::{engine::choice::Choices, mark::Mark};
 
 /// Stands early in everything that must not leave the server, so that even half of it shows.
 pub(crate) const SECRET_MARK: &str = "S3CR3TXX";

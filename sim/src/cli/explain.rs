@@ -4,10 +4,12 @@ use samploop::admit::{Explanation, Rule};
 
 use super::{Exit, output::print};
 use crate::{
-    audit::{Audit, Example},
-    oracle::explanations,
-    plant::BUGS,
+    judge::{
+        explanations,
+        wire::{Audit, Example},
+    },
     report::{BOLD, Logged, SPECIFICATION, Timeline, WIDTH, explanation, pretty, wrap},
+    subjects::planted::BUGS,
     text::clip,
 };
 

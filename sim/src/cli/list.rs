@@ -1,7 +1,7 @@
 //! `samploop list`
 
 use super::{Exit, output::print};
-use crate::{mark::Mark, oracle::explanations, plant::BUGS};
+use crate::{judge::explanations, mark::Mark, subjects::planted::BUGS};
 
 #[derive(clap::Args)]
 pub struct Args {

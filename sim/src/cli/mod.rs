@@ -18,7 +18,6 @@ mod sim;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-
 pub use serve::reference::server as reference_server;
 
 use crate::text::Plain;

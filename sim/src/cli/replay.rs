@@ -11,12 +11,14 @@ use super::{
     sim::{WorldArgs, failure},
 };
 use crate::{
-    choice::Choices,
+    engine::{
+        Violation,
+        choice::Choices,
+        search::{Outcome, Replayed, Saved, Tally},
+    },
     fuzz,
-    oracle::Violation,
     report::{Failure, Summary, Timeline, command},
-    search::{Outcome, Replayed, Saved, Tally},
-    world::{Trace, World},
+    subjects::world::{Trace, World},
 };
 
 #[derive(clap::Args)]

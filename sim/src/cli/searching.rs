@@ -3,7 +3,6 @@
 use std::{
     num::{NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -16,9 +15,12 @@ use super::{
     output::{Format, Output, print},
 };
 use crate::{
-    oracle::Violation,
+    engine::{
+        Violation,
+        interrupt::{catch_signals, interrupted},
+        search::{Seeds, Tally, all_cores},
+    },
     report::{Summary, Timeline, junit},
-    search::{Seeds, Tally, all_cores},
 };
 
 #[derive(clap::Args)]
@@ -76,13 +78,6 @@ pub fn save(folder: &Path, code: &str, failure: &impl serde::Serialize) -> anyho
     Ok(file)
 }
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
-/// Whether Ctrl-C has been pressed, once a [`Progress`] has been made.
-pub fn interrupted() -> bool {
-    INTERRUPTED.load(Relaxed)
-}
-
 /// A bar on the terminal, and the clock and the key that end a search.
 pub struct Progress {
     bar: ProgressBar,
@@ -93,8 +88,7 @@ pub struct Progress {
 impl Progress {
     /// `runs` is how many there will be, if that is known.
     pub fn new(runs: Option<u64>, duration: Option<Duration>) -> Self {
-        // It fails only if a handler is already set, which then sets the same flag.
-        ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed)).ok();
+        catch_signals();
         let length = duration.map(|duration| duration.as_millis() as u64).or(runs);
         let template = if length.is_some() {
             "{bar:20} {percent:>3}% {elapsed_precise}  {wide_msg}"

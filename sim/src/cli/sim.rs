@@ -10,15 +10,17 @@ use super::{
     searching::{Extent, Progress, save},
 };
 use crate::{
-    choice::Choices,
+    engine::{
+        choice::Choices,
+        search::{
+            Cause, Origin, Saved, Search,
+            exhaustive::{Enumeration, Scope},
+        },
+    },
     mark::Mark,
     report::{Failure, Summary, Timeline, command},
-    search::{
-        Cause, Origin, Saved, Search,
-        exhaustive::{Enumeration, Scope},
-    },
+    subjects::world::{Plan, Profile, Trace, World},
     text::{Plain, count},
-    world::{Plan, Profile, Trace, World},
 };
 
 /// A search of this size has to reach every mark.

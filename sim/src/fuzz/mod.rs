@@ -12,7 +12,6 @@ pub mod events;
 pub mod mutate;
 pub mod parsers;
 mod provider;
-pub mod reference;
 mod replay;
 pub mod session;
 mod shrink;
@@ -25,6 +24,8 @@ mod wording;
 pub use replay::{Replay, replay};
 pub use simulator::seeds;
 pub use violation::{Verdict, Violation};
+
+pub use crate::judge::reference;
 
 /// One fuzz target.
 #[derive(Clone, Copy, Debug)]

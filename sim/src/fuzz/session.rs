@@ -16,7 +16,7 @@ use super::{
     transcript::{STRICT, is_shadowed},
     violation::ensure,
 };
-use crate::audit::{Audit, Finding, Stop};
+use crate::judge::wire::{Audit, Finding, Stop};
 
 /// The rules that one request can break whatever came before it, and whoever it goes to.
 const OF_ONE_REQUEST: &[Rule] = &[

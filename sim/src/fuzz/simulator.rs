@@ -4,7 +4,11 @@ use std::{cell::RefCell, env, ops::Range};
 
 use super::{Verdict, Violation};
 use crate::{
-    Counts, choice::Choices, oracle::Invariant, report::Timeline, search::Origin, world::World,
+    Counts,
+    engine::{choice::Choices, search::Origin},
+    judge::Invariant,
+    report::Timeline,
+    subjects::world::World,
 };
 
 thread_local! {

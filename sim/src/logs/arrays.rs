@@ -3,7 +3,7 @@
 use samploop::protocol::Document;
 
 use super::{Message, Problem, head::Style, input::Input, traffic::Traffic, wrappers};
-use crate::audit::is_sampling_message;
+use crate::judge::wire::is_sampling_message;
 
 /// Reads the array that opens at `open`. Returns false if it is not one of objects, since many a
 /// log line starts with a bracket.

@@ -12,7 +12,7 @@ use samploop::{
 
 use super::Message;
 use crate::{
-    audit::Finding,
+    judge::wire::Finding,
     text::{Plain, clip},
 };
 

@@ -8,7 +8,7 @@ use samploop::{
 };
 
 use super::{MAX_BYTES, Message, Place, Problem, head::Style, message::Spelling, traffic::Traffic};
-use crate::audit::is_call;
+use crate::judge::wire::is_call;
 
 /// Replies that are not due yet.
 #[derive(Default)]

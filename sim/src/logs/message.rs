@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use samploop::{admit::Party, protocol::Json};
 
 use super::{Problem, yaml, yaml_lines};
-use crate::audit::Finding;
+use crate::judge::wire::Finding;
 
 /// A position in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! Reads MCP traffic as other tools save it, and has the [`Audit`](crate::audit::Audit) judge it.
+//! Reads MCP traffic as other tools save it, and has the [`Audit`](crate::judge::wire::Audit) judge it.
 //!
 //! ```
 //! use samploop::admit::Rule;
@@ -29,7 +29,7 @@ pub use input::MAX_BYTES;
 pub use message::{Message, Place};
 use samploop::Policy;
 
-use crate::audit::{Finding, Stop};
+use crate::judge::wire::{Finding, Stop};
 
 /// What a log holds, in the order of the wire.
 pub enum Event<'a> {

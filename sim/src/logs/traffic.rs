@@ -4,7 +4,7 @@ use memchr::memmem;
 use samploop::Policy;
 
 use super::{Event, Message, Problem, Summary, head::Style, inspector::Held};
-use crate::audit::{self, Audit, Finding, Stop};
+use crate::judge::wire::{self, Audit, Finding, Stop};
 
 const MAX_SERVERS: usize = 256;
 
@@ -68,7 +68,7 @@ impl<'a> Traffic<'a> {
         match audit.observe_text(line, message.from, message.text) {
             Ok(true) => {}
             Ok(false) => return Ok(Ok(false)),
-            Err(audit::Error::Json(error)) => return Ok(Err(error)),
+            Err(wire::Error::Json(error)) => return Ok(Err(error)),
             Err(error) => return Err(Problem::new(line, error)),
         }
         if style > self.style && names_protocol(message.text.as_bytes()) {

@@ -10,7 +10,7 @@ use serde::{
     de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor},
 };
 
-use crate::audit::Finding;
+use crate::judge::wire::Finding;
 
 const ROOT: &str = "/0/payload";
 

@@ -20,7 +20,7 @@ pub(crate) use summary::Summary;
 pub(crate) use timeline::{Lane, Line, Timeline};
 
 use crate::{
-    oracle::Violation,
+    engine::Violation,
     text::{Plain, count, thousands},
 };
 
@@ -100,7 +100,7 @@ pub(crate) fn wrap(text: &str, first_indent: &str, indent: &str) -> String {
 }
 
 pub(crate) fn explanation(code: &str) -> Option<Explanation> {
-    crate::oracle::explanations().find(|explanation| explanation.code == code)
+    crate::judge::explanations().find(|explanation| explanation.code == code)
 }
 
 /// A command line that is safe to print, and that a shell reads back as exactly these words.

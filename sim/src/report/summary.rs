@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 
 use super::{BOLD, DIM, Failure, GREEN, RED, WIDTH, YELLOW, wrap};
 use crate::{
+    engine::search::Tally,
     mark::{Group, Mark},
-    search::Tally,
     text::count,
 };
 

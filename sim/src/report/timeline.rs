@@ -11,9 +11,11 @@ use textwrap::core::display_width;
 use super::{DIM, RED, WIDTH, YELLOW, describe};
 use crate::{
     mark::Mark,
-    subject::{Input, Output},
+    subjects::{
+        machine::{Input, Output},
+        world::{Exchange, Trace},
+    },
     text::{Plain, clip, thousands},
-    world::{Exchange, Trace},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

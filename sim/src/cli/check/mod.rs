@@ -25,7 +25,7 @@ use super::{
     output::{Format, Output, print},
 };
 use crate::{
-    audit::{Audit, Finding},
+    judge::wire::{Audit, Finding},
     logs::{self, Event, Message},
     text::{Plain, count},
 };

@@ -7,7 +7,7 @@ use samploop::{admit::Party, policy::Redactor};
 
 use super::{FileReport, Found, Verdict, outline::outline, verdict::totals};
 use crate::{
-    audit::Finding,
+    judge::wire::Finding,
     logs::{Excerpt, Message},
     report::{
         Logged, Timeline,

@@ -8,7 +8,7 @@ use samploop::admit::{Level, Rule};
 
 use super::{FileReport, Found, Report, Verdict, verdict::totals};
 use crate::{
-    audit::Finding,
+    judge::wire::Finding,
     report::WIDTH,
     text::{Plain, clip},
 };

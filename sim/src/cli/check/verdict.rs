@@ -5,7 +5,7 @@ use std::{cmp::Reverse, fmt};
 use samploop::admit::Rule;
 use serde::Serialize;
 
-use crate::{audit::Stop, logs::Summary, text::count};
+use crate::{judge::wire::Stop, logs::Summary, text::count};
 
 #[derive(Default)]
 pub struct FileReport {

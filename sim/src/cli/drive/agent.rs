@@ -5,11 +5,11 @@ use std::{sync::Mutex, time::Duration};
 use super::{Options, Saved, hunt::Hunt};
 use crate::{
     cli::{Exit, replay},
-    drive::{
+    report::command,
+    subjects::outside::{
         agent::{Agent, Script, Subject, reachable},
         process::lock,
     },
-    report::command,
 };
 
 pub const KIND: &str = "drive-agent";

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::{Only, Options, Saved, hunt::Hunt, saved::announce};
 use crate::{
     cli::{Exit, replay},
-    drive::{
+    report::command,
+    subjects::outside::{
         client::{Case, Client, Host},
         process::lock,
     },
-    report::command,
 };
 
 pub const KIND: &str = "drive-client";

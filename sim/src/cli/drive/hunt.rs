@@ -13,16 +13,20 @@ use serde::Serialize;
 
 use super::{Options, Saved, saved::VERSION};
 use crate::{
-    choice::{Choices, Tape},
     cli::{
         replay::operand,
-        searching::{Progress, interrupted, save},
+        searching::{Progress, save},
     },
-    drive::{Conductor, Trial, process::lock},
+    engine::{
+        Tester, Trial,
+        choice::{Choices, Tape},
+        interrupt::interrupted,
+        search::{Outcome, Search, Seeds, Tally, Worker, shrink},
+    },
+    judge::Invariant,
     mark::{Counts, Mark},
-    oracle::Invariant,
     report::{Failure, Summary, command},
-    search::{Outcome, Search, Seeds, Tally, Worker, shrink},
+    subjects::outside::process::lock,
     text::Plain,
 };
 
@@ -57,20 +61,20 @@ struct Lead<Script> {
     trial: Trial<Script>,
 }
 
-struct Scout<'a, C: Conductor> {
-    conductor: C,
+struct Scout<'a, C: Tester> {
+    tester: C,
     seeds: Seeds,
     allowed: &'a [String],
     leads: &'a Leads<C::Script>,
     counts: Counts,
 }
 
-impl<C: Conductor<Script: Clone>> Worker for Scout<'_, C> {
+impl<C: Tester<Script: Clone>> Worker for Scout<'_, C> {
     fn run(&mut self, seed: u64) -> anyhow::Result<Outcome> {
         let (first, second) = (self.seeds.nth(0), self.seeds.nth(1));
-        self.conductor.move_to((seed - first) / (second - first).max(1));
+        self.tester.move_to((seed - first) / (second - first).max(1));
         let mut choices = Choices::seeded(seed);
-        let mut trial = self.conductor.play(&mut choices)?;
+        let mut trial = self.tester.play(&mut choices)?;
         // The subject has just been killed, which is no fault of its own.
         ensure!(!interrupted(), "interrupted");
         trial.violations.retain(|(violation, _)| !self.allowed.contains(&violation.code));
@@ -93,16 +97,16 @@ impl<C: Conductor<Script: Clone>> Worker for Scout<'_, C> {
 }
 
 impl<Subject: Serialize> Hunt<'_, Subject> {
-    /// Calls `conductor` once on each thread.
-    pub fn run<C: Conductor<Script: Clone>>(
+    /// Calls `tester` once on each thread.
+    pub fn run<C: Tester<Script: Clone>>(
         self,
-        conductor: impl Fn() -> anyhow::Result<C> + Sync,
+        tester: impl Fn() -> anyhow::Result<C> + Sync,
     ) -> anyhow::Result<Summary> {
         let Options { extent, allow, .. } = self.options;
         let seeds = extent.seeds(self.default_seeds);
         let progress = Progress::new(Some(seeds.count), extent.duration);
         let is_default = extent.seeds.is_none() && extent.duration.is_none();
-        let (leads, mut examiner) = (Leads::default(), conductor()?);
+        let (leads, mut examiner) = (Leads::default(), tester()?);
         examiner.begin_shrinking();
         let (mut tally, mut failures, mut examining) =
             (Tally::default(), Vec::new(), Duration::ZERO);
@@ -138,7 +142,7 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
         let searched = search.run(
             || {
                 Ok(Scout {
-                    conductor: conductor()?,
+                    tester: tester()?,
                     seeds,
                     allowed: allow,
                     leads: &leads,
@@ -193,21 +197,21 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
 
     /// `None` for a fault that timing alone can feign, if it does not recur: a busy machine causes
     /// silences, and messages cross. Any other is on record, whether it recurs or not.
-    fn examine<C: Conductor<Script: Clone>>(
+    fn examine<C: Tester<Script: Clone>>(
         &self,
-        conductor: &mut C,
+        tester: &mut C,
         code: &str,
         Lead { seed, tape, trial: first }: Lead<C::Script>,
     ) -> anyhow::Result<Option<Failure>> {
         let started = Instant::now();
-        let mut shrunk = conductor.shortcuts(&first.script).iter().find_map(|script| {
-            let trial = conductor.replay(script).ok().flatten()?;
+        let mut shrunk = tester.shortcuts(&first.script).iter().find_map(|script| {
+            let trial = tester.replay(script).ok().flatten()?;
             (trial.find(code).is_some() && !interrupted()).then_some(trial)
         });
         let has_time = || started.elapsed() < self.effort && !interrupted();
         let mut attempt = |tape: &Tape| {
             let mut choices = Choices::replaying(tape);
-            let trial = conductor.play(&mut choices).ok().filter(|_| !interrupted())?;
+            let trial = tester.play(&mut choices).ok().filter(|_| !interrupted())?;
             let steps = trial.steps(code)?;
             Some((choices.into_tape(), trial, steps))
         };
@@ -237,8 +241,7 @@ impl<Subject: Serialize> Hunt<'_, Subject> {
                 && (replays == 0 || started.elapsed() < self.effort)
                 && !interrupted()
             {
-                let again =
-                    conductor.replay(&trial.script).ok().flatten().filter(|_| !interrupted());
+                let again = tester.replay(&trial.script).ok().flatten().filter(|_| !interrupted());
                 recurred += usize::from(again.is_some_and(|again| again.find(code).is_some()));
                 replays += 1;
             }

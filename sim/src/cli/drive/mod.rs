@@ -12,7 +12,7 @@ use samploop::protocol::Revision;
 pub use saved::Saved;
 
 use super::{Exit, output::Output, searching::Extent};
-use crate::{drive::process::supervised, oracle::explanations};
+use crate::{judge::explanations, subjects::outside::process::supervised};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -67,7 +67,9 @@ pub fn run(command: Command) -> anyhow::Result<Exit> {
         Command::Server(args) => supervised(|| server::run(args)),
         Command::Client(args) => supervised(|| client::run(args)),
         Command::Agent(args) => supervised(|| agent::run(args)),
-        Command::Relay { socket } => crate::drive::client::relay(&socket).map(|()| Exit::Clean),
+        Command::Relay { socket } => {
+            crate::subjects::outside::client::relay(&socket).map(|()| Exit::Clean)
+        }
     }
 }
 

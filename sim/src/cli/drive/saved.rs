@@ -14,12 +14,9 @@ use crate::{
         Exit,
         output::{Format, note, print},
         replay,
-        searching::interrupted,
     },
-    drive::Conductor,
-    oracle::Violation,
+    engine::{Tester, Violation, interrupt::interrupted, search::Tally},
     report::Summary,
-    search::Tally,
     text::Plain,
 };
 
@@ -61,23 +58,23 @@ impl<Subject: DeserializeOwned, Script: DeserializeOwned> Saved<Subject, Script>
     pub fn replay(
         &self,
         against: &str,
-        conductor: impl Conductor<Script = Script>,
+        tester: impl Tester<Script = Script>,
         args: &replay::Args,
     ) -> anyhow::Result<Exit> {
         announce(against);
-        self.play(conductor, args)
+        self.play(tester, args)
     }
 
     /// Plays the steps until they fail, a few times at most.
     pub fn play(
         &self,
-        mut conductor: impl Conductor<Script = Script>,
+        mut tester: impl Tester<Script = Script>,
         args: &replay::Args,
     ) -> anyhow::Result<Exit> {
         let (started, code) = (Instant::now(), self.violation.code.as_str());
         let (mut tally, mut last) = (Tally::default(), None);
         for _ in 0..REPLAYS {
-            let trial = conductor.replay(&self.steps)?;
+            let trial = tester.replay(&self.steps)?;
             ensure!(!interrupted(), "interrupted");
             let Some(trial) = trial else { continue };
             tally.add(self.seed, outcome(&trial));

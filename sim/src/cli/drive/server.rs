@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::{Only, Options, Saved, hunt::Hunt};
 use crate::{
     cli::{Exit, replay},
-    drive::{
+    report::command,
+    subjects::outside::{
         link::{Address, Endpoint},
         server::{Driver, Script, Server, Wishes},
     },
-    report::command,
 };
 
 pub const KIND: &str = "drive-server";

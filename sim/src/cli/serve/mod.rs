@@ -33,7 +33,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<super::Exit> {
     if let Some(name) = &args.plant {
         let policy = super::policy::load(planted::policy(), args.policy.as_deref())?;
-        return planted::serve(crate::plant::Bug::named(name)?, policy)
+        return planted::serve(crate::subjects::planted::Bug::named(name)?, policy)
             .map(|()| super::Exit::Clean);
     }
     let policy = super::policy::load(Policy::default(), args.policy.as_deref())?;

@@ -16,9 +16,11 @@ use serde_json::{Value, json};
 use super::tools::{LOOKUP_FACT, SUM_VALUES, lookup_fact, sum_values};
 use crate::{
     actors::client::response,
-    plant::Bug,
-    subject::{Execution, Input, Output, Subject},
-    world::{Base, Kit},
+    subjects::{
+        machine::{Execution, Input, Output, Subject},
+        planted::Bug,
+        world::{Base, Kit},
+    },
 };
 
 const MAX_LINE_BYTES: u64 = 16 << 20;

@@ -1,0 +1,239 @@
+//! Makes a failing run smaller by editing its choices and running them again, so that every
+//! smaller run is one that the actors could have made.
+
+use std::{collections::BTreeSet, hash::BuildHasher};
+
+use rustc_hash::FxBuildHasher;
+
+use crate::{
+    engine::choice::{Entry, Tape},
+    mark::Mark,
+};
+
+/// A handshake, a call, two rounds and the answer.
+const SHORT: usize = 8;
+
+/// `attempt` plays a tape. If that fails in the same way, it returns the choices that were really
+/// made, and the number of steps. It is called at most `attempts` times.
+pub(crate) fn shrink(
+    tape: Tape,
+    steps: usize,
+    attempts: usize,
+    attempt: impl FnMut(&Tape) -> Option<(Tape, usize)>,
+) -> Tape {
+    let (cost, tried) = (cost(&tape, steps), BTreeSet::new());
+    let mut shrinker = Shrinker { cost, best: tape.0, attempts, tried, attempt };
+    loop {
+        let before = shrinker.cost;
+        shrinker.drop_owners();
+        shrinker.skip_to_the_end();
+        shrinker.reset_picks();
+        shrinker.drop_rows();
+        shrinker.drop_repeats();
+        shrinker.lower_picks();
+        if shrinker.cost == before {
+            shrinker.change_server();
+            shrinker.tighten_a_ceiling();
+        }
+        if shrinker.cost == before {
+            return Tape(shrinker.best);
+        }
+    }
+}
+
+/// Fewer steps, then fewer choices that are not the plainest, then lower ones.
+fn cost(tape: &Tape, steps: usize) -> (usize, usize, usize) {
+    let values = tape.0.iter().filter_map(|entry| match *entry {
+        Entry::Pick { value: value @ 1.., .. } => Some(value),
+        _ => None,
+    });
+    (steps, values.clone().count(), values.sum())
+}
+
+fn hash(entries: &[Entry]) -> u64 {
+    let parts = entries.iter().map(|entry| match *entry {
+        Entry::Row { topic, owner } => (topic, !owner),
+        Entry::Pick { label, value } => (label, value),
+    });
+    FxBuildHasher.hash_one(parts.collect::<Vec<_>>())
+}
+
+/// `entries` with only the last `count` rows of each series.
+fn last_rows(entries: &[Entry], count: usize) -> Vec<Entry> {
+    let tape = Tape(entries.to_vec());
+    let rows: Vec<_> = tape.rows().collect();
+    let is_kept = |&index: &usize| {
+        rows[index + 1..].iter().filter(|row| row[0] == rows[index][0]).nth(count - 1).is_none()
+    };
+    (0..rows.len()).filter(is_kept).flat_map(|index| rows[index]).copied().collect()
+}
+
+struct Shrinker<F> {
+    best: Vec<Entry>,
+    cost: (usize, usize, usize),
+    attempts: usize,
+    /// Hashes of the candidates so far. Different edits often give the same one.
+    tried: BTreeSet<u64>,
+    attempt: F,
+}
+
+impl<F: FnMut(&Tape) -> Option<(Tape, usize)>> Shrinker<F> {
+    fn accept(&mut self, candidate: Vec<Entry>) -> bool {
+        if self.attempts == 0 || candidate == self.best || !self.tried.insert(hash(&candidate)) {
+            return false;
+        }
+        self.attempts -= 1;
+        let better = (self.attempt)(&Tape(candidate))
+            .map(|(tape, steps)| (cost(&tape, steps), tape))
+            .filter(|(cost, _)| *cost < self.cost);
+        better.map(|(cost, tape)| (self.cost, self.best) = (cost, tape.0)).is_some()
+    }
+
+    fn without(&mut self, start: usize, end: usize) -> bool {
+        self.attempts > 0 && self.accept([&self.best[..start], &self.best[end..]].concat())
+    }
+
+    /// Removes one run, and gives each later run the rows of the next.
+    fn drop_owners(&mut self) {
+        let is_extra_run =
+            |entry: &Entry| matches!(entry, Entry::Pick { label: "one more run", value: 1 });
+        for dropped in (0..=self.best.iter().filter(|entry| is_extra_run(entry)).count()).rev() {
+            let mut candidate = Vec::new();
+            for row in Tape(self.best.clone()).rows() {
+                match *row {
+                    [Entry::Row { topic: "scenario" | "connection", .. }, ..] => {
+                        candidate.extend(row)
+                    }
+                    [Entry::Row { topic, owner }, ref picks @ ..] if owner != dropped => {
+                        candidate.push(Entry::Row {
+                            topic,
+                            owner: owner - usize::from(owner > dropped),
+                        });
+                        candidate.extend(picks);
+                    }
+                    _ => {}
+                }
+            }
+            if let Some(index) = candidate.iter().position(is_extra_run) {
+                candidate.remove(index);
+                self.accept(candidate);
+            }
+        }
+    }
+
+    /// A round is up to a dozen neighbouring rows.
+    fn drop_rows(&mut self) {
+        for count in [32, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1] {
+            let mut first = 0;
+            loop {
+                let mut starts = (0..self.best.len())
+                    .filter(|&index| matches!(self.best[index], Entry::Row { .. }))
+                    .skip(first);
+                let Some(start) = starts.next() else { break };
+                let end = starts.nth(count - 1).unwrap_or(self.best.len());
+                first += usize::from(!self.without(start, end));
+            }
+        }
+    }
+
+    /// Within a row, removes the picks from one up to the next with its label, such as one call of several.
+    fn drop_repeats(&mut self) {
+        let mut start = 0;
+        while let Some(&entry) = self.best.get(start) {
+            let same = |other: &Entry| matches!((entry, other), (Entry::Pick { label, .. }, Entry::Pick { label: other, .. }) if label == *other);
+            let length = self.best[start + 1..]
+                .iter()
+                .take_while(|next| matches!(next, Entry::Pick { .. }))
+                .position(same);
+            start +=
+                usize::from(!length.is_some_and(|length| self.without(start, start + 1 + length)));
+        }
+    }
+
+    /// A search stops at the violation, so what matters is most often in the last rows.
+    fn skip_to_the_end(&mut self) {
+        [1, 2, 4].into_iter().any(|count| self.accept(last_rows(&self.best, count)));
+    }
+
+    /// Takes the plainest option for many picks at once, then for fewer, down to one.
+    fn reset_picks(&mut self) {
+        for count in [64, 16, 4, 1] {
+            let mut first = 0;
+            while first < self.cost.1 && self.attempts > 0 {
+                let mut candidate = self.best.clone();
+                let values = candidate.iter_mut().filter_map(|entry| match entry {
+                    Entry::Pick { value: value @ 1.., .. } => Some(value),
+                    _ => None,
+                });
+                values.skip(first).take(count).for_each(|value| *value = 0);
+                first += if self.accept(candidate) { 0 } else { count };
+            }
+        }
+    }
+
+    fn with_pick(&self, index: usize, label: &'static str, value: usize) -> Vec<Entry> {
+        let mut candidate = self.best.clone();
+        candidate[index] = Entry::Pick { label, value };
+        candidate
+    }
+
+    fn lower_picks(&mut self) {
+        let mut index = 0;
+        while let Some(&entry) = self.best.get(index).filter(|_| self.attempts > 0) {
+            if let Entry::Pick { label, value } = entry {
+                let mut lower = (1..value.min(4)).chain(Some(value / 2).filter(|&half| half > 3));
+                lower.any(|value| self.accept(self.with_pick(index, label, value)));
+            }
+            index += 1;
+        }
+    }
+
+    /// Another server can make for fewer steps, as a tighter budget does. The rounds that led up to
+    /// the old ceiling have to go in the same edit. The binding stays, as part of what was found.
+    fn change_server(&mut self) {
+        let tape = Tape(self.best.clone());
+        let is_server = |row: &&[Entry]| matches!(row, [Entry::Row { topic: "scenario", .. }, ..]);
+        for (index, &entry) in
+            tape.rows().next().filter(is_server).into_iter().flatten().enumerate()
+        {
+            if let Entry::Pick { label, value: value @ 0..=3 } = entry
+                && !["stateless", Mark::Direct.name()].contains(&label)
+            {
+                let changed = self.with_pick(index, label, value + 1);
+                if [1, 2, usize::MAX]
+                    .into_iter()
+                    .any(|count| self.accept(last_rows(&changed, count)))
+                {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// A run that is still long is most often using up a ceiling, such as the deadline. This tries
+    /// its last round alone under each ceiling at its lowest, with its last incident at each step.
+    fn tighten_a_ceiling(&mut self) {
+        let end = Tape(last_rows(&self.best, 1));
+        for (ceiling, delay) in
+            (0..16).flat_map(|ceiling| (0..5).map(move |delay| (ceiling, delay)))
+        {
+            if self.cost.0 <= SHORT {
+                return;
+            }
+            let tight = [(Mark::TightBudget.name(), 1), ("ceiling", ceiling), ("ceiling value", 0)];
+            let mut candidate = Vec::new();
+            for (&head, picks) in end.rows().filter_map(<[_]>::split_first) {
+                candidate.push(head);
+                match head {
+                    Entry::Row { topic: "scenario", .. } => {
+                        candidate.extend(tight.map(|(label, value)| Entry::Pick { label, value }))
+                    }
+                    Entry::Row { topic: "incident", .. } => candidate.extend(vec![head; delay]),
+                    _ => {}
+                }
+                candidate.extend(picks);
+            }
+            self.accept(candidate);
+        }
+    }
+}

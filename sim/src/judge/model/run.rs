@@ -1,0 +1,370 @@
+//! What one run must be doing, given what it has been sent.
+
+use compact_str::CompactString;
+use samploop::{
+    Ending, Mode, ToolResult,
+    admit::Rule,
+    machine::{Decision, Failure, Millis, Timeout, Usage},
+    policy::Limit,
+    protocol::{Json, Peer, RunId},
+};
+use smallvec::SmallVec;
+
+use super::{Shared, Verdict, calls::Turn, retry::Tickets, trail::Trail};
+use crate::{
+    actors::model::Turn as Reply,
+    judge::ensure,
+    mark::Mark,
+    subjects::world::{Response, stock},
+};
+
+pub(super) struct Run {
+    pub number: usize,
+    pub id: Option<RunId>,
+    pub prompt: String,
+    pub principal: CompactString,
+    pub peer: Peer,
+    pub started: Millis,
+    pub deadline: Millis,
+    /// Whether it runs on the fallback prompt.
+    pub plain: bool,
+    pub tainted: bool,
+    /// The innermost loop, and those around it from the outermost.
+    pub frame: Frame,
+    pub parents: Vec<Frame>,
+    pub used: Used,
+    /// Calls, by the tool's place in the catalog.
+    pub per_tool: SmallVec<[u64; 8]>,
+    pub context_tokens: u64,
+    /// Each commit that has started, as aborted until it ends.
+    pub commits: Vec<(CompactString, samploop::machine::Execution)>,
+    pub renamed: Vec<(String, String)>,
+    pub handles: SmallVec<[u64; 4]>,
+    pub flight: Option<Flight>,
+    pub backoff: Option<Millis>,
+    /// The ending that it has been given cause for, and then has had.
+    pub due: Option<Ending>,
+    pub ended: bool,
+    /// The final reply's content, and the ceiling that forced it.
+    pub answer: Option<(String, Option<Limit>)>,
+    /// Whether a subject that is not samploop's has met a turn that it may deal with as it likes.
+    pub improvising: bool,
+    /// The id of the outer request that awaits a response, and of one that no longer does.
+    pub call: Option<CompactString>,
+    pub withdrawn: Option<CompactString>,
+    pub owed_cancel: Option<CompactString>,
+    pub owed_aborts: Vec<u64>,
+    pub tickets: Tickets,
+    pub trail: Trail,
+}
+
+/// One loop's conversation.
+#[derive(Default)]
+pub(super) struct Frame {
+    pub prompt: String,
+    /// The `messages` of its last request, and how many.
+    pub history: String,
+    pub messages: usize,
+    pub ids: SmallVec<[CompactString; 2]>,
+    pub mode: Mode,
+    pub turn: Option<Turn>,
+    /// The nested tool that started it.
+    pub tool: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Used {
+    pub requests: u64,
+    pub retries: u64,
+    pub tool_calls: u64,
+    pub refused_calls: u64,
+    pub tokens: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub spend: u64,
+    pub depth: u64,
+}
+
+/// A request that awaits its reply.
+pub(super) struct Flight {
+    pub id: CompactString,
+    pub expires: Millis,
+    pub forced_by: Option<Limit>,
+}
+
+impl Run {
+    pub fn new(
+        shared: &Shared,
+        number: usize,
+        prompt: &str,
+        principal: &str,
+        peer: Peer,
+        call: &str,
+        replica: usize,
+    ) -> Self {
+        let scenario = &shared.setup.scenario;
+        let (has_tools, samples) =
+            (peer.revision.has_tools() && peer.capabilities.tools, peer.capabilities.sampling);
+        let plain = !has_tools && samples && scenario.fallback_prompt;
+        let lacking = match peer.revision.has_tools() || scenario.fallback_prompt {
+            _ if has_tools || plain => None,
+            false => Some(Rule::ProtocolVersion),
+            true if samples => Some(Rule::MissingToolsCapability),
+            true => Some(Rule::MissingSamplingCapability),
+        };
+        let seeded = scenario.seeded_history && !plain;
+        let frame = Frame {
+            prompt: if plain { [stock::FALLBACK_PREFIX, prompt].concat() } else { prompt.into() },
+            ids: seeded.then(|| "call_0".into()).into_iter().collect(),
+            mode: if plain { Mode::None } else { scenario.mode },
+            ..Frame::default()
+        };
+        Self {
+            number,
+            id: None,
+            prompt: prompt.into(),
+            principal: principal.into(),
+            peer,
+            started: shared.now,
+            deadline: shared.now.saturating_add(scenario.budget.deadline_ms),
+            plain,
+            tainted: seeded,
+            frame,
+            parents: Vec::new(),
+            used: Used { depth: 1, ..Used::default() },
+            per_tool: smallvec::smallvec![0; shared.setup.tools.len()],
+            context_tokens: 0,
+            commits: Vec::new(),
+            renamed: Vec::new(),
+            handles: SmallVec::new(),
+            flight: None,
+            backoff: None,
+            due: lacking.map(Ending::Unsupported),
+            ended: false,
+            answer: None,
+            improvising: false,
+            call: Some(call.into()),
+            withdrawn: None,
+            owed_cancel: None,
+            owed_aborts: Vec::new(),
+            tickets: Tickets::on(replica),
+            trail: Trail::default(),
+        }
+    }
+
+    /// The start of the prompt, which no other run's has.
+    pub fn tag(&self) -> &str {
+        self.prompt.split_inclusive(':').next().unwrap_or_default()
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.ended && self.due.is_none() && !self.tickets.is_stranded()
+    }
+
+    pub fn is_unfinished(&self, exact: bool) -> bool {
+        if exact { !self.ended } else { self.call.is_some() }
+    }
+
+    /// How many more requests the innermost loop may send after spending `cost`, and what says so.
+    pub fn requests_left(&self, shared: &Shared, cost: u64) -> (u64, Limit) {
+        let budget = &shared.setup.scenario.budget;
+        let tokens = u128::from(shared.max_tokens() + self.context_tokens);
+        let fits = |max: u64, used: u64, each: u128| {
+            max.checked_sub(used)
+                .map_or(0, |left| u128::from(left).checked_div(each).unwrap_or(u64::MAX.into()))
+        };
+        let mut least = (fits(budget.max_requests, self.used.requests, 1), Limit::Requests);
+        for other in [
+            (fits(budget.max_total_tokens, self.used.tokens, tokens), Limit::Tokens),
+            (
+                fits(
+                    budget.max_spend,
+                    self.used.spend + cost,
+                    tokens * u128::from(budget.token_price),
+                ),
+                Limit::Spend,
+            ),
+        ] {
+            if other.0 < least.0 {
+                least = other;
+            }
+        }
+        ((least.0 as u64).saturating_sub(self.parents.len() as u64), least.1)
+    }
+
+    pub fn pass_time(&mut self, shared: &mut Shared) {
+        let now = shared.now;
+        // Another subject need not have timeouts, and may not be held to ours.
+        if !self.is_live() || !shared.exact {
+            return;
+        }
+        match &self.flight {
+            Some(flight) if self.peer.revision.is_stateless() => {
+                if now >= flight.expires.min(self.deadline) {
+                    self.must_end(Ending::Abandoned);
+                }
+            }
+            _ if now >= self.deadline => self.must_end(Ending::TimedOut(Timeout::Deadline)),
+            Some(flight) if now >= flight.expires => {
+                self.must_end(Ending::TimedOut(Timeout::Request))
+            }
+            _ => {
+                self.backoff.take_if(|until| now >= *until);
+                self.expire_calls(shared);
+            }
+        }
+    }
+
+    /// The caller is gone.
+    pub fn withdraw(&mut self, ending: Ending) {
+        self.withdrawn = self.call.take();
+        self.tickets.answered(None);
+        if self.is_live() {
+            self.must_end(ending);
+        }
+    }
+
+    pub fn must_end(&mut self, ending: Ending) {
+        self.due = Some(ending);
+        let cancellable = !self.peer.revision.is_stateless() && ending != Ending::Disconnected;
+        self.owed_cancel = self.flight.take().filter(|_| cancellable).map(|flight| flight.id);
+        if ending != Ending::Abandoned {
+            self.abort_calls();
+        }
+    }
+
+    pub fn respond(
+        &mut self,
+        shared: &mut Shared,
+        request: u64,
+        response: &Response,
+        result: Json<'_>,
+    ) {
+        let awaited = self.is_live() && request + 1 == self.used.requests;
+        let Some(flight) = self.flight.take_if(|_| awaited) else {
+            return shared.reached.push(Mark::IgnoredLate);
+        };
+        match *response {
+            Response::Reply(ref reply, usage) => {
+                self.reply(shared, reply, usage, result, flight.forced_by)
+            }
+            Response::Missing => self.trail.expect_no_reply(Decision::Unanswered),
+            Response::Error(Failure::Denied) => {
+                self.trail.expect_no_reply(Decision::Denied);
+                self.must_end(Ending::Denied);
+            }
+            Response::Error(failure) => {
+                self.trail.expect_no_reply(Decision::Failed);
+                let until = match failure {
+                    Failure::Busy { retry_after_ms } => {
+                        Some(shared.now.saturating_add(retry_after_ms))
+                    }
+                    Failure::Provider => (self.used.retries
+                        < shared.setup.scenario.budget.max_retries)
+                        .then_some(shared.now),
+                    _ => None,
+                };
+                match until
+                    .filter(|&until| until < self.deadline && self.requests_left(shared, 0).0 > 0)
+                {
+                    Some(until) => {
+                        self.used.retries += u64::from(failure == Failure::Provider);
+                        self.backoff = Some(until).filter(|&until| until > shared.now);
+                        shared.reached.push(Mark::Retried);
+                    }
+                    None if shared.exact => self.must_end(Ending::ProviderError),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    fn reply(
+        &mut self,
+        shared: &mut Shared,
+        reply: &Reply,
+        usage: Option<Usage>,
+        result: Json<'_>,
+        forced_by: Option<Limit>,
+    ) {
+        let scenario = &shared.setup.scenario;
+        if let Some(usage) = usage {
+            self.context_tokens = usage.input_tokens + usage.output_tokens;
+            self.used.tokens = self.used.tokens + self.context_tokens - shared.max_tokens();
+            self.used.spend += self.context_tokens * scenario.budget.token_price;
+            self.used.spend -= shared.max_tokens() * scenario.budget.token_price;
+        }
+        if shared.exact
+            && self.used.bytes_in + result.raw().len() as u64 > scenario.budget.max_bytes_in
+        {
+            self.trail.expect_no_reply(Decision::TooLarge);
+            return self.must_end(Ending::Exhausted(Limit::BytesIn));
+        }
+        self.used.bytes_in += result.raw().len() as u64;
+        let broken = match *reply {
+            Reply::Untrustworthy(rule) => Some(rule),
+            Reply::VendorAnswer if !scenario.vendor_stop => Some(Rule::UnfinishedAnswer),
+            _ => None,
+        };
+        self.trail.expect_reply(broken.map_or(Decision::Accepted, Decision::Rejected), result);
+        let content = result.get("content");
+        match (broken, reply) {
+            (Some(rule), _) if shared.exact => self.must_end(Ending::Rejected(rule)),
+            (Some(rule), _) => self.improvise(rule, content, shared),
+            (_, Reply::Uses(valid)) => self.begin_turn(shared, content, valid),
+            _ if self.parents.is_empty() => {
+                self.answer = Some((content.raw().into(), forced_by));
+                self.must_end(Ending::Answered);
+            }
+            _ => {
+                let texts: Vec<_> =
+                    content.one_or_many().filter_map(|block| block.get("text").as_str()).collect();
+                self.nested_answer(shared, ToolResult::Text(texts.join("\n")));
+            }
+        }
+    }
+
+    pub fn settled(&mut self, shared: &mut Shared, wake_at: Option<Millis>) -> Verdict {
+        if !shared.exact {
+            return Ok(());
+        }
+        let number = self.number;
+        if let Some(due) = self.due.filter(|_| !self.ended) {
+            ensure!(false, NeverEnds, "run {number} has to end now ({}), and goes on", due.name());
+        }
+        ensure!(
+            self.owed_cancel.is_none(),
+            LeftRunning,
+            "run {number} is over, and its request is not cancelled"
+        );
+        ensure!(self.owed_aborts.is_empty(), LeftRunning, "a call of run {number} is left running");
+        ensure!(
+            !self.ended || self.call.is_none(),
+            NeverEnds,
+            "run {number} has ended, and its call is not answered"
+        );
+        self.trail.settled(shared);
+        if !self.is_live() {
+            return Ok(());
+        }
+        let waits = self.flight.as_ref().map(|flight| flight.expires).or(self.backoff);
+        let until = match waits {
+            Some(until) => until,
+            None => self.calls_settled(shared)?,
+        };
+        ensure!(
+            wake_at.is_some_and(|at| at <= until.min(self.deadline)),
+            NeverEnds,
+            "run {number} waits with no timeout, or too long a one"
+        );
+        ensure!(wake_at > Some(shared.now), NeverEnds, "the loop asks to be woken in the past");
+        Ok(())
+    }
+}
+
+impl Shared {
+    pub(super) fn max_tokens(&self) -> u64 {
+        let budget = &self.setup.scenario.budget;
+        budget.max_tokens_per_request.min(budget.max_total_tokens)
+    }
+}

@@ -1,0 +1,205 @@
+//! Holds the loop's audit events to what happened.
+
+use compact_str::CompactString;
+use samploop::{
+    Mode,
+    machine::{AuditEvent, Decision, Execution, Payload, Refusal},
+    policy::Limit,
+    protocol::Json,
+};
+use smallvec::SmallVec;
+
+use super::{Shared, Verdict, calls::State, leaks, run::Run, sha256};
+use crate::{
+    judge::{Invariant, ensure},
+    mark::Mark,
+};
+
+#[derive(Default)]
+pub(super) struct Trail {
+    /// The last `Requested` event, until its request is seen.
+    announced: Option<(Mode, u64, Vec<CompactString>)>,
+    reply: Option<Reply>,
+    executed: SmallVec<[(CompactString, Execution); 2]>,
+}
+
+#[derive(PartialEq)]
+struct Reply {
+    decision: Decision,
+    stop_reason: Option<CompactString>,
+    /// Only those of an accepted reply, since a malformed block may or may not count as a use.
+    ids: SmallVec<[CompactString; 2]>,
+    digest: Option<[u8; 32]>,
+}
+
+impl Shared {
+    pub(super) fn trail_must(&mut self, holds: bool, message: &str) {
+        if !holds {
+            self.wrong_trail.get_or_insert_with(|| Invariant::WrongRecord.broken(message));
+        }
+    }
+
+    /// `original` is the text that the payload stands for, where the oracle knows it.
+    fn check_payload(&mut self, payload: &Payload, original: Option<&str>) -> Verdict {
+        ensure!(
+            payload.text.is_some() == self.setup.scenario.audit_payloads,
+            SecretLeaked,
+            "an audit event holds a payload against the policy, or lacks one"
+        );
+        // An internal error's text is the server's own to log.
+        ensure!(
+            payload.text.as_ref().is_none_or(|text| !leaks(text) || text.contains("db.rs")),
+            SecretLeaked,
+            "an audit event holds a credential"
+        );
+        self.trail_must(
+            original.is_none_or(|text| payload.sha256.0 == sha256(text)),
+            "an audit event has the wrong digest",
+        );
+        Ok(())
+    }
+}
+
+impl Trail {
+    pub fn expect_no_reply(&mut self, decision: Decision) {
+        self.reply =
+            Some(Reply { decision, stop_reason: None, ids: SmallVec::new(), digest: None });
+    }
+
+    pub fn expect_reply(&mut self, decision: Decision, result: Json<'_>) {
+        let [content, stop] = result.fields(["content", "stopReason"]);
+        let ids = content
+            .one_or_many()
+            .filter(|_| decision == Decision::Accepted)
+            .filter_map(|block| block.get("id").as_str().map(Into::into));
+        self.reply = Some(Reply {
+            decision,
+            stop_reason: stop.as_str().map(Into::into),
+            ids: ids.collect(),
+            digest: Some(sha256(result.raw())),
+        });
+    }
+
+    pub fn expect_executed(&mut self, id: &CompactString, outcome: Execution) {
+        self.executed.push((id.clone(), outcome));
+    }
+
+    pub fn announced<'a>(
+        &mut self,
+        mode: Mode,
+        depth: u64,
+        tools: impl Iterator<Item = &'a CompactString>,
+    ) -> bool {
+        self.announced
+            .take()
+            .is_some_and(|said| (said.0, said.1) == (mode, depth) && said.2.iter().eq(tools))
+    }
+
+    pub fn settled(&mut self, shared: &mut Shared) {
+        shared.trail_must(
+            self.reply.take().is_none() && self.executed.is_empty(),
+            "a reply or a call has no audit event",
+        );
+    }
+}
+
+impl Run {
+    pub fn audit(&mut self, shared: &mut Shared, event: &AuditEvent) -> Verdict {
+        match event {
+            AuditEvent::Requested { depth, mode, allowlist, .. } => {
+                self.trail.announced = Some((*mode, *depth, allowlist.clone()))
+            }
+            AuditEvent::Replied { decision, stop_reason, tool_use_ids, reply, .. } => {
+                let ids = tool_use_ids
+                    .iter()
+                    .filter(|_| *decision == Decision::Accepted)
+                    .cloned()
+                    .collect();
+                let said = Reply {
+                    decision: *decision,
+                    stop_reason: stop_reason.clone(),
+                    ids,
+                    digest: reply.as_ref().map(|reply| reply.sha256.0),
+                };
+                shared.trail_must(
+                    self.trail.reply.take() == Some(said),
+                    "a reply's audit event does not describe it",
+                );
+                reply.iter().try_for_each(|reply| shared.check_payload(reply, None))?;
+            }
+            AuditEvent::Checked { tool_use_id, tool, refusal, input } => {
+                self.checked(shared, tool_use_id, tool, *refusal, input)?
+            }
+            AuditEvent::Executed { tool_use_id, outcome, result } => {
+                let index = self
+                    .trail
+                    .executed
+                    .iter()
+                    .position(|owed| (&owed.0, owed.1) == (tool_use_id, *outcome));
+                let finished = matches!(outcome, Execution::Succeeded | Execution::Failed);
+                let owed = index.map(|index| self.trail.executed.swap_remove(index)).is_some();
+                // A loop that cannot ask again ends by itself, and only its record says so.
+                let may_come_early =
+                    *outcome == Execution::Aborted && self.is_live() && !self.parents.is_empty();
+                shared.trail_must(
+                    (owed || may_come_early) && result.is_some() == finished,
+                    "a call's audit event does not describe it",
+                );
+                result.iter().try_for_each(|result| shared.check_payload(result, None))?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The event is the loop's claim to have refused a call, or to have started a nested loop.
+    fn checked(
+        &mut self,
+        shared: &mut Shared,
+        id: &str,
+        name: &str,
+        claimed: Option<Refusal>,
+        input: &Payload,
+    ) -> Verdict {
+        let turn = self.frame.turn.as_ref().filter(|_| self.is_live());
+        let Some((turn, index)) =
+            turn.and_then(|turn| Some((turn, turn.find(id, |tool_use| !tool_use.checked)?)))
+        else {
+            shared.trail_must(false, "an audit event is about a call that is not pending");
+            return Ok(());
+        };
+        let tool_use = &turn.uses[index];
+        let cause = self.refusal(shared, tool_use);
+        ensure!(
+            claimed.is_none() || cause.is_some(),
+            RefusedWithoutCause,
+            "nothing is wrong with the call {id:?}, and it is refused: {claimed:?}"
+        );
+        shared.trail_must(
+            claimed == cause && !tool_use.checked && tool_use.name == name,
+            "a call's audit event gives the wrong decision",
+        );
+        shared.check_payload(input, Some(&tool_use.input))?;
+        let nests = tool_use.tool.is_some_and(|tool| shared.setup.tools[tool].nested.is_some());
+
+        self.rename(shared, index, id);
+        self.frame.turn.iter_mut().for_each(|turn| turn.uses[index].checked = true);
+        let Some(refusal) = claimed else {
+            return if nests { self.start_nested(shared, index) } else { Ok(()) };
+        };
+        self.used.refused_calls += 1;
+        self.set(index, State::NoResult);
+        shared.reached.push(match refusal {
+            Refusal::UnknownTool => Mark::RefusedUnknown,
+            Refusal::InvalidInput => Mark::RefusedInvalid,
+            Refusal::Unauthorized => Mark::RefusedUnauthorized,
+            Refusal::Withdrawn => Mark::RefusedWithdrawn,
+            Refusal::NotApproved => Mark::RefusedUnapproved,
+            Refusal::Budget(Limit::ToolCalls) => Mark::RefusedCalls,
+            Refusal::Budget(Limit::CallsPerTool) => Mark::RefusedPerTool,
+            Refusal::Budget(Limit::Depth) => Mark::RefusedDepth,
+            Refusal::Budget(_) => Mark::RefusedCost,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! A naive model of the providers' formats. It stops at the first fault, and so only says whether
+//! a body has one, and otherwise what the body means.
+
+mod anthropic;
+mod openai;
+mod response;
+
+pub(crate) use response::{error_body, outcome};
+use samploop::provider::Api;
+use serde_json::{Value, json};
+
+use super::list;
+
+/// The sampling params that a request `body` stands for, unless its format refuses it. Whether its
+/// calls and results balance is left to admission.
+pub fn params(api: Api, body: &Value) -> Option<Value> {
+    need(body["model"].is_string() && !list(&body["messages"]).is_empty())?;
+    optional(&body["stream"], Value::is_boolean)?;
+    optional(&body["tools"], Value::is_array)?;
+    let (mut params, hottest) = match api {
+        Api::Anthropic => (anthropic::params(body)?, 1.0),
+        _ => (openai::params(body, api == Api::OpenAi)?, 2.0),
+    };
+    if !body["temperature"].is_null() {
+        need((0.0..=hottest).contains(&body["temperature"].as_f64()?))?;
+        params["temperature"] = body["temperature"].clone();
+    }
+    need(list(&params["stopSequences"]).iter().all(Value::is_string))?;
+    if list(&params["tools"]).is_empty() {
+        params["toolChoice"] = Value::Null;
+    }
+    params.as_object_mut()?.retain(|_, value| !value.is_null() && *value != json!([]));
+    params.as_object_mut()?.entry("messages").or_insert(json!([]));
+    Some(params)
+}
+
+fn need(holds: bool) -> Option<()> {
+    holds.then_some(())
+}
+
+fn optional(value: &Value, is: fn(&Value) -> bool) -> Option<()> {
+    need(value.is_null() || is(value))
+}
+
+fn words(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn whole(value: &Value) -> Option<i64> {
+    let float = || value.as_f64().filter(|number| number.fract() == 0.0).map(|it| it as i64);
+    value.as_i64().or_else(float)
+}
+
+fn is_word(text: &str, longest: usize) -> bool {
+    (1..=longest).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}
+
+fn text(words: &str) -> Value {
+    json!({ "type": "text", "text": words })
+}
+
+fn joined(blocks: &[Value], separator: &str) -> String {
+    let texts = blocks.iter().filter(|block| block["type"] == "text");
+    texts.map(|block| words(&block["text"])).collect::<Vec<_>>().join(separator)
+}
+
+fn message(assistant: bool, blocks: Vec<Value>) -> Value {
+    json!({ "role": if assistant { "assistant" } else { "user" }, "content": content(blocks) })
+}
+
+/// Thinking moves into the `_meta` of the first use.
+fn content(blocks: Vec<Value>) -> Value {
+    let (mut shown, mut thinking) = (Vec::new(), Vec::new());
+    for (index, block) in blocks.into_iter().enumerate() {
+        match words(&block["type"]) {
+            "thinking" | "redacted_thinking" => {
+                thinking.push(json!({ "index": index, "block": block }));
+            }
+            _ => shown.push(block),
+        }
+    }
+    let first = shown.iter_mut().find(|block| block["type"] == "tool_use");
+    if let Some(first) = first.filter(|_| !thinking.is_empty()) {
+        first["_meta"] = json!({ "samploop/anthropic": thinking });
+    }
+    shown.into()
+}
+
+fn tool_result(id: &str, blocks: Vec<Value>, failed: bool) -> Value {
+    let mut result = json!({ "type": "tool_result", "toolUseId": id, "content": content(blocks) });
+    if failed {
+        result["isError"] = true.into();
+    }
+    result
+}
+
+fn tool(definition: &Value, schema: &Value) -> Option<Value> {
+    optional(schema, Value::is_object)?;
+    need(schema.get("type").is_none_or(|kind| kind == "object"))?;
+    let mut tool = json!({ "name": definition["name"].as_str()?, "inputSchema": schema });
+    tool["inputSchema"]["type"] = "object".into();
+    if !definition["description"].is_null() {
+        tool["description"] = definition["description"].as_str()?.into();
+    }
+    Some(tool)
+}

@@ -1,0 +1,7 @@
+//! What the actors talk to.
+
+pub(crate) mod machine;
+#[cfg(feature = "cli")]
+pub(crate) mod outside;
+pub(crate) mod planted;
+pub(crate) mod world;

@@ -1,0 +1,82 @@
+//! Bugs about deadlines, and about what arrives too late.
+
+use std::{collections::VecDeque, rc::Rc};
+
+use samploop::{Ending, machine::Millis};
+
+use super::{
+    Planted,
+    json::*,
+    wrapper::{Step, parse, remember},
+};
+use crate::subjects::{
+    machine::{Input, Output},
+    world::Setup,
+};
+
+/// The tools see that the run was cancelled and fail at once, and the loop asks again.
+pub fn late_reply_resumes(setup: Rc<Setup>) -> Planted {
+    let mut cancelled = VecDeque::new();
+    Planted::around(setup, move |step| {
+        for mut cancel in step.pass().sent().filter(is_cancel).collect::<Vec<_>>() {
+            if is_cancel(&step.message) {
+                remember(&mut cancelled, cancel["params"]["requestId"].take());
+            }
+        }
+        if let Some((asked, reply)) = step.answered().zip(step.reply())
+            && has_uses(reply)
+            && let Some(index) = cancelled.iter().position(|id| *id == asked.ticket)
+        {
+            cancelled.remove(index);
+            let failed = uses(reply).map(|call| result_block(&call["id"], "Cancelled.", true));
+            let id = format!("after {}", asked.ticket).into();
+            let request = asked.continued(&id, reply, &failed.collect::<Vec<_>>());
+            step.outputs.push(request);
+        }
+    })
+}
+
+/// The loop's next timeout, if that is a run's deadline.
+fn next_deadline(step: &Step<'_>) -> Option<Millis> {
+    step.alarm.filter(|&at| step.asked.iter().any(|asked| asked.call.deadline == at))
+}
+
+pub fn deadline_not_while_waiting(setup: Rc<Setup>) -> Planted {
+    Planted::around(setup, |step| {
+        if next_deadline(step.pass()).is_some() {
+            step.alarm = None;
+        }
+    })
+}
+
+pub fn deadline_not_before_tools(setup: Rc<Setup>) -> Planted {
+    acts_before_looking(setup, |step| step.reply().is_some_and(has_uses))
+}
+
+pub fn deadline_not_before_request(setup: Rc<Setup>) -> Planted {
+    acts_before_looking(setup, |step| matches!(step.input, Input::ToolDone { .. }))
+}
+
+/// A loop that takes the inputs that `picks` as if they were in time, and then looks at the clock.
+fn acts_before_looking(setup: Rc<Setup>, picks: fn(&Step<'_>) -> bool) -> Planted {
+    Planted::around(setup, move |step| {
+        let now = step.now;
+        if let Some(deadline) = next_deadline(step).filter(|&at| at <= now && picks(step)) {
+            step.now = deadline.saturating_sub(1);
+            step.pass();
+            (step.now, step.input) = (now, Input::Tick);
+        }
+        step.pass();
+    })
+}
+
+pub fn timeout_cancels_nothing(setup: Rc<Setup>) -> Planted {
+    Planted::around(setup, |step| {
+        if step.pass().records().any(|record| matches!(record.reason, Ending::TimedOut(_))) {
+            step.outputs.retain(|output| match output {
+                Output::Wire(text) => !is_cancel(&parse(text)),
+                output => !matches!(output, Output::Abort(_)),
+            });
+        }
+    })
+}

@@ -1,0 +1,125 @@
+//! What can happen between any two steps.
+
+use samploop::machine::Millis;
+
+use super::{Act, play::Play};
+use crate::{
+    actors::{
+        client,
+        client::{JUNK, PROGRESS, STRAY_ANSWER},
+    },
+    engine::Violation,
+    mark::Mark,
+    subjects::machine::Input,
+};
+
+impl Play<'_, '_, '_> {
+    /// Returns whether something happened instead of the move `next`, or of waiting if there is none.
+    pub fn incident(&mut self, next: usize, wake_at: Option<Millis>) -> Result<bool, Violation> {
+        let cast = &mut self.cast;
+        let pending = cast.ready.get(next);
+        let run = pending.or(cast.late.last()).map_or(0, |next| next.run);
+        cast.choices.row("incident", run);
+        let Some(roll) = cast.choices.roll("incident", if pending.is_some() { 9 } else { 30 })
+        else {
+            return Ok(false);
+        };
+        let call =
+            cast.callers.get(run).and_then(|caller| caller.call.clone()).filter(|_| cast.connected);
+        let stateless = cast.setup.scenario.revision.is_stateless();
+        let is_answer = pending.is_some_and(|next| !matches!(next.act, Some(Act::Call { .. })));
+        // An id that would be taken for another, were types ignored, and that nobody has used.
+        let unused =
+            |id: &compact_str::CompactString| !cast.request_ids.iter().any(|used| used == id);
+        let retyped = cast
+            .request_ids
+            .last()
+            .and_then(|id| client::retyped(id))
+            .filter(unused)
+            .filter(|_| cast.connected);
+        let stray_call = call.as_deref().and_then(client::retyped).filter(|_| !cast.client.odd_ids);
+
+        let (when, online, timed) = (u32::from, cast.connected, wake_at.is_some());
+        let menu = [
+            (Mark::Cancel, 6 * when(call.is_some())),
+            (Mark::Timeout, 2 * when(timed && pending.is_some())),
+            (Mark::AtTheLimit, 2 * when(timed && is_answer)),
+            (Mark::JustInTime, 3 * when(wake_at.is_some_and(|at| at > cast.now + 1))),
+            (Mark::LateArrival, 8 * when(!cast.late.is_empty())),
+            (Mark::Disconnect, when(online && call.is_some())),
+            (Mark::Crash, 3 * when(stateless && self.stage.exact && call.is_some())),
+            (Mark::RetypedReply, 2 * when(retyped.is_some())),
+            (Mark::StrayReply, when(online && !stateless)),
+            (Mark::StrayCancel, when(stray_call.is_some())),
+            (Mark::Ping, when(online && !stateless)),
+            (Mark::Progress, when(online && !stateless)),
+            (Mark::Junk, when(online)),
+            (Mark::EarlyTick, when(wake_at.is_some_and(|at| at > cast.now))),
+        ];
+        let Some(incident) = cast.choices.choose_fault(roll, &menu) else { return Ok(false) };
+        let (now, wake_at) = (cast.now, wake_at.unwrap_or(cast.now));
+        match incident {
+            Mark::Cancel => {
+                self.send(run, client::cancelled(&call.unwrap_or_default()), Some(Act::Cancel))
+            }
+            Mark::Timeout => self.tick(wake_at),
+            Mark::EarlyTick => self.tick(now),
+            Mark::JustInTime => {
+                cast.now = wake_at - 1;
+                self.stage.count(cast.choices.take_marks());
+                Ok(())
+            }
+            Mark::AtTheLimit | Mark::LateArrival => {
+                let mut next = if incident == Mark::AtTheLimit {
+                    cast.now = wake_at;
+                    cast.ready.remove(next)
+                } else {
+                    cast.late.remove(cast.choices.below("which", cast.late.len()))
+                };
+                next.marks.extend(cast.choices.take_marks());
+                self.deliver(next)
+            }
+            Mark::Disconnect => {
+                cast.connected = false;
+                for moves in [&mut cast.ready, &mut cast.late] {
+                    moves.retain(|next| !matches!(next.input, Input::Wire { .. }));
+                }
+                self.happen(Input::Disconnect)
+            }
+            Mark::Crash => self.crash(run),
+            Mark::RetypedReply => self.send(
+                run,
+                client::response(&retyped.unwrap_or_default(), "result", STRAY_ANSWER),
+                None,
+            ),
+            Mark::StrayReply => {
+                let id = cast.choices.one_of("stray id", ["9999", "null", r#""stray""#]);
+                self.send(run, client::response(id, "result", STRAY_ANSWER), None)
+            }
+            Mark::StrayCancel => {
+                self.send(run, client::cancelled(&stray_call.unwrap_or_default()), None)
+            }
+            Mark::Ping => {
+                let (_, ping) = cast.client.request("ping", 0, |_| {});
+                self.send(run, ping, Some(Act::Ping))
+            }
+            Mark::Progress => self.send(run, PROGRESS.into(), None),
+            _ => {
+                let junk = cast.choices.one_of("junk", JUNK);
+                self.send(run, junk.into(), None)
+            }
+        }?;
+        Ok(true)
+    }
+
+    /// A client whose connection breaks sends its retry again.
+    fn crash(&mut self, run: usize) -> Result<(), Violation> {
+        let replica = self.cast.choices.vary("crashed replica", self.cast.setup.scenario.replicas);
+        self.happen(Input::Crash(replica))?;
+        if let Some((retry, act)) = self.cast.callers[run].retry.clone() {
+            let again = self.cast.retry(run, &retry, act);
+            self.cast.ready.push(again);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! One seed: a server, a client and up to a few runs between them, in virtual time.
+
+mod incidents;
+mod kit;
+mod play;
+mod responses;
+mod scenario;
+mod stage;
+mod step;
+pub(crate) mod stock;
+
+use std::rc::Rc;
+
+pub(crate) use kit::{Base, Kit, ToolKit};
+use samploop::policy::CatalogError;
+pub(crate) use scenario::{Profile, Scenario, Setup};
+use stage::Stage;
+pub(crate) use stage::Trace;
+pub(crate) use step::{Act, Exchange, Response, Step};
+
+use crate::{
+    actors::server,
+    engine::choice::Choices,
+    judge::wire::Audit,
+    mark::Counts,
+    subjects::{
+        machine::{Host, Subject},
+        planted::Bug,
+    },
+};
+
+/// What the actors are set on.
+#[derive(Clone)]
+pub(crate) enum Target {
+    /// samploop's loop, with a bug around it or without.
+    Real(Option<&'static Bug>),
+    Foreign(std::sync::Arc<dyn Fn() -> Box<dyn Subject> + Send + Sync>),
+}
+
+/// Everything that decides what a seed does.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub base: Base,
+    pub profile: Profile,
+    pub target: Target,
+    /// Codes that end a seed without failing it.
+    pub allowed: Vec<String>,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            base: Base::Stock(None),
+            profile: Profile::swarm(),
+            target: Target::Real(None),
+            allowed: Vec::new(),
+        }
+    }
+}
+
+/// Runs seeds one after another. Only compiled schemas and patterns last from one to the next.
+pub(crate) struct World {
+    plan: Plan,
+    kit: Kit,
+    audit: Audit,
+    pub counts: Counts,
+}
+
+/// The steps of a failure file do not fit what the subject does now.
+#[derive(Debug)]
+pub(crate) struct Diverged {
+    /// The first step that answers something that was never asked, counted from 1.
+    pub step: usize,
+}
+
+impl World {
+    pub fn new(plan: Plan) -> Result<Self, CatalogError> {
+        Ok(Self {
+            kit: Kit::new(plan.base.clone())?,
+            plan,
+            audit: Audit::default(),
+            counts: Counts::default(),
+        })
+    }
+
+    pub fn kit(&self) -> &Kit {
+        &self.kit
+    }
+
+    /// Plays until the first violation, or until nothing is left to happen. The trace has its
+    /// exchanges only if told to `keep` them.
+    pub fn play(&mut self, choices: &mut Choices<'_>, keep: bool) -> Trace {
+        choices.allow(self.plan.profile.faults);
+        let scenario = server::scenario(choices, &self.plan.profile, &self.kit);
+        let profile = self.plan.profile.clone();
+        self.staged(&scenario, keep, |stage| play::Play::new(stage, choices, &profile).run())
+    }
+
+    /// Gives the subject exactly `steps`. `whole` is whether they were all that the actors had.
+    pub fn rerun(
+        &mut self,
+        scenario: &Scenario,
+        steps: &[Step],
+        states: &[String],
+        whole: bool,
+    ) -> (Trace, Option<Diverged>) {
+        let mut diverged = None;
+        let trace = self.staged(scenario, true, |stage| {
+            for (index, step) in steps.iter().enumerate() {
+                let step = stage.with_current_states(step, states);
+                if !stage.can_follow(&step) {
+                    diverged = Some(Diverged { step: index + 1 });
+                    return Ok(());
+                }
+                stage.perform(step, |_, _| Ok(()))?;
+            }
+            if whole { stage.finish() } else { Ok(()) }
+        });
+        (trace, diverged)
+    }
+
+    fn staged(
+        &mut self,
+        scenario: &Scenario,
+        keep: bool,
+        script: impl FnOnce(&mut Stage<'_>) -> Result<(), crate::Violation>,
+    ) -> Trace {
+        let setup = match self.kit.setup(scenario) {
+            Ok(setup) => setup,
+            Err(error) => {
+                return Trace::of_violation(
+                    scenario,
+                    crate::judge::Invariant::RefusedWithoutCause.broken(error),
+                );
+            }
+        };
+        let mut stage = Stage::new(
+            subject(&self.plan.target, &setup),
+            setup,
+            &mut self.audit,
+            &mut self.counts,
+            keep,
+        );
+        let violation = crate::caught(|| script(&mut stage)).and_then(|verdict| verdict).err();
+        stage.into_trace(violation.filter(|violation| !self.plan.allowed.contains(&violation.code)))
+    }
+}
+
+/// The subject, and whether it is samploop's loop.
+fn subject(target: &Target, setup: &Rc<Setup>) -> (Box<dyn Subject>, bool) {
+    match target {
+        Target::Real(None) => (Box::new(Host::new(setup.clone())), true),
+        Target::Real(Some(bug)) => (bug.plant(setup.clone()), true),
+        Target::Foreign(make) => (make(), false),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn config() -> ProptestConfig {
+        ProptestConfig {
+            cases: 300,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        }
+    }
+
+    fn outputs(trace: &Trace) -> Vec<&[crate::Output]> {
+        trace.exchanges.iter().map(|exchange| &exchange.outputs[..]).collect()
+    }
+
+    /// The steps of a run go through a file's JSON, and then to a loop that is suspended and
+    /// resumed after each one.
+    #[test]
+    fn saved_steps_and_a_suspended_loop_give_the_very_same_run() {
+        let world = std::cell::RefCell::new(World::new(Plan::default()).unwrap());
+        proptest!(config(), |(seed: u64)| {
+            let mut world = world.borrow_mut();
+            let first = world.play(&mut Choices::seeded(seed), true);
+            let steps: Vec<_> = first.exchanges.iter().map(|exchange| &exchange.step).collect();
+            let steps: Vec<Step> = serde_json::from_str(&serde_json::to_string(&steps).unwrap()).unwrap();
+            let flipped = Scenario { suspend: !first.scenario.suspend, ..first.scenario.clone() };
+            let (second, diverged) = world.rerun(&flipped, &steps, &first.states, true);
+            prop_assert!(diverged.is_none());
+            prop_assert_eq!((&first.violation, &second.violation), (&None, &None));
+            prop_assert_eq!(outputs(&first), outputs(&second));
+        });
+    }
+
+    #[test]
+    fn any_bytes_are_choices_and_their_tape_replays() {
+        let world = std::cell::RefCell::new(World::new(Plan::default()).unwrap());
+        proptest!(config(), |(bytes in proptest::collection::vec(any::<u8>(), 0..400))| {
+            let (mut world, mut choices) = (world.borrow_mut(), Choices::from_bytes(&bytes));
+            let first = world.play(&mut choices, false);
+            prop_assert_eq!(first.violation, None);
+            prop_assert_eq!(world.play(&mut Choices::replaying(&choices.into_tape()), false).digest, first.digest);
+        });
+    }
+}

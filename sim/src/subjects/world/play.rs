@@ -1,0 +1,225 @@
+//! Decides what happens next, until nothing is left to happen.
+
+use std::rc::Rc;
+
+use compact_str::CompactString;
+use samploop::{machine::Millis, protocol::WriteJson};
+
+use super::{Act, Profile, Setup, Step, stage::Stage};
+use crate::{
+    actors::{
+        client,
+        client::{Client, INITIALIZED, Identity},
+        model::Model,
+        reviewer::Reviewer,
+    },
+    engine::{Violation, choice::Choices},
+    judge::Invariant,
+    mark::{Mark, Marks},
+    subjects::machine::Input,
+};
+
+/// No budget that the simulator can use up needs this many.
+const MAX_STEPS: usize = 20_000;
+
+pub(super) const OUTER_TOOL: &str = "run_loop";
+
+pub(super) struct Play<'p, 's, 'c> {
+    pub stage: &'p mut Stage<'s>,
+    pub cast: Cast<'p, 'c>,
+}
+
+/// The actors, and what they are about to send.
+pub(super) struct Cast<'p, 'c> {
+    pub choices: &'p mut Choices<'c>,
+    pub profile: &'p Profile,
+    pub setup: Rc<Setup>,
+    pub now: Millis,
+    pub client: Client,
+    pub connected: bool,
+    pub callers: Vec<Caller>,
+    /// On their way, in the order sent.
+    pub ready: Vec<Move>,
+    /// Held back until nothing else can happen, or until an incident lets one through.
+    pub late: Vec<Move>,
+    /// The id of every sampling request so far.
+    pub request_ids: Vec<CompactString>,
+}
+
+/// The client's side of one run.
+pub(super) struct Caller {
+    pub identity: Identity,
+    pub arguments: String,
+    pub reviewer: Reviewer,
+    pub model: Model,
+    /// The id of its last call or retry.
+    pub call: Option<CompactString>,
+    /// How many of its requests it has heard.
+    pub heard: u64,
+    /// Its last genuine retry, to send again if the response is lost.
+    pub retry: Option<(crate::actors::retry::Retry, Act)>,
+}
+
+/// A step that has not been given its time yet.
+#[derive(Clone)]
+pub(super) struct Move {
+    pub run: usize,
+    pub input: Input,
+    pub act: Option<Act>,
+    pub marks: Marks,
+    /// The id of the call or retry that it is.
+    pub call: Option<CompactString>,
+}
+
+impl<'p, 's, 'c> Play<'p, 's, 'c> {
+    pub fn new(
+        stage: &'p mut Stage<'s>,
+        choices: &'p mut Choices<'c>,
+        profile: &'p Profile,
+    ) -> Self {
+        let (setup, client) = (stage.setup.clone(), Client::default());
+        let (callers, ready, late, request_ids) = Default::default();
+        Self {
+            stage,
+            cast: Cast {
+                choices,
+                profile,
+                setup,
+                now: 0,
+                client,
+                connected: true,
+                callers,
+                ready,
+                late,
+                request_ids,
+            },
+        }
+    }
+
+    pub fn run(mut self) -> Result<(), Violation> {
+        let session = self.connect()?;
+        let mut runs = 1;
+        while runs < self.cast.profile.max_runs && self.cast.choices.chance("one more run", 30) {
+            runs += 1;
+        }
+        let together = runs > 1 && self.cast.choices.chance("together", 70);
+        while self.stage.steps() < MAX_STEPS {
+            let cast = &mut self.cast;
+            if cast.connected && cast.callers.len() < runs && (together || cast.ready.is_empty()) {
+                cast.call(session);
+                continue;
+            }
+            let wake_at = self.stage.wake_at();
+            if cast.ready.is_empty() && wake_at.is_none() {
+                if cast.late.is_empty() {
+                    return self.stage.finish();
+                }
+                cast.ready.push(cast.late.remove(0));
+            }
+            if cast.ready.len() > 1 {
+                cast.choices.row("order", 0);
+            }
+            let next = cast.choices.below("next", cast.ready.len());
+            if self.incident(next, wake_at)? {
+                continue;
+            }
+            match wake_at.filter(|_| self.cast.ready.is_empty()) {
+                Some(at) => self.tick(at)?,
+                None => {
+                    let next = self.cast.ready.remove(next);
+                    self.deliver(next)?;
+                }
+            }
+        }
+        Err(Invariant::NeverEnds
+            .broken(format_args!("the runs are still going after {MAX_STEPS} steps")))
+    }
+
+    /// Opens a session, on the revisions that have one, and returns the client that it is with.
+    fn connect(&mut self) -> Result<Option<Identity>, Violation> {
+        let cast = &mut self.cast;
+        self.stage.count(cast.choices.take_marks());
+        cast.choices.row("connection", 0);
+        cast.client.odd_ids = cast.choices.strikes(Mark::OddClientIds, 40);
+        let revision = cast.setup.scenario.revision;
+        if revision.is_stateless() {
+            return Ok(None);
+        }
+        let identity = Identity::choose(cast.choices, revision);
+        let (_, initialize) = cast.client.initialize(&identity);
+        self.send(0, initialize, None)?;
+        self.send(0, INITIALIZED.into(), None)?;
+        Ok(Some(identity))
+    }
+
+    pub fn send(&mut self, run: usize, text: String, act: Option<Act>) -> Result<(), Violation> {
+        let next = self.cast.wire(run, text, act);
+        self.deliver(next)
+    }
+
+    pub fn tick(&mut self, at: Millis) -> Result<(), Violation> {
+        self.cast.now = self.cast.now.max(at);
+        self.happen(Input::Tick)
+    }
+
+    pub fn happen(&mut self, input: Input) -> Result<(), Violation> {
+        let next = self.cast.local(0, input);
+        self.deliver(next)
+    }
+
+    pub fn deliver(
+        &mut self,
+        Move { run, input, act, marks, call }: Move,
+    ) -> Result<(), Violation> {
+        let cast = &mut self.cast;
+        if let Some((caller, call)) = cast.callers.get_mut(run).zip(call) {
+            caller.call = Some(call);
+        }
+        let step = Step { at: cast.now, input, act, marks };
+        self.stage.perform(step, |cue, counts| cast.answer(cue, counts))?;
+        // Only a tick or an incident takes time as far as a timeout.
+        if self.stage.wake_at().is_none_or(|at| cast.now + 1 < at) {
+            cast.now += 1;
+        }
+        Ok(())
+    }
+}
+
+impl Cast<'_, '_> {
+    /// A message from `run`'s principal, with the faults chosen since the last move.
+    pub fn wire(&mut self, run: usize, text: String, act: Option<Act>) -> Move {
+        let replica = self.choices.vary("replica", self.setup.scenario.replicas);
+        Move {
+            act,
+            ..self.local(run, Input::Wire { text, principal: self.setup.principal(run), replica })
+        }
+    }
+
+    pub fn local(&mut self, run: usize, input: Input) -> Move {
+        Move { run, input, act: None, marks: self.choices.take_marks(), call: None }
+    }
+
+    fn call(&mut self, session: Option<Identity>) {
+        let run = self.callers.len();
+        self.choices.row("call", run);
+        let identity =
+            session.unwrap_or_else(|| Identity::choose(self.choices, self.setup.scenario.revision));
+        let mut arguments = String::with_capacity(96);
+        arguments.raw(r#"{"prompt":"#).string(&client::prompt(self.choices, run)).raw("}");
+        let reviewer = Reviewer::choose(self.choices, identity.peer);
+        let ids = self.setup.scenario.seeded_history.then(|| "call_0".into()).into_iter().collect();
+        let model = Model { never_stops: self.choices.strikes(Mark::NeverStops, 8), ids };
+        let (id, text) = self.client.call(&identity, OUTER_TOOL, &arguments, &[]);
+        self.callers.push(Caller {
+            identity,
+            arguments,
+            reviewer,
+            model,
+            call: None,
+            heard: 0,
+            retry: None,
+        });
+        let next = self.wire(run, text, Some(Act::Call { run, peer: identity.peer }));
+        self.ready.push(Move { call: Some(id), ..next });
+    }
+}

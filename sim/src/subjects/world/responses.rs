@@ -1,0 +1,215 @@
+//! Turns what the subject asks for into the actors' next moves.
+
+use super::{
+    Act, Response,
+    play::{Cast, Move, OUTER_TOOL},
+    stage::Cue,
+};
+use crate::{
+    actors::{
+        client::{STRAY_ANSWER, response},
+        model::Turn,
+        retry::{FLAWS, Retry},
+        reviewer::{Answer, Question},
+        tools,
+        tools::Timing,
+    },
+    engine::Violation,
+    judge::model::Heard,
+    mark::{Counts, Mark, Marks},
+    subjects::machine::Input,
+};
+
+impl Cast<'_, '_> {
+    pub fn answer(&mut self, cue: Cue<'_>, counts: &mut Counts) -> Result<(), Violation> {
+        let (run, input, timing) = match cue {
+            Cue::Request(heard) => return self.hear(&heard, counts),
+            Cue::Execute(run, call) => {
+                self.choices.row("tool", run);
+                let limit = usize::try_from(self.setup.scenario.budget.max_result_bytes)
+                    .unwrap_or(usize::MAX);
+                let (result, timing) = tools::finish(self.choices, limit, self.setup.own_pattern);
+                (run, Input::ToolDone { handle: call.handle, result }, timing)
+            }
+            Cue::Approve(run, call) => {
+                self.choices.row("approval", run);
+                let (granted, timing) = tools::approve(self.choices);
+                (run, Input::Approval { handle: call.handle, granted }, timing)
+            }
+        };
+        let next = self.local(run, input);
+        self.queue(next, timing);
+        Ok(())
+    }
+
+    fn queue(&mut self, next: Move, timing: Timing) {
+        match timing {
+            Timing::Prompt => self.ready.push(next),
+            Timing::Late => self.late.push(next),
+            Timing::Twice => {
+                let is_repeat =
+                    |mark: &Mark| matches!(mark, Mark::DuplicateReply | Mark::ToolRepeats);
+                let (repeat, marks) = next.marks.iter().copied().partition(is_repeat);
+                self.ready.push(Move { marks, ..next.clone() });
+                self.queue_soon_or_late(Move { marks: repeat, ..next });
+            }
+        }
+    }
+
+    fn queue_soon_or_late(&mut self, next: Move) {
+        if self.choices.chance("much later", 30) { &mut self.late } else { &mut self.ready }
+            .push(next);
+    }
+
+    fn hear(&mut self, heard: &Heard<'_>, counts: &mut Counts) -> Result<(), Violation> {
+        let Heard { run, request, params, id, .. } = *heard;
+        let Some(caller) =
+            self.callers.get_mut(run).filter(|caller| self.connected && caller.heard == request)
+        else {
+            return Ok(());
+        };
+        self.choices.row("reply", run);
+        if let Some((retry, act)) = caller.retry.take()
+            && self.choices.strikes(Mark::LostResponse, 8)
+        {
+            let again = self.retry(run, &retry, act);
+            self.ready.push(again);
+            return Ok(());
+        }
+        caller.heard += 1;
+        let question = Question {
+            params,
+            now: self.now,
+            catalog: &self.setup.tools,
+            habits: &self.profile.habits,
+        };
+        let mut reached = Marks::new();
+        let answer = match self.setup.scenario.provider {
+            Some(provider) => provider.answer(self.choices, &mut caller.model, &question)?,
+            None => {
+                caller.reviewer.answer(self.choices, &mut caller.model, &question, &mut reached)?
+            }
+        };
+        counts.add(reached);
+        if caller.identity.peer.revision.is_stateless() {
+            self.come_back(heard, answer, counts);
+            return Ok(());
+        }
+
+        self.request_ids.push(id.raw().into());
+        let timing = match self.choices.fault(
+            "delivery",
+            10,
+            &[(Mark::Silence, 1), (Mark::DuplicateReply, 1)],
+        ) {
+            Some(Mark::Silence) => Timing::Late,
+            Some(_) => Timing::Twice,
+            None => Timing::Prompt,
+        };
+        let (text, response) = match answer {
+            Answer::Reply(mut result, turn, usage) => {
+                // Beside the result, as the runtime hands it to the loop.
+                if let Some(usage) = usage {
+                    result += &format!(r#","usage":{}"#, serde_json::json!(usage));
+                }
+                (response(id.raw(), "result", &result), Response::Reply(turn, usage))
+            }
+            Answer::Error(error, failure) => {
+                (response(id.raw(), "error", &error), Response::Error(failure))
+            }
+        };
+        let next = self.wire(run, text, Some(Act::Respond { run, request, response }));
+        self.queue(next, timing);
+        Ok(())
+    }
+
+    /// Retries the call with `answer`, as 2026-07-28 has it.
+    fn come_back(&mut self, heard: &Heard<'_>, answer: Answer, counts: &mut Counts) {
+        let Heard { run, request, id: key, state, params } = *heard;
+        // There is no way to say no, but to stay away.
+        let Answer::Reply(result, turn, _) = answer else {
+            return counts.add(self.choices.take_marks());
+        };
+        let entry = |key: &str, result: &str| [key, ":", result].concat();
+        let (members, response) = match self.choices.fault(
+            "answers",
+            12,
+            &[(Mark::MissingAnswer, 2), (Mark::ExtraAnswers, 1)],
+        ) {
+            Some(Mark::MissingAnswer) => {
+                (self.choices.one_of("instead", ["", r#""sample-":{}"#]).into(), Response::Missing)
+            }
+            Some(_) => (
+                [entry(key.raw(), &result), entry(r#""other""#, STRAY_ANSWER)].join(","),
+                Response::Reply(turn, None),
+            ),
+            None => (entry(key.raw(), &result), Response::Reply(turn, None)),
+        };
+        let caller = &self.callers[run];
+        let retry = Retry {
+            identity: caller.identity,
+            principal: self.setup.principal(run),
+            tool: OUTER_TOOL.into(),
+            arguments: caller.arguments.clone(),
+            state: state.raw().into(),
+            responses: ["{", &members, "}"].concat(),
+        };
+        let act = |response, variant, flaw| Act::Retry { run, request, response, variant, flaw };
+
+        let silent = self.choices.strikes(Mark::Silence, 5);
+        let genuine = self.retry(run, &retry, act(response.clone(), 0, None));
+        if let Some(fault) = self
+            .choices
+            .fault("flaw", 14 * u32::from(state.exists()), &FLAWS)
+            .filter(|_| state.exists())
+        {
+            let mut spoilt = retry.clone();
+            let flaw = spoilt.spoil(self.choices, fault, !params.get("tools").exists());
+            let first = self.retry(run, &spoilt, act(response.clone(), 0, Some(flaw)));
+            self.ready.push(first);
+        }
+        self.queue(genuine, if silent { Timing::Late } else { Timing::Prompt });
+        let is_forkable = matches!(response, Response::Reply(..))
+            && params.get("toolChoice").get("mode").raw() != r#""required""#;
+        match self.choices.fault(
+            "again",
+            16,
+            &[(Mark::RepeatedRetry, 2), (Mark::ForkedRetry, u32::from(is_forkable))],
+        ) {
+            Some(Mark::RepeatedRetry) => {
+                // The same JSON, as another serialiser would write it.
+                let sorted = serde_json::from_str::<serde_json::Value>(&retry.responses)
+                    .ok()
+                    .filter(|_| self.choices.vary("reserialised", 2) == 1);
+                let responses =
+                    sorted.map_or_else(|| retry.responses.clone(), |sorted| sorted.to_string());
+                let again = self.retry(
+                    run,
+                    &Retry { responses, ..retry.clone() },
+                    act(response.clone(), 0, None),
+                );
+                self.queue_soon_or_late(again);
+            }
+            Some(_) => {
+                let fork = Retry {
+                    responses: ["{", &entry(key.raw(), STRAY_ANSWER), "}"].concat(),
+                    ..retry.clone()
+                };
+                let fork =
+                    self.retry(run, &fork, act(Response::Reply(Turn::Answer, None), 1, None));
+                self.queue_soon_or_late(fork);
+            }
+            None => {}
+        }
+        self.callers[run].retry = Some((retry, act(response, 0, None)));
+    }
+
+    pub fn retry(&mut self, run: usize, retry: &Retry, act: Act) -> Move {
+        let (id, text) = retry.write(&mut self.client);
+        let mut next = self.wire(run, text, Some(act));
+        if let Input::Wire { principal, .. } = &mut next.input {
+            principal.clone_from(&retry.principal);
+        }
+        Move { call: Some(id), ..next }
+    }
+}

@@ -1,0 +1,71 @@
+//! One input to the subject, with the actor's word on what it is.
+
+use samploop::{
+    machine::{Failure, Millis, Usage},
+    protocol::Peer,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    actors::{model::Turn, retry::Flaw},
+    mark::Marks,
+    subjects::machine::{Input, Output},
+};
+
+/// Steps are stored in failure files, and are enough to judge a run again without the actors.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub at: Millis,
+    pub input: Input,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub act: Option<Act>,
+    /// For readers only, so a file still opens when a fault is renamed.
+    #[serde(default, skip_serializing_if = "Marks::is_empty", deserialize_with = "known_marks")]
+    pub marks: Marks,
+}
+
+/// What a client's message means. One without an act must change no run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Act {
+    Call {
+        run: usize,
+        peer: Peer,
+    },
+    /// Answers the run's request of that number, counted from 0.
+    Respond {
+        run: usize,
+        request: u64,
+        response: Response,
+    },
+    /// The same on 2026-07-28. Retries with the same `variant` hold the same reply.
+    Retry {
+        run: usize,
+        request: u64,
+        response: Response,
+        variant: u8,
+        flaw: Option<Flaw>,
+    },
+    Cancel,
+    Ping,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Response {
+    Reply(Turn, Option<Usage>),
+    Error(Failure),
+    Missing,
+}
+
+/// A step, and what the subject did about it.
+#[derive(Clone, Debug)]
+pub(crate) struct Exchange {
+    pub step: Step,
+    pub outputs: Vec<Output>,
+}
+
+fn known_marks<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Marks, D::Error> {
+    let names = Vec::<serde_json::Value>::deserialize(deserializer)?;
+    Ok(names.into_iter().filter_map(|name| serde_json::from_value(name).ok()).collect())
+}
