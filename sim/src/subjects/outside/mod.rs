@@ -5,6 +5,7 @@
 
 pub(crate) mod agent;
 pub(crate) mod client;
+pub(crate) mod consent;
 pub(crate) mod link;
 pub(crate) mod process;
 pub(crate) mod server;
