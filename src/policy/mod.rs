@@ -11,8 +11,8 @@ use std::sync::Arc;
 pub use budget::{Budget, Limit};
 pub use catalog::{Catalog, CatalogError, Class, Tool, Traits};
 pub use file::PolicyError;
-pub use redact::Redactor;
 pub(crate) use redact::{CUT, UNTRUSTED};
+pub use redact::{Redactor, is_secret_name};
 pub use schema::{Schema, SchemaError};
 
 /// The limits and rules of a run. The default is finite in every respect.

@@ -1,5 +1,7 @@
 //! Finds and removes credentials.
 
+mod name;
+
 use std::{
     borrow::Cow,
     sync::{Arc, LazyLock},
@@ -7,6 +9,8 @@ use std::{
 
 use regex::Regex;
 use serde_json::Value;
+
+pub use name::is_secret_name;
 
 const MARK: &str = "[redacted]";
 pub(crate) const CUT: &str = "[truncated]";
