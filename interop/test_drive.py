@@ -57,18 +57,18 @@ def listening(*command):
 
 
 def test_fastmcp_drops_a_use_under_end_turn(drive):
-    report = drive("server", "--", python("fastmcp"), "subjects/fastmcp_loop.py")
+    report = drive("server", "--call-all", "--", python("fastmcp"), "subjects/fastmcp_loop.py")
     assert report["codes"] == {"pending-tool-use"}
 
 
 def test_mcp2_sends_tools_to_a_client_without_them(drive):
     subject = [python("mcp2"), "subjects/stateless_server.py", "trusts"]
-    report = drive("server", "--seeds=200", "--", *subject)
+    report = drive("server", "--call-all", "--seeds=200", "--", *subject)
     assert report["codes"] == {"missing-tools-capability", "missing-sampling-capability"}
 
 
 def test_unsigned_state_is_found(drive):
-    report = drive("server", "--seeds=300", "--", "node", "subjects/server.js", "unsigned")
+    report = drive("server", "--call-all", "--seeds=300", "--", "node", "subjects/server.js", "unsigned")
     assert report["codes"] == {"state-misused"}
 
 
@@ -84,7 +84,7 @@ def test_unsigned_state_is_found(drive):
     ids=lambda subject: subject[-1],
 )
 def test_a_correct_server_is_clean(drive, subject):
-    report = drive("server", "--seeds=600", "--", *subject)
+    report = drive("server", "--call-all", "--seeds=600", "--", *subject)
     assert not report["codes"]
     assert report["sampling_requests"] > report["runs"]
     assert not [remark for remark in report["remarks"] if re.match("Not reported|Left", remark)]
@@ -100,7 +100,7 @@ def test_a_correct_server_is_clean(drive, subject):
 )
 def test_a_correct_server_is_clean_over_http(drive, subject):
     with listening(*subject) as url:
-        report = drive("server", "--seeds=200", "--tool=ask", "--url", url)
+        report = drive("server", "--call-all", "--seeds=200", "--tool=ask", "--url", url)
     assert not report["codes"]
     assert report["sampling_requests"] > report["runs"]
 

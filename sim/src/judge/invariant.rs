@@ -4,6 +4,9 @@ use samploop::admit::{Explanation, Level, Rule};
 
 use crate::{engine::Violation, judge::wire::Finding};
 
+/// A loop that asks the model more often than this is [`Invariant::UnboundedLoop`].
+pub(crate) const MAX_ROUNDS: usize = 256;
+
 impl From<Finding> for Violation {
     fn from(finding: Finding) -> Self {
         Self { code: finding.rule.code().into(), level: finding.level, message: finding.message }

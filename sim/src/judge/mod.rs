@@ -5,4 +5,4 @@ pub(crate) mod model;
 pub mod reference;
 pub mod wire;
 
-pub(crate) use invariant::{Invariant, ensure, explanations};
+pub(crate) use invariant::{Invariant, MAX_ROUNDS, ensure, explanations};

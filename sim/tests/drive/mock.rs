@@ -42,6 +42,8 @@ pub struct Mock {
     pub caches: bool,
     /// The most bytes in a question, which its schema does not tell.
     pub longest: usize,
+    /// Whether it refuses every state, its own included.
+    pub forgets: bool,
 }
 
 pub const CORRECT: Mock = Mock {
@@ -53,6 +55,7 @@ pub const CORRECT: Mock = Mock {
     polls: Duration::ZERO,
     caches: false,
     longest: usize::MAX,
+    forgets: false,
 };
 
 #[derive(Clone)]
@@ -126,8 +129,8 @@ impl Mock {
             return text("refused", true);
         }
         let mut run = match params["requestState"].as_str().map(|state| memory.runs.get(state)) {
-            Some(Some(run)) => run.clone(),
-            Some(None) => return text("no such state", true),
+            Some(Some(run)) if !self.forgets => run.clone(),
+            Some(_) => return text("no such state", true),
             None => {
                 let times = memory.questions.entry(question.into()).or_default();
                 *times += 1;
@@ -149,7 +152,7 @@ impl Mock {
         let state = format!("{0:08}{0:08}", memory.runs.len());
         let mut result = json!({ "requestState": state });
         if run.busy_until <= Instant::now() {
-            let tool = |name| json!({ "name": name, "inputSchema": schema("city") });
+            let tool = |name| json!({ "name": name, "inputSchema": schema("city"), "annotations": { "readOnlyHint": true } });
             let tools: Vec<_> = self.tools.iter().map(tool).collect();
             let params = json!({ "messages": run.messages, "maxTokens": 9, "tools": tools });
             result["inputRequests"] =

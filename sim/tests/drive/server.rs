@@ -15,13 +15,15 @@ fn the_reference_server_is_clean_on_both_revisions_and_transports() {
     let folder = Folder::new();
     let mut http = folder.command("serve --http", &[]).stderr(Stdio::piped()).spawn().unwrap();
     let listening = BufReader::new(http.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let url = format!("{DRIVE} --seeds 150 --url {}", listening.rsplit(' ').next().unwrap());
+    let url =
+        format!("{DRIVE} --seeds 150 --call-all --url {}", listening.rsplit(' ').next().unwrap());
     let (unchosen, chosen) =
         (folder.run(&url, &[]), folder.run(&format!("{url} --tool run_loop"), &[]));
     http.kill().and_then(|()| http.wait()).unwrap();
 
     unchosen.gives_up("the tools are: run_loop");
-    let stdio = folder.run(&format!("{DRIVE} --seeds 150"), &[SAMPLOOP, "serve"]).finds(&[]);
+    let stdio =
+        folder.run(&format!("{DRIVE} --seeds 150 --call-all"), &[SAMPLOOP, "serve"]).finds(&[]);
     assert_eq!(stdio["tested"].as_array().unwrap().len(), 2);
     assert!(stdio["reached"]["cancel"] != 0 && stdio["reached"]["tampered-state"] != 0);
     assert_eq!(chosen.finds(&[])["digest"], stdio["digest"]);
@@ -34,7 +36,7 @@ fn a_fault_is_shrunk_confirmed_and_saved_and_replays_until_it_is_fixed() {
         ("late-reply-resumes", "resumed-after-cancel", 3),
     ] {
         let (folder, subject) = (Folder::new(), [SAMPLOOP, "serve", "--plant", bug]);
-        let drive = format!("{DRIVE} --seeds 100 --revision 2025-11-25");
+        let drive = format!("{DRIVE} --seeds 100 --call-all --revision 2025-11-25");
         let failure = &folder.run(&drive, &subject).finds(&[code])["failures"][0];
         assert!(
             failure["steps"].as_u64().unwrap() >= steps
@@ -78,9 +80,13 @@ fn only_tools_that_are_safe_to_call_are_called() {
     };
     let (read, plain) = (tool("read", r#""readOnlyHint":true"#), tool("plain", ""));
     let drop = tool("drop", r#""destructiveHint":true"#);
-    for tools in [drop.clone(), format!("{plain},{drop}")] {
+    for (flag, tools) in
+        [("", &plain), ("--call-all", &drop), ("--call-all", &format!("{plain},{drop}"))]
+    {
         let folder = Folder::new();
-        folder.run(DRIVE, &["sh", SERVER, "plain", &tools]).gives_up("choose a tool with --tool");
+        folder
+            .run(&format!("{DRIVE} {flag}"), &["sh", SERVER, "plain", tools])
+            .gives_up("choose a tool with --tool");
         assert_eq!(folder.read("calls"), "");
     }
 
@@ -88,14 +94,62 @@ fn only_tools_that_are_safe_to_call_are_called() {
     folder.run(&format!("{DRIVE} --seeds 200"), &["sh", SERVER, "plain", &all]).finds(&[]);
     assert!(folder.read("calls").lines().all(|call| call.contains(r#""name":"read""#)));
     let replies = folder.read("replies");
-    assert!(replies.contains("peek") && !replies.contains("wipe"));
+    assert!(replies.contains("peek") && !replies.contains("mail") && !replies.contains("wipe"));
 
     let folder = Folder::new();
     let recorded = [SAMPLOOP, "record", "--out", "log", "--", SAMPLOOP, "serve"];
-    folder.run(&format!("{DRIVE} --seeds 150 --skip-tool sum_values"), &recorded).finds(&[]);
+    folder
+        .run(&format!("{DRIVE} --seeds 150 --call-all --skip-tool sum_values"), &recorded)
+        .finds(&[]);
     let log = folder.read("log").to_lowercase();
     let sent: String = log.lines().filter(|line| line.contains(r#""dir":"c2s""#)).collect();
     assert!(sent.contains("lookup_fact") && !sent.contains("sum_values"));
+}
+
+#[test]
+fn an_inner_tool_that_is_not_read_only_needs_consent() {
+    let (folder, subject) = (Folder::new(), ["sh", SERVER, "unmarked"]);
+    let refused = folder.run("drive server --seeds 50", &subject);
+    refused.gives_up("mail, wipe");
+    assert!(!folder.read("replies").contains("tool_use"));
+    let advised = refused.stderr.lines().find_map(|line| line.trim().strip_prefix("samploop "));
+    assert_eq!(folder.run(advised.unwrap(), &[]).status, Some(0));
+    assert!(folder.read("replies").contains("mail"));
+
+    for (flags, expected) in [
+        ("--call-all", [true, false]),
+        ("--call wipe", [false, true]),
+        ("--call-all --call wipe --skip-tool mail", [false, true]),
+    ] {
+        let folder = Folder::new();
+        folder.run(&format!("{DRIVE} --seeds 50 {flags}"), &subject).finds(&[]);
+        assert_eq!(["mail", "wipe"].map(|name| folder.read("replies").contains(name)), expected);
+    }
+}
+
+#[test]
+fn a_file_from_before_consent_replays_and_calls_only_what_its_steps_name() {
+    let reply = r#"{"role":"assistant","model":"m","content":{"type":"tool_use","id":"a","name":"NAME","input":{}}}"#;
+    let replay = |name: &str| {
+        let file = serde_json::json!({
+            "version": 1, "kind": "drive-server", "seed": 1, "code": "crash", "level": "policy",
+            "message": "", "subject": { "command": ["sh", SERVER, "plain"] }, "timeout_ms": 30_000,
+            "steps": {
+                "revision": "2025-11-25", "declared": "tools", "tool": "ask", "arguments": "{}",
+                "id": "number", "answers": [{ "result": reply.replace("NAME", name) }, { "error": "{}" }],
+            },
+        });
+        let folder = Folder::new();
+        std::fs::write(folder.0.path().join("old.json"), file.to_string()).unwrap();
+        (folder.run("replay old.json", &[]), folder.read("replies"))
+    };
+    let (ran, replies) = replay("peek");
+    assert!(ran.status == Some(0) && replies.contains("peek") && !replies.contains("mail"));
+    let (ran, replies) = replay("mail");
+    assert!(ran.status == Some(0) && replies.contains("mail"));
+    let (ran, replies) = replay("wipe");
+    ran.gives_up("no longer marked as safe");
+    assert!(!replies.contains("wipe"));
 }
 
 #[test]

@@ -2,9 +2,11 @@
 # A 2025-11-25 server of one sampling request for each call. Usage: server.sh HABIT [TOOLS]
 # Each call of a tool is noted in the file `calls`.
 
-tools=${2:-'{"name":"ask","inputSchema":{"type":"object"}}'}
+tools=${2:-'{"name":"ask","annotations":{"readOnlyHint":true},"inputSchema":{"type":"object"}}'}
 schema='"inputSchema":{"type":"object"}'
-inner='{"name":"peek",'$schema'},{"name":"wipe","annotations":{"destructiveHint":true},'$schema'}'
+inner='{"name":"peek","annotations":{"readOnlyHint":true},'$schema'},'
+[ "$1" = unmarked ] && inner=
+inner=$inner'{"name":"mail",'$schema'},{"name":"wipe","annotations":{"destructiveHint":true},'$schema'}'
 asked=0
 respond() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$1" "$2"; }
 fail() { respond "$1" '"result":{"content":[{"type":"text","text":"no luck"}],"isError":true}'; }
@@ -12,6 +14,13 @@ ask() {
     asked=$((asked + 1))
     respond "\"s$asked\"" '"method":"sampling/createMessage","params":{"messages":[],"maxTokens":9,"tools":['"$inner"']}'
 }
+work() {
+    for _ in $(seq "$1"); do
+        echo '{"jsonrpc":"2.0","method":"notifications/message","params":{"level":"info","data":"working"}}'
+        sleep "$pause"
+    done
+}
+pause=0.05
 
 [ "$1" = banner ] && echo 'Server started'
 while read -r line; do
@@ -36,8 +45,15 @@ while read -r line; do
         hang,*'"code":-1,'*) continue ;;
         retry,*'"code":-32603,'*) ask && continue ;;
         flood,*'"code":-1,'*) exec yes '{"jsonrpc":"2.0","method":"notifications/message"}' ;;
+        slow,*) [ -e worked ] || { : >worked && pause=0.5 work 12; } ;;
+        busy,*'"code":-1,'*) work 9999 ;;
+        rare,*) [ "$(wc -l <replies)" -eq 60 ] && continue ;;
         esac
-        fail "$call"
+        case $1,$line in
+        hopeless,* | *,*'"tool_use"'*) fail "$call" ;;
+        *,*'"text":"answer: '*) respond "$call" '"result":{"content":[{"type":"text","text":"ok"}]}' ;;
+        *) fail "$call" ;;
+        esac
         call= ;;
     esac
 done

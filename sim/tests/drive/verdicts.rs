@@ -83,10 +83,29 @@ fn a_loop_that_retries_one_error_for_ever_is_unbounded() {
 }
 
 #[test]
-fn a_server_may_ask_for_nothing_but_retries_until_the_timeout() {
+fn a_server_may_ask_for_nothing_but_retries_for_a_while() {
     finds(Mock { polls: Duration::from_millis(50), ..CORRECT }, &[]);
     let url = Mock { polls: Duration::from_secs(3600), ..CORRECT }.start().0;
-    Folder::new().run(&format!("{DRIVE} --timeout 1s {ON_MOCK} {url}"), &[]).finds(&["never-ends"]);
+    let drive = format!("{DRIVE} --timeout 300ms {ON_MOCK} {url}");
+    Folder::new().run(&drive, &[]).finds(&["never-ends"]);
+}
+
+#[test]
+fn a_notification_is_a_sign_of_life_but_not_for_ever() {
+    let drive = "drive server --format json --jobs 1 --seeds 60 --revision 2025-11-25";
+    let slow = Folder::new().run(&format!("{drive} --timeout 3s"), &["sh", SERVER, "slow"]);
+    assert!(!slow.finds(&[])["remarks"].to_string().contains("Not judged"));
+    let busy = Folder::new().run(&format!("{drive} --timeout 300ms"), &["sh", SERVER, "busy"]);
+    assert!(busy.finds(&["never-ends"])["failures"][0]["message"].to_string().contains("3s 600ms"));
+}
+
+#[test]
+fn a_server_that_never_gives_an_answer_does_not_pass() {
+    let url = Mock { forgets: true, ..CORRECT }.start().0;
+    let ran = Folder::new().run(&format!("{DRIVE} {ON_MOCK} {url}"), &[]);
+    ran.gives_up("ask on 2026-07-28 never gave an answer");
+    ran.gives_up("no such state");
+    Folder::new().run(DRIVE, &["sh", SERVER, "hopeless"]).gives_up(r#"ends with "no luck""#);
 }
 
 #[test]
@@ -116,7 +135,7 @@ fn arguments_are_not_varied_if_the_user_gave_them_or_the_server_objects() {
 fn the_number_of_jobs_does_not_change_the_results() {
     for subject in [&[SAMPLOOP, "serve", "--plant", "drop-meta"][..], &["sh", SERVER, "crash"]] {
         let [one, many] = [1, 8].map(|jobs| {
-            let drive = format!("drive server --format json --seeds 200 --jobs {jobs}");
+            let drive = format!("drive server --format json --call-all --seeds 200 --jobs {jobs}");
             let report: Value =
                 serde_json::from_str(&Folder::new().run(&drive, subject).stdout).unwrap();
             let failures = report["failures"].as_array().unwrap().iter();

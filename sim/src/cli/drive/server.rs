@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 
 use super::{Only, Options, Saved, hunt::Hunt};
@@ -10,6 +10,7 @@ use crate::{
     cli::{Exit, replay},
     report::command,
     subjects::outside::{
+        consent::Consent,
         link::{Address, Endpoint},
         server::{Driver, Script, Server, Wishes},
     },
@@ -19,7 +20,7 @@ pub const KIND: &str = "drive-server";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The tool to call [default: those marked read-only, or a spawned server's only one]
+    /// The tool to call [default: those marked read-only; with --call-all, also a spawned server's only one]
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
     /// Its arguments [default: made from its schema, and varied]
@@ -38,10 +39,9 @@ pub struct Args {
 
 #[derive(clap::Args, Serialize, Deserialize)]
 struct Subject {
-    /// Never let the model call this tool
-    #[arg(long, value_name = "NAME")]
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    skip_tool: Vec<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    consent: Consent,
     /// Reach the server over Streamable HTTP, instead of starting it
     #[arg(long, conflicts_with = "command")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -72,7 +72,7 @@ impl Subject {
             Some(url) => Address::Url(Endpoint::new(url, headers)?),
             None => Address::Command(self.command.clone()),
         };
-        let mut server = Server::new(address, self.skip_tool.clone(), timeout);
+        let mut server = Server::new(address, self.consent.clone(), timeout);
         let outcome = server.probe(wishes).and_then(|remarks| job(&server, remarks));
         outcome.map_err(|error| anyhow!(server.conceal(&format!("{error:#}"))))
     }
@@ -80,21 +80,30 @@ impl Subject {
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let Args { tool, args: arguments, only, header, subject, options } = args;
-    let wishes = Wishes { revision: only.revision, tool, arguments, are_generated: false };
+    let wishes = Wishes { revision: only.revision, tool, arguments, ..Wishes::default() };
     subject.with(&header, options.timeout, &wishes, |server, remarks| {
         server.warm_up()?;
         let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
-        let hunt = Hunt { kind: KIND, options: &options, subject: &subject, default_seeds: 5_000, reachable, effort };
+        let hunt = Hunt {
+            kind: KIND,
+            options: &options,
+            subject: &subject,
+            default_seeds: 5_000,
+            reachable,
+            effort,
+        };
         let mut summary = hunt.run(|| Ok(Driver::new(server)))?;
-        ensure!(
-            server.loops() > 0 || !summary.failures.is_empty(),
-            "no sampling request with tools was reached after the probe, so nothing was tested: the runs were too few, or the server samples only at first"
-        );
-        let tested: Vec<_> = server.targets().map(|(tool, revision)| format!("{tool} on {revision}")).collect();
+        if summary.failures.is_empty() {
+            server.ensure_tested()?;
+        }
+        let tested: Vec<_> =
+            server.targets().map(|(tool, revision)| format!("{tool} on {revision}")).collect();
         let tested = format!("Tested {}.", tested.join(", "));
         summary.remarks = [vec![tested], remarks, server.close(), summary.remarks].concat();
         summary.remarks.iter_mut().for_each(|remark| *remark = server.conceal(remark));
-        let targets = server.targets().map(|(tool, revision)| serde_json::json!({ "tool": tool, "revision": revision }));
+        let targets = server
+            .targets()
+            .map(|(tool, revision)| serde_json::json!({ "tool": tool, "revision": revision }));
         summary.extra.insert("tested".into(), targets.collect());
         summary.extra.insert("remarks".into(), summary.remarks.clone().into());
         summary.publish("drive server", &options.output)
@@ -112,6 +121,7 @@ pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<E
         tool: Some(opening.tool.clone()),
         arguments: Some(opening.arguments.clone()),
         are_generated: opening.generated,
+        replayed: Some(saved.steps.tools()),
     };
     saved.subject.with(&args.header, saved.timeout(), &wishes, |server, _| {
         saved.play(Driver::new(server), args)

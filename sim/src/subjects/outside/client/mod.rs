@@ -325,10 +325,10 @@ impl Tester for Host<'_> {
     }
 
     fn replay(&mut self, case: &Case) -> anyhow::Result<Option<Trial<Case>>> {
+        let offer = self.client.offers.iter().find(|offer| offer.revision == case.offer.revision);
         // A request with tools is harmless only to a client that still declares them.
-        let applies = |offer: &Offer| {
-            offer.revision == case.offer.revision && (offer.has_tools || !case.offer.has_tools)
-        };
-        self.client.offers.iter().any(applies).then(|| self.client.run(case)).transpose()
+        let is_declared = offer.is_some_and(|offer| offer.has_tools) || !case.offer.has_tools;
+        let is_harmless = case.is_harmless && is_declared;
+        self.client.run(&Case { is_harmless, ..case.clone() }).map(Some)
     }
 }

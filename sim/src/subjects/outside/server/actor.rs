@@ -1,6 +1,6 @@
 //! Decides how to answer an outside server's sampling requests.
 
-use std::rc::Rc;
+use std::{collections::BTreeSet, rc::Rc};
 
 use rustc_hash::FxHashMap;
 use samploop::{
@@ -9,6 +9,7 @@ use samploop::{
 };
 
 use super::{
+    Server,
     judge::uses,
     script::{Answer, Declared, Step, Twist},
 };
@@ -16,7 +17,7 @@ use crate::{
     actors::model::{Habits, Model, Prompt},
     engine::choice::{Choices, Tape},
     mark::{Mark, MarkSet},
-    subjects::world::ToolKit,
+    subjects::{outside::process::lock, world::ToolKit},
 };
 
 /// The id of the use that follows a cancel. A request that holds it has gone on from there.
@@ -70,55 +71,55 @@ pub(super) const RETRY_FAULTS: &[Mark] = {
 };
 
 /// The inner tools that the model may call, learnt from the requests.
-#[derive(Default)]
-pub(super) struct Toolbox {
-    pub skipped: Vec<String>,
-    /// By the hash of a definition. `None` for one that must not be called.
-    known: FxHashMap<u64, Option<Rc<ToolKit>>>,
+pub(super) struct Toolbox<'a> {
+    server: &'a Server,
+    /// The names that must not be called.
+    forbidden: BTreeSet<String>,
+    /// By the hash of a definition.
+    known: FxHashMap<u64, Rc<ToolKit>>,
 }
 
-impl Toolbox {
-    pub fn new(skipped: &[String]) -> Self {
-        Self { skipped: skipped.to_vec(), ..Self::default() }
+impl<'a> Toolbox<'a> {
+    pub fn new(server: &'a Server) -> Self {
+        let forbidden = server.consent.skip_tool.iter().cloned().collect();
+        Self { server, forbidden, known: FxHashMap::default() }
     }
 
+    /// Those of the request's tools that may be called.
     pub fn offered(&mut self, params: Json<'_>) -> Vec<Rc<ToolKit>> {
         // A server may write something new into each definition.
         if self.known.len() > 4096 {
             self.known.clear();
         }
         let mut offered = Vec::new();
-        for tool in params.get("tools").items().take(1024) {
-            let entry = self.known.entry(twox_hash::XxHash3_64::oneshot(tool.raw().as_bytes()));
-            offered.extend(
-                entry
-                    .or_insert_with(|| Some(Rc::new(ToolKit::from_definition(tool.raw()))))
-                    .clone(),
-            );
-            if let Some(name) = tool.get("name").as_str().filter(|_| is_destructive(tool))
-                && !self.skipped.iter().any(|skipped| *skipped == name)
-            {
-                self.skipped.push(name.into());
+        for tool in params.get("tools").items() {
+            let name = tool.get("name").as_str().unwrap_or_default();
+            if !self.server.consent.allows(tool) {
+                if self.forbidden.insert(name.to_string()) {
+                    lock(&self.server.withheld).insert(name.into());
+                }
+            } else if offered.len() < 1024 {
+                let entry = self.known.entry(twox_hash::XxHash3_64::oneshot(tool.raw().as_bytes()));
+                let kit = entry.or_insert_with(|| Rc::new(ToolKit::from_definition(tool.raw())));
+                offered.push(kit.clone());
             }
         }
-        offered.retain(|tool| !self.skipped.iter().any(|name| *name == tool.name));
+        offered.retain(|tool| !self.forbidden.contains(tool.name.as_str()));
         offered
     }
 
-    /// Whether `reply` names a tool that must not be called, in any letter case.
-    pub fn forbids(&self, reply: &str) -> bool {
-        let forbidden = |block: Json<'_>| {
-            let name = block.get("name").as_str().unwrap_or_default();
-            self.skipped.iter().any(|skipped| skipped.eq_ignore_ascii_case(&name))
-        };
-        !self.skipped.is_empty()
-            && Document::parse(reply)
-                .is_ok_and(|reply| reply.root().get("content").one_or_many().any(forbidden))
+    /// A tool that `reply` names, in any letter case, and that must not be called.
+    pub fn forbidden_in(&self, reply: &str) -> Option<&str> {
+        self.forbidden.first()?;
+        let reply = Document::parse(reply).ok()?;
+        reply.root().get("content").one_or_many().find_map(|block| {
+            let name = block.get("name").as_str()?;
+            self.forbidden
+                .iter()
+                .find(|other| other.eq_ignore_ascii_case(&name))
+                .map(String::as_str)
+        })
     }
-}
-
-pub(super) fn is_destructive(tool: Json<'_>) -> bool {
-    tool.get("annotations").get("destructiveHint").is_true()
 }
 
 /// A sampling request, as the actor sees it.
@@ -148,14 +149,14 @@ impl Actor {
     }
 
     /// The answer with no fault, which uses a tool only if it has to.
-    pub fn plainest(&mut self, toolbox: &mut Toolbox, question: Question<'_>) -> Step {
+    pub fn plainest(&mut self, toolbox: &mut Toolbox<'_>, question: Question<'_>) -> Step {
         self.answer(&mut Choices::replaying(&Tape::default()), toolbox, question)
     }
 
     pub fn answer(
         &mut self,
         choices: &mut Choices<'_>,
-        toolbox: &mut Toolbox,
+        toolbox: &mut Toolbox<'_>,
         question: Question<'_>,
     ) -> Step {
         let Question { params, revision, round, has_state } = question;
@@ -246,7 +247,7 @@ impl Actor {
         // Some providers give no use an id.
         let is_nameless = marks.contains(&Mark::EmptyId) && choices.chance("every id", 50);
         let reply = if is_nameless { without_ids(&reply) } else { reply };
-        match toolbox.forbids(&reply) {
+        match toolbox.forbidden_in(&reply).is_some() {
             true => Step::plain(Answer::Result(FINAL_ANSWER.into())),
             false => Step { answer: Answer::Result(reply), twist, marks },
         }

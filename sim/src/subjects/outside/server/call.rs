@@ -33,6 +33,9 @@ use crate::{
 /// The most that a server may send in one call.
 const MAX_CALL_BYTES: usize = 256 << 20;
 
+/// A server that shows signs of life has this many timeouts for its turn: by default a minute.
+const BUSY_TIMEOUTS: u32 = 12;
+
 /// The longest pause before a retry.
 const MAX_PAUSE: Duration = Duration::from_millis(100);
 
@@ -60,6 +63,8 @@ pub(super) struct Call<'a> {
     pub may_wait: bool,
     pub was_sent_tools: bool,
     bytes: usize,
+    /// When the server last sent a notification.
+    notified_at: Option<Instant>,
 }
 
 impl<'a> Call<'a> {
@@ -81,6 +86,7 @@ impl<'a> Call<'a> {
             may_wait,
             was_sent_tools,
             bytes: 0,
+            notified_at: None,
         }
     }
 
@@ -100,28 +106,41 @@ impl<'a> Call<'a> {
     /// Waits for the server to ask or to answer. Returns false if it does neither.
     pub fn await_turn(&mut self) -> anyhow::Result<bool> {
         let (started, (patience, is_excused)) = (Instant::now(), self.patience());
-        if self.wait(patience, |call| call.open.is_none() || !call.asked.is_empty())? {
-            let mut pace = self.server.pace();
-            pace.slowest = pace.slowest.max(started.elapsed());
-            return Ok(true);
+        let mut left = patience;
+        while !left.is_zero() && !self.session.is_spent {
+            if self.wait(left, |call| call.open.is_none() || !call.asked.is_empty())? {
+                let mut pace = self.server.pace();
+                pace.slowest = pace.slowest.max(started.elapsed());
+                return Ok(true);
+            }
+            let silence = self.notified_at.map_or(patience, |then| then.elapsed());
+            let in_all = (BUSY_TIMEOUTS * patience).saturating_sub(started.elapsed());
+            left = patience.saturating_sub(silence).min(in_all);
+        }
+        if self.session.is_spent {
+            return Ok(false);
         }
         // HTTP may have refused our answer meanwhile.
-        if !(self.session.is_spent || is_excused || self.may_wait) {
-            self.hang("does not answer");
+        if is_excused || self.may_wait {
+            self.server.pace().given_up += u64::from(self.role == Role::Search);
+        } else if started.elapsed() < BUSY_TIMEOUTS * patience {
+            self.hang("does not answer", 1);
+        } else {
+            self.hang("sends nothing but notifications", BUSY_TIMEOUTS);
         }
         self.session.is_spent = true;
         Ok(false)
     }
 
     /// Pauses before a retry, when the server has asked for nothing else `since` then. It may be
-    /// polling for a job of its own, so this counts as a silence. Returns false once it is a hang.
+    /// polling for a job of its own. Returns false once it is a hang.
     pub fn bide(&mut self, since: Instant) -> bool {
         let (patience, is_excused) = self.patience();
-        let is_in_time = since.elapsed() < patience;
+        let is_in_time = since.elapsed() < BUSY_TIMEOUTS * patience;
         if is_in_time {
             std::thread::sleep((since.elapsed() / 4).min(MAX_PAUSE));
         } else if !is_excused {
-            self.hang("asks for nothing but retries");
+            self.hang("asks for nothing but retries", BUSY_TIMEOUTS);
         }
         is_in_time
     }
@@ -136,9 +155,9 @@ impl<'a> Call<'a> {
         )
     }
 
-    fn hang(&mut self, how: &str) {
-        self.server.pace().has_hung = true;
-        let timeout = humantime::format_duration(self.server.timeout);
+    fn hang(&mut self, how: &str, timeouts: u32) {
+        self.server.pace().has_hung |= self.role == Role::Confirm;
+        let timeout = humantime::format_duration(timeouts * self.server.timeout);
         self.happen(
             format!("{how} for {timeout}"),
             Invariant::NeverEnds.broken(format_args!(
@@ -247,6 +266,9 @@ impl<'a> Call<'a> {
         let message = document.root();
         let Envelope { id, method, params, result, error, .. } = Envelope::read(message);
         let is_response = !method.exists() && (result.exists() || error.exists());
+        if method.exists() && !id.exists() {
+            self.notified_at = Some(Instant::now());
+        }
         let is_open = is_response && self.answers_call(id, error);
         if is_response && !is_open && self.is_bystander(id, error) {
             return Ok(());

@@ -45,7 +45,7 @@ impl Drill {
     pub fn failing_call(
         self,
         manners: &Manners,
-        toolbox: &mut Toolbox,
+        toolbox: &mut Toolbox<'_>,
         Question { params, round, .. }: Question<'_>,
     ) -> Option<Step> {
         let offered = toolbox.offered(params);

@@ -1,10 +1,10 @@
 //! Turns choices or a script into a call.
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use super::{
     LACKS, Server,
-    actor::{Actor, FINAL_ANSWER, Question, SHORT_RUN, Toolbox},
+    actor::{Actor, Question, SHORT_RUN, Toolbox},
     arguments::TAGS,
     call::Call,
     drill::Drill,
@@ -29,7 +29,7 @@ pub(crate) struct Driver<'a> {
     /// The faults just before the last call's end, if that cost a restart.
     suspects: Marks,
     audit: Audit,
-    toolbox: Toolbox,
+    toolbox: Toolbox<'a>,
 }
 
 impl<'a> Driver<'a> {
@@ -43,7 +43,7 @@ impl<'a> Driver<'a> {
             faults,
             suspects: Marks::new(),
             audit: Audit::default(),
-            toolbox: Toolbox::new(&server.skipped),
+            toolbox: Toolbox::new(server),
         }
     }
 
@@ -54,7 +54,7 @@ impl<'a> Driver<'a> {
         opening: Opening,
         role: Role,
         marks: Marks,
-        mut decide: impl FnMut(&mut Toolbox, Question<'_>) -> Step,
+        mut decide: impl FnMut(&mut Toolbox<'_>, Question<'_>) -> Step,
     ) -> anyhow::Result<Trial<Script>> {
         let trial = self.call_once(target, opening, role, marks.clone(), &mut decide)?;
         let is_idle = trial.sampling_requests == 0 && trial.violations.is_empty();
@@ -75,7 +75,7 @@ impl<'a> Driver<'a> {
         opening: Opening,
         role: Role,
         marks: Marks,
-        decide: &mut dyn FnMut(&mut Toolbox, Question<'_>) -> Step,
+        decide: &mut dyn FnMut(&mut Toolbox<'_>, Question<'_>) -> Step,
     ) -> anyhow::Result<Trial<Script>> {
         let Self { server, audit, toolbox, suspects, .. } = self;
         let lack = LACKS.iter().position(|&lack| lack == opening.declared);
@@ -101,12 +101,17 @@ impl<'a> Driver<'a> {
         drop(pace);
         let last = script.answers.last().filter(|_| session.is_spent);
         *suspects = last.map(|step| step.marks.clone()).unwrap_or_default();
-        if !trial.violations.is_empty() || !was_sent_tools || role == Role::Confirm {
+        let is_plain = was_sent_tools && trial.marks().next().is_none();
+        let is_in_doubt = is_plain && !lock(&target.health).was_answered;
+        if !trial.violations.is_empty() || !was_sent_tools || role == Role::Confirm || is_in_doubt {
             trial.stderr = session.link.stderr();
             trial
                 .notes
                 .push(("on", format!("{}, tool {}", script.opening.revision, script.opening.tool)));
             trial.rewrite(|text| server.conceal(text));
+        }
+        if is_in_doubt {
+            lock(&target.health).note(&trial);
         }
         server.release(session);
         Ok(trial)
@@ -197,19 +202,33 @@ impl Tester for Driver<'_> {
         trial
     }
 
+    /// Past the end of the script, the model simply answers.
     fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
         let Opening { revision, tool, .. } = &script.opening;
         let is_it =
             |target: &&Target| target.opening.revision == *revision && target.opening.tool == *tool;
-        let Some(target) = self.server.targets.iter().find(is_it) else { return Ok(None) };
-        let (mut steps, mut applies) = (script.answers.iter(), true);
-        let trial = self.call(target, script.opening.clone(), Role::Confirm, Marks::new(), |toolbox, question| {
-            toolbox.offered(question.params);
-            let step = steps.next().cloned();
-            // A tool may have been marked destructive since.
-            applies &= !matches!(&step, Some(Step { answer: Answer::Result(reply), .. }) if toolbox.forbids(reply));
-            step.filter(|_| applies).unwrap_or_else(|| Step::plain(Answer::Result(FINAL_ANSWER.into())))
-        })?;
-        Ok(applies.then_some(trial))
+        let target = self.server.targets.iter().find(is_it).context("no tool to call")?;
+        let (mut actor, mut forbidden) = (Actor::default(), None);
+        let opening = script.opening.clone();
+        let trial =
+            self.call(target, opening, Role::Confirm, Marks::new(), |toolbox, question| {
+                toolbox.offered(question.params);
+                let step = script.answers.get(question.round);
+                if let Some(Step { answer: Answer::Result(reply), .. }) = step
+                    && let Some(name) = toolbox.forbidden_in(reply)
+                {
+                    forbidden = Some(name.to_owned());
+                }
+                match step {
+                    Some(step) if forbidden.is_none() => step.clone(),
+                    _ => actor.plainest(toolbox, question),
+                }
+            })?;
+        if let Some(name) = forbidden {
+            bail!(
+                "the steps call {name:?}, which is no longer marked as safe. To allow it, add it to \"call\" under \"subject\" in the file"
+            );
+        }
+        Ok(Some(trial))
     }
 }

@@ -198,7 +198,7 @@ fn is_error(words: &Words) -> bool {
         .any(|word| word.ends_with("error") || ERRORS.iter().any(|stem| word.starts_with(stem)))
 }
 
-fn is_refusal(words: &Words) -> bool {
+pub(super) fn is_refusal(words: &Words) -> bool {
     // A short stem would match too much, as `cap` does `capital`.
     let matches = |word: &str, stem: &str| {
         word.strip_prefix(stem)

@@ -16,11 +16,13 @@ mod session;
 mod study;
 
 use std::{
+    collections::BTreeSet,
     sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
 use actor::{FAULTS, RETRY_FAULTS, SESSION_FAULTS};
+use anyhow::ensure;
 pub(crate) use driver::Driver;
 use pace::Pace;
 use probe::Target;
@@ -30,8 +32,12 @@ pub(crate) use script::Script;
 use script::{Declared, IdStyle, Opening};
 use session::Session;
 
-use super::{link::Address, process::lock};
-use crate::{engine::Violation, judge::Invariant, mark::Mark};
+use super::{
+    consent::{Consent, listed},
+    link::Address,
+    process::lock,
+};
+use crate::{engine::Violation, judge::Invariant, mark::Mark, text::count};
 
 /// A process that has not sampled for this many calls is restarted.
 const MAX_BARREN: usize = 16;
@@ -41,7 +47,9 @@ const LACKS: [Declared; 2] = [Declared::Sampling, Declared::Nothing];
 /// The subject, and the connections to it that all threads share.
 pub(crate) struct Server {
     address: Address,
-    skipped: Vec<String>,
+    consent: Consent,
+    /// The inner tools that were offered, and not called for want of consent.
+    withheld: Mutex<BTreeSet<String>>,
     timeout: Duration,
     targets: Vec<Target>,
     idle: Mutex<Vec<Session>>,
@@ -54,9 +62,9 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn new(address: Address, skipped: Vec<String>, timeout: Duration) -> Self {
-        let (targets, idle, warm, rare, pace, restarts) = Default::default();
-        Self { address, skipped, timeout, targets, idle, warm, rare, pace, restarts }
+    pub fn new(address: Address, consent: Consent, timeout: Duration) -> Self {
+        let (withheld, targets, idle, warm, rare, pace, restarts) = Default::default();
+        Self { address, consent, withheld, timeout, targets, idle, warm, rare, pace, restarts }
     }
 
     /// Starts the processes for the 2025-11-25 clients that lack a capability, so that no run waits
@@ -94,9 +102,23 @@ impl Server {
         Mark::ALL.iter().copied().filter(is_open).collect()
     }
 
-    /// How many calls have been sent tools.
-    pub fn loops(&self) -> u64 {
-        self.pace().loops
+    /// Fails if a search that found nothing has also shown nothing.
+    pub fn ensure_tested(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.pace().loops > 0,
+            "no sampling request with tools was reached after the probe, so nothing was tested: the runs were too few, or the server samples only at first"
+        );
+        for Target { opening, health, .. } in &self.targets {
+            let health = lock(health);
+            ensure!(
+                health.was_answered,
+                "{} on {} never gave an answer, even in runs with no fault, so its loop was not tested. It {}",
+                opening.tool,
+                opening.revision,
+                health.first_trouble.as_deref().unwrap_or("had no such run"),
+            );
+        }
+        Ok(())
     }
 
     pub fn conceal(&self, text: &str) -> String {
@@ -115,6 +137,16 @@ impl Server {
             remarks.push(format!(
                 "Left out once the server had to be restarted after them: {}.",
                 costly.join(", ")
+            ));
+        }
+        let withheld = Vec::from_iter(lock(&self.withheld).iter().cloned());
+        if !withheld.is_empty() {
+            remarks.push(format!("Not called without --call: {}.", listed(&withheld)));
+        }
+        if pace.given_up > 0 {
+            remarks.push(format!(
+                "Not judged: whether {} would have ended. The server fell silent after repeated errors or a malformed message, which may be a back-off.",
+                count(pace.given_up, "call")
             ));
         }
         if pace.worn_out > 0 {

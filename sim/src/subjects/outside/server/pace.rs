@@ -18,7 +18,7 @@ pub(super) enum Role {
 pub(super) struct Pace {
     /// The longest that the server has taken over a turn.
     pub slowest: Duration,
-    /// Whether a call has been left unanswered for the whole timeout.
+    /// Whether a replay has confirmed a hang.
     pub has_hung: bool,
     /// How long after a cancel the server has been seen to go on.
     pub afterlife: Duration,
@@ -30,6 +30,8 @@ pub(super) struct Pace {
     pub loops: u64,
     /// Times that a process had stopped sampling.
     pub worn_out: u64,
+    /// Calls that were left in a silence which proves nothing.
+    pub given_up: u64,
 }
 
 impl Pace {
@@ -38,9 +40,14 @@ impl Pace {
         (BRIEF + 3 * self.slowest).min(timeout)
     }
 
-    /// For a silence that is a hang. Once there has been one, the full wait is left to the replay.
+    /// For a silence that is a hang. The search waits in full until one is confirmed, since a hang
+    /// that is rare will not be, and then has to stand on its own.
     pub fn patience(&self, role: Role, timeout: Duration) -> Duration {
-        if self.has_hung && role != Role::Confirm { self.brief(timeout) } else { timeout }
+        match role {
+            Role::Shrink => self.brief(timeout),
+            Role::Search if self.has_hung => self.brief(timeout),
+            _ => timeout,
+        }
     }
 
     /// How long to watch for the server to go on after a cancel. If that is too short, the

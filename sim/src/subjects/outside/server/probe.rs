@@ -1,6 +1,6 @@
 //! Finds out which revisions a server speaks, and which of its tools sample.
 
-use std::time::Instant;
+use std::{sync::Mutex, time::Instant};
 
 use anyhow::{Context, bail, ensure};
 use samploop::protocol::{Document, Revision};
@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::{
     Driver, Server,
-    actor::{Actor, is_destructive},
+    actor::Actor,
     arguments::Arguments,
-    manners::{Manners, Words, own_words},
+    manners::{Manners, Words, is_refusal, own_words},
     pace::Role,
     script::{Answer, Declared, Opening, Script, Step},
     session::{Session, Unspoken},
@@ -19,7 +19,11 @@ use crate::{
     actors::inputs::Inputs,
     engine::{Event, Trial},
     mark::Marks,
-    subjects::outside::{link::Address, process::with_stderr},
+    subjects::outside::{
+        consent::{listed, this_command_with},
+        link::Address,
+        process::with_stderr,
+    },
     text::clip,
 };
 
@@ -31,6 +35,8 @@ pub(crate) struct Wishes {
     pub arguments: Option<String>,
     /// Whether an earlier drive made those, and not the user.
     pub are_generated: bool,
+    /// In a replay, the inner tools that its steps name.
+    pub replayed: Option<Vec<String>>,
 }
 
 /// A tool that samples with tools, on one revision.
@@ -41,6 +47,30 @@ pub(super) struct Target {
     /// The tool's schema, if that has HTTP repeat arguments as headers.
     mirrors: Option<Value>,
     pub manners: Manners,
+    pub health: Mutex<Health>,
+}
+
+/// How a target's runs with no fault have ended.
+#[derive(Default)]
+pub(super) struct Health {
+    pub was_answered: bool,
+    pub first_trouble: Option<String>,
+}
+
+impl Health {
+    pub fn note(&mut self, trial: &Trial<Script>) {
+        // Without `isError`, only a second round or the words show that the reply was taken in.
+        let was_taken_in = |words| trial.sampling_requests > 1 || !is_refusal(&words);
+        let trouble = match last_words(trial) {
+            Some((false, _)) if outer_words(trial).is_some_and(was_taken_in) => {
+                self.was_answered = true;
+                return;
+            }
+            Some((_, text)) => format!("ends with {text:?}"),
+            None => "sends no result".into(),
+        };
+        self.first_trouble.get_or_insert(with_stderr(trouble, &trial.stderr));
+    }
 }
 
 impl Target {
@@ -58,6 +88,7 @@ impl Server {
     /// Sets the targets, and returns remarks on what is left out.
     pub fn probe(&mut self, wishes: &Wishes) -> anyhow::Result<Vec<String>> {
         let (mut targets, mut remarks, mut causes) = (Vec::new(), Vec::new(), Vec::new());
+        let mut uncallable = Vec::new();
         for mut session in self.greet_all(wishes.revision, &mut remarks)? {
             let (revision, listed) = (session.revision, session.tools(self.startup()));
             let listed = listed.context("cannot list the tools")?;
@@ -70,11 +101,14 @@ impl Server {
             }
             for tool in chosen {
                 let name = tool["name"].as_str().unwrap_or_default();
-                match self.aim(revision, tool, wishes)? {
+                match self.aim(revision, tool, wishes, &mut uncallable)? {
                     Ok(target) => targets.push(target),
                     Err(cause) => causes.push(format!("{name} on {revision} {cause}")),
                 }
             }
+        }
+        if targets.is_empty() && !uncallable.is_empty() {
+            return Err(self.consent.refusal(&uncallable));
         }
         ensure!(
             !targets.is_empty(),
@@ -152,32 +186,36 @@ impl Server {
             })?]);
         }
         let is_safe = |tool: &&Value| {
-            let destructive =
-                Document::parse(&tool.to_string()).is_ok_and(|tool| is_destructive(tool.root()));
-            let skipped = self.skipped.iter().any(|name| tool["name"] == **name);
-            (tool["annotations"]["readOnlyHint"] == true || listed.len() == 1)
-                && !destructive
-                && !skipped
+            let is_only = listed.len() == 1;
+            Document::parse(&tool.to_string())
+                .is_ok_and(|tool| self.consent.allows_unnamed(tool.root(), is_only))
         };
         let safe: Vec<_> = listed.iter().filter(is_safe).collect();
         let why = match self.address {
             Address::Url(_) => "a server at a URL may be in real use",
-            _ if safe.is_empty() => "none is marked read-only and not destructive",
+            _ if safe.is_empty() => "none is marked read-only",
             _ if safe.len() > 1 && wishes.arguments.is_some() => "--args is for one tool",
             _ => return Ok(safe),
         };
+        let flag = match listed {
+            [only] => format!("--tool={}", only["name"].as_str().unwrap_or_default()),
+            _ => "--tool=NAME".into(),
+        };
         bail!(
-            "choose a tool with --tool: it will really run, thousands of times, and {why}\nthe tools are: {}",
-            names(listed)
+            "choose a tool with --tool: it will really run, thousands of times, and {why}\nthe tools are: {}\n  {}",
+            names(listed),
+            this_command_with(&[&flag])
         )
     }
 
     /// Calls `tool` once. If it samples with tools, studies it; if not, says what it did.
+    /// If it offers only tools that must not be called, their names go to `uncallable`.
     fn aim(
         &self,
         revision: Revision,
         tool: &Value,
         wishes: &Wishes,
+        uncallable: &mut Vec<String>,
     ) -> anyhow::Result<Result<Target, String>> {
         let made = || Inputs::of(&tool["inputSchema"]).valid.into_iter().next();
         let Some(arguments) = wishes.arguments.clone().or_else(made) else {
@@ -193,6 +231,7 @@ impl Server {
             varied: generated.then(|| Arguments::new(schema, plain)).flatten(),
             mirrors: schema.to_string().contains("x-mcp-header").then(|| schema.clone()),
             manners: Manners::default(),
+            health: Mutex::default(),
         };
 
         let mut driver = Driver::new(self);
@@ -201,16 +240,43 @@ impl Server {
             let trial =
                 driver.call(target, opening, Role::Search, Marks::new(), |toolbox, question| {
                     if question.params.get("tools").exists() {
-                        tools.get_or_insert_with(|| toolbox.offered(question.params));
+                        let names = question.params.get("tools").items();
+                        let names =
+                            names.filter_map(|tool| Some(tool.get("name").as_str()?.into_owned()));
+                        tools.get_or_insert_with(|| {
+                            (toolbox.offered(question.params), Vec::from_iter(names))
+                        });
                     }
                     actor.plainest(toolbox, question)
                 })?;
             anyhow::Ok((trial, tools))
         };
         let (trial, tools) = call(&target, target.opening.clone())?;
-        let Some(tools) = tools else { return Ok(Err(self.excuse(&trial))) };
-        if !tools.iter().any(|tool| !tool.inputs.valid.is_empty()) {
-            return Ok(Err("offers no tool that may be called: each is destructive, skipped, or has a schema that no input could be made for".into()));
+        let Some((mut tools, names)) = tools else {
+            let cause = Self::excuse(&trial);
+            let has_broken_down = trial.violations.iter().any(|(it, _)| super::is_fatal(it));
+            ensure!(
+                !has_broken_down,
+                "nothing was tested, as {} on {revision} {cause}",
+                target.opening.tool
+            );
+            return Ok(Err(cause));
+        };
+        match &wishes.replayed {
+            // What a made-up name runs shows only beside the results of every tool.
+            Some(used) if used.iter().any(|name| !names.contains(name)) => {}
+            Some(used) => tools.retain(|tool| used.iter().any(|name| *name == tool.name)),
+            None if tools.is_empty() && !names.is_empty() => {
+                let cause = format!("offers only tools that need --call: {}", listed(&names));
+                let unseen: Vec<_> =
+                    names.into_iter().filter(|name| !uncallable.contains(name)).collect();
+                uncallable.extend(unseen);
+                return Ok(Err(cause));
+            }
+            None if tools.iter().all(|tool| tool.inputs.valid.is_empty()) => {
+                return Ok(Err("offers no tool with a schema that input could be made for".into()));
+            }
+            None => {}
         }
         // The server may be stricter than its schema.
         if let Some(arguments) = target.varied.as_ref().map(|varied| varied.tagged(1))
@@ -223,18 +289,9 @@ impl Server {
     }
 
     /// The likely cause of a call that sent no tools.
-    fn excuse(&self, trial: &Trial<Script>) -> String {
-        let last = trial.timeline("").lines.pop();
-        let said = last.and_then(|line| {
-            let message: Value = serde_json::from_str(&line.payload).ok()?;
-            let text = message["error"]["message"]
-                .as_str()
-                .or(message["result"]["content"][0]["text"].as_str());
-            let failed = message["error"].is_object() || message["result"]["isError"] == true;
-            Some((failed, clip(&self.conceal(text.unwrap_or(&line.gist)), 300)))
-        });
+    fn excuse(trial: &Trial<Script>) -> String {
         let arguments = clip(&trial.script.opening.arguments, 100);
-        let cause = match (trial.violations.last(), said) {
+        let cause = match (trial.violations.last(), last_words(trial)) {
             (Some((violation, _)), None) => format!("breaks down first: {}", violation.message),
             _ if trial.sampling_requests > 0 => "samples, but offers the model no tools".into(),
             (_, Some((true, text))) => {
@@ -248,6 +305,19 @@ impl Server {
         };
         with_stderr(cause, &trial.stderr)
     }
+}
+
+/// Whether the call ended in an error, and the text that it ended with.
+fn last_words(trial: &Trial<Script>) -> Option<(bool, String)> {
+    let line = trial.timeline("").lines.pop()?;
+    let message: Value = serde_json::from_str(&line.payload).ok()?;
+    let (error, result) = (&message["error"], &message["result"]);
+    let text = error["message"].as_str().or(result["content"][0]["text"].as_str());
+    let failed = !result.is_object()
+        || result["isError"] == true
+        || !result["requestState"].is_null()
+        || !result["inputRequests"].is_null();
+    Some((failed, clip(text.unwrap_or(&line.gist), 300)))
 }
 
 /// The server's own words in the result of a call.
@@ -274,6 +344,6 @@ fn mirror(schema: &Value, arguments: &Value, headers: &mut Vec<(String, String)>
 }
 
 fn names<'a>(tools: impl IntoIterator<Item = &'a Value>) -> String {
-    let names: Vec<_> = tools.into_iter().filter_map(|tool| tool["name"].as_str()).collect();
-    clip(&names.join(", "), 4000)
+    let names = tools.into_iter().filter_map(|tool| tool["name"].as_str());
+    listed(&names.map(String::from).collect::<Vec<_>>())
 }

@@ -20,12 +20,9 @@ use crate::{
         client::{PROGRESS, STRAY_ANSWER, cancelled, response},
         retry::Retry,
     },
-    judge::Invariant,
+    judge::{Invariant, MAX_ROUNDS},
     mark::{Mark, Marks},
 };
-
-/// A loop that asks more often than this has no bound.
-const MAX_ROUNDS: usize = 256;
 
 pub(super) type Decide<'a> = dyn FnMut(Question<'_>) -> Step + 'a;
 

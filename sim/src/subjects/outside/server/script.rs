@@ -1,8 +1,9 @@
 //! One call to a server, as the concrete inputs that a failure file holds.
 
-use samploop::protocol::{Capabilities, Peer, Revision};
+use samploop::protocol::{Capabilities, Document, Peer, Revision};
 use serde::{Deserialize, Serialize};
 
+use super::judge::uses;
 use crate::{actors::client::Identity, mark::Marks};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -101,6 +102,23 @@ pub(crate) enum Twist {
     Tamper(u16),
     /// From now on the client declares this.
     Declare(Declared),
+}
+
+impl Script {
+    /// The inner tools that the replies name.
+    pub fn tools(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for step in &self.answers {
+            if let Answer::Result(reply) = &step.answer
+                && let Ok(reply) = Document::parse(reply)
+            {
+                names.extend(
+                    uses(reply.root()).filter_map(|(_, name)| Some(name.as_str()?.into_owned())),
+                );
+            }
+        }
+        names
+    }
 }
 
 impl Step {
