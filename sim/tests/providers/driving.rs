@@ -115,6 +115,7 @@ impl Bench {
     fn command(&self, options: &str) -> Command {
         let mut command = self.samploop();
         command.args(["drive", "agent", "--format", "json"]).args(options.split_whitespace());
+        command.args((!options.contains("--call")).then_some("--call-all"));
         command.arg("--").arg(env::current_exe().unwrap());
         command.args(["--exact", "driving::agent", "--ignored", "--nocapture"]);
         command
@@ -202,6 +203,7 @@ fn a_failure_that_calls_a_tool_which_has_gone_no_longer_applies() {
     let report = bench.report("--seeds 3");
     assert_eq!(report["failures"][0]["code"], "sensitive-data");
     assert!(bench.codes("--seeds 3 --skip-tool launch").is_empty());
+    assert!(bench.codes("--seeds 3 --call double").is_empty());
     bench.change_to("renamed");
     assert_eq!(bench.replay(&report["failures"][0]["file"]), Some(2));
 }
@@ -220,7 +222,8 @@ fn an_agent_that_never_stops_is_found() {
 fn what_cannot_be_driven_says_why() {
     for (agent, options, cause) in [
         ("no-tools", "", "never offered the model a tool"),
-        ("", "--skip-tool double --skip-tool launch", "never offered the model a tool"),
+        ("", "--skip-tool double --skip-tool launch", "--skip-tool names them all"),
+        ("", "--call other", "--call=double"),
         ("one-shot", "--seeds 2", "never sent a tool's result back"),
         ("daemon", "--timeout 1s", "did not exit after a plain answer"),
         ("responses", "", "It asked for POST /v1/responses, and only"),
@@ -236,13 +239,21 @@ fn inherited_keys_urls_and_proxies_do_not_reach_the_agent() {
     let elsewhere = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = elsewhere.local_addr().unwrap().to_string();
     let url = format!("http://{host}");
-    let secrets =
-        ["OPENAI_API_KEY", "ANTHROPIC_AUTH_TOKEN", "groq_api_key", "AWS_BEARER_TOKEN_BEDROCK"];
+    let secrets = [
+        "OPENAI_API_KEY",
+        "ANTHROPIC_AUTH_TOKEN",
+        "groq_api_key",
+        "AWS_BEARER_TOKEN_BEDROCK",
+        "DB_PASSWORD",
+        "GH_PAT",
+        "SECRET_KEY_BASE",
+    ];
     let urls =
         ["OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT", "https_proxy", "ALL_PROXY"];
     let bench = Bench::with("environment");
     let mut command = bench.command("");
     command.envs(secrets.map(|name| (name, "real-secret"))).envs(urls.map(|name| (name, &url)));
+    command.env("DATABASE_URL", "postgres://app:real-secret@db/app");
     command.envs([("NO_PROXY", "*"), ("MAX_TOKENS", "9"), ("OPENAI_MODEL", "m")]).output().unwrap();
     let seen = bench.read("environment");
     assert!(!seen.to_string().contains("real-secret") && !seen.to_string().contains(&url));

@@ -8,6 +8,7 @@ use crate::{
     report::command,
     subjects::outside::{
         agent::{Agent, Script, Subject, reachable},
+        consent::Consent,
         process::lock,
     },
 };
@@ -16,9 +17,8 @@ pub const KIND: &str = "drive-agent";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Never call this tool. All others really run, on made-up input
-    #[arg(long, value_name = "NAME")]
-    skip_tool: Vec<String>,
+    #[command(flatten)]
+    consent: Consent,
     /// An agent that sends more requests than this in one run never ends
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     max_requests: u64,
@@ -30,9 +30,8 @@ pub struct Args {
     command: Vec<String>,
 }
 
-pub fn run(Args { skip_tool, max_requests, options, command }: Args) -> anyhow::Result<Exit> {
-    let subject =
-        Subject { command, skip_tools: skip_tool, max_requests, allow: options.allow.clone() };
+pub fn run(Args { consent, max_requests, options, command }: Args) -> anyhow::Result<Exit> {
+    let subject = Subject { command, consent, max_requests, allow: options.allow.clone() };
     let seen = Mutex::default();
     let agent = || Agent::new(&subject, options.timeout, &seen);
     agent().probe()?;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use samploop::policy::{Redactor, is_secret_name};
+
 /// Of no shape that the audit takes for a credential.
 const DUMMY_KEY: &str = "samploop-dummy-key";
 
-const SECRET_ENDINGS: [&str; 5] = ["KEY", "APIKEY", "TOKEN", "SECRET", "CREDENTIALS"];
 /// A URL is redirected only if its name has one of these words, since tools have URLs too.
 const PROVIDERS: [&str; 15] = [
     "ANTHROPIC",
@@ -31,16 +32,16 @@ const PROVIDERS: [&str; 15] = [
 /// The proxy catches an agent that has a URL and a key of its own.
 pub(super) fn confined(url: &str) -> BTreeMap<String, String> {
     let with_version = format!("{url}/v1");
+    let redactor = Redactor::default();
     let mut variables = BTreeMap::new();
     for (name, value) in std::env::vars_os() {
         let Ok(name) = name.into_string() else { continue };
         let upper = name.to_ascii_uppercase();
         let words: Vec<_> = upper.split('_').collect();
         let has = |word| words.contains(&word);
-        let ends_as_secret = words.last().is_some_and(|last| SECRET_ENDINGS.contains(last));
         let is_url = value.as_encoded_bytes().starts_with(b"http");
         let replacement = match () {
-            () if ends_as_secret || has("BEARER") => DUMMY_KEY,
+            () if is_secret_name(&name) => DUMMY_KEY,
             () if is_url && has("PROXY") && !has("NO") => url,
             () if is_url && PROVIDERS.into_iter().any(has) => {
                 if has("ANTHROPIC") {
@@ -49,6 +50,7 @@ pub(super) fn confined(url: &str) -> BTreeMap<String, String> {
                     &with_version
                 }
             }
+            () if redactor.finds(&value.to_string_lossy()) => DUMMY_KEY,
             () => continue,
         };
         variables.insert(name, replacement.into());

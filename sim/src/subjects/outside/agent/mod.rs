@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{anyhow, bail, ensure};
 use samploop::{
-    protocol::{Document, Json},
+    protocol::Document,
     provider::{Api, Incoming},
 };
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,10 @@ use self::{
     player::{Kits, Player},
     step::Step,
 };
-use super::process::{Process, lock};
+use super::{
+    consent::Consent,
+    process::{Process, lock},
+};
 use crate::{
     engine::{
         Tester, Trial,
@@ -45,7 +48,8 @@ const MAX_STRAYS: usize = 8;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Subject {
     pub command: Vec<String>,
-    pub skip_tools: Vec<String>,
+    #[serde(flatten)]
+    pub consent: Consent,
     pub max_requests: u64,
     /// Codes that do not end a run.
     pub allow: Vec<String>,
@@ -64,7 +68,8 @@ pub(crate) struct Script {
 pub(crate) struct Seen {
     /// Requests for something other than the two APIs.
     pub strays: BTreeSet<String>,
-    pub offered_tools: bool,
+    pub offered: BTreeSet<String>,
+    pub may_call: bool,
     pub returned_results: bool,
 }
 
@@ -99,9 +104,11 @@ impl<'a> Agent<'a> {
                          exit, or raise --timeout";
             return Err(self.unusable(cause, output));
         }
-        if trial.violations.is_empty() && !lock(self.seen).offered_tools {
+        if trial.violations.is_empty() && !lock(self.seen).may_call {
+            let offered = Vec::from_iter(lock(self.seen).offered.iter().cloned());
+            ensure!(offered.is_empty(), self.subject.consent.refusal(&offered));
             let cause = "the agent never offered the model a tool that it can call. Give it a task \
-                         with function tools, and do not skip them all";
+                         with function tools";
             return Err(self.unusable(cause, output));
         }
         Ok(())
@@ -190,10 +197,10 @@ impl<'a> Agent<'a> {
     fn note(&self, asked: &Asked<'_>) {
         let [tools, messages] = asked.params.root().fields(["tools", "messages"]);
         let mut blocks = messages.items().flat_map(|message| message.get("content").items());
-        let is_skipped =
-            |tool: Json<'_>| self.subject.skip_tools.iter().any(|name| tool.get("name").is(name));
         let mut seen = lock(self.seen);
-        seen.offered_tools |= !tools.items().all(is_skipped);
+        seen.may_call |= tools.items().any(|tool| self.subject.consent.allows(tool));
+        seen.offered
+            .extend(tools.items().filter_map(|tool| Some(tool.get("name").as_str()?.into())));
         seen.returned_results |= blocks.any(|block| block.get("type").is("tool_result"));
     }
 
@@ -223,7 +230,7 @@ impl Tester for Agent<'_> {
     type Script = Script;
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
-        let mut player = Player::new(choices, &self.kits, &self.subject.skip_tools);
+        let mut player = Player::new(choices, &self.kits, &self.subject.consent);
         let trial = self.run(|asked| Some(player.respond(choices, asked)))?;
         Ok(trial.unwrap_or_default())
     }
@@ -241,7 +248,7 @@ impl Tester for Agent<'_> {
     fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
         let (plain, mut steps) = (Tape::default(), script.responses.iter());
         let mut choices = Choices::replaying(&plain);
-        let mut player = Player::new(&mut choices, &self.kits, &self.subject.skip_tools);
+        let mut player = Player::new(&mut choices, &self.kits, &self.subject.consent);
         player.reserve_ids(&script.responses);
         self.run(|asked| match steps.next() {
             Some(step) => step.applies_to(asked).then(|| step.clone()),

@@ -17,7 +17,7 @@ use crate::{
     actors::model::{Habits, Model, Prompt},
     engine::choice::Choices,
     mark::{Mark, MarkSet, Marks},
-    subjects::world::ToolKit,
+    subjects::{outside::consent::Consent, world::ToolKit},
 };
 
 const MAX_KITS: usize = 1024;
@@ -52,17 +52,17 @@ impl Kits {
 pub(super) struct Player<'a> {
     model: Model,
     kits: &'a Kits,
-    skipped: &'a [String],
+    consent: &'a Consent,
     /// The faults in the response that is being made.
     marks: Marks,
 }
 
 impl<'a> Player<'a> {
-    pub fn new(choices: &mut Choices<'_>, kits: &'a Kits, skipped: &'a [String]) -> Self {
+    pub fn new(choices: &mut Choices<'_>, kits: &'a Kits, consent: &'a Consent) -> Self {
         choices.row("scenario", 0);
         let never_stops = choices.chance("never stops", 20);
         let marks = never_stops.then_some(Mark::NeverStops).into_iter().collect();
-        Self { model: Model { never_stops, ..Model::default() }, kits, skipped, marks }
+        Self { model: Model { never_stops, ..Model::default() }, kits, consent, marks }
     }
 
     /// Keeps its ids apart from those in `earlier`.
@@ -106,8 +106,7 @@ impl<'a> Player<'a> {
         let kit = |tool: Json<'_>| {
             let name = tool.get("name").as_str()?;
             let is_strict = strict.iter().any(|declared| declared.get("name").is(&name));
-            let is_skipped = self.skipped.iter().any(|skipped| *skipped == name);
-            (!is_skipped).then(|| self.kits.get(tool.raw(), is_strict))
+            self.consent.allows(tool).then(|| self.kits.get(tool.raw(), is_strict))
         };
         asked.params.root().get("tools").items().filter_map(kit).collect()
     }
