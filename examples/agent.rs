@@ -5,7 +5,7 @@
 
 use std::error::Error;
 
-use samploop::{Task, ToolResult, provider::Api, runtime::*};
+use samploop::{Class, Task, ToolResult, provider::Api, runtime::*};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Order {
@@ -36,8 +36,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     let postage = async |parcel: Parcel, _| format!("{} cents", 300 + parcel.grams / 10);
     let runner = Runner::builder()
-        .tool(AsyncTool::new("lookup_order", "Give one order's current state", state).trusted())
-        .tool(AsyncTool::new("quote_postage", "Price a parcel by weight", postage).trusted())
+        .tool(
+            AsyncTool::new("lookup_order", "Give one order's current state", state)
+                .class(Class::Read)
+                .trusted(),
+        )
+        .tool(
+            AsyncTool::new("quote_postage", "Price a parcel by weight", postage)
+                .class(Class::Read)
+                .trusted(),
+        )
         .build()?;
 
     let interrupt = async { drop(tokio::signal::ctrl_c().await) };

@@ -12,7 +12,7 @@ use std::{
 };
 
 use samploop::{
-    Policy, Task,
+    Class, Policy, Task,
     runtime::{AsyncTool, Runner, Server, mend_replies},
 };
 use serde_json::{Value, json};
@@ -40,7 +40,10 @@ impl Client {
     async fn connect(revision: &str, policy: Policy) -> Result<Self> {
         let runner = Runner::builder()
             .policy(policy)
-            .tool(AsyncTool::new("echo", "Repeat a text", async |input: Text, _| input.text))
+            .tool(
+                AsyncTool::new("echo", "Repeat a text", async |input: Text, _| input.text)
+                    .class(Class::Read),
+            )
             .on_record(|_| _ = RECORDS.fetch_add(1, Relaxed))
             .build()?;
         let server =

@@ -1,6 +1,6 @@
 //! A whole server, on stdio and on both revisions: the client's model looks up an order.
 
-use samploop::{Mode, Task, ToolResult, runtime::*};
+use samploop::{Class, Mode, Task, ToolResult, runtime::*};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -14,8 +14,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         "ORD-1042" => ToolResult::Text("shipped".into()),
         _ => ToolResult::Error("There is no such order.".into()),
     };
+    let lookup = AsyncTool::new("lookup_order", "Give one order's current state", state);
     let runner = Runner::builder()
-        .tool(AsyncTool::new("lookup_order", "Give one order's current state", state).trusted())
+        .tool(lookup.class(Class::Read).trusted())
         .configure(|config| config.with_tool_choice(Mode::Required))
         .build()?;
     let report = runner.route("report_order", "Say how an order is doing", |order: Order| {

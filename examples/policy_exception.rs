@@ -90,7 +90,10 @@ impl Compliance {
             and answer with its fields as JSON. Say where a claim has no support.";
         let drafter = Runner::builder()
             .policy(Policy::from_toml(POLICY)?)
-            .tool(AsyncTool::new("read_policy_section", "Read one section of the policy", read))
+            .tool(
+                AsyncTool::new("read_policy_section", "Read one section of the policy", read)
+                    .class(Class::Read),
+            )
             .tool(
                 AsyncTool::new("check_exception_fields", "List a draft's faults", check)
                     .class(Class::Preview),

@@ -13,8 +13,8 @@ fn orders() -> anyhow::Result<Loop> {
         "required": ["order"],
     });
     let catalog = Catalog::new([
-        Tool::new("lookup_order", "Give an order's state", &order)?.trusted(),
-        Tool::new("read_notes", "Read what the customer wrote", &order)?,
+        Tool::new("lookup_order", "Give an order's state", &order)?.class(Class::Read).trusted(),
+        Tool::new("read_notes", "Read what the customer wrote", &order)?.class(Class::Read),
         Tool::new("refund", "Refund an order", &order)?.class(Class::Commit).max_calls(1),
     ])?;
     let policy = Policy::from_toml("[budget]\nmax_requests = 4\nmax_tool_calls = 6")?;

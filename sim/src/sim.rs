@@ -103,7 +103,8 @@ impl Sim {
         self.plan.target = Target::Foreign(Arc::new(move || Box::new(make())));
         self.plan.profile.revision.get_or_insert(Revision::V2025_11_25);
         self.plan.profile.varies_server = false;
-        self
+        // The specification does not ask a loop to know any host's or provider's own words.
+        self.without(&[Mark::DenyInWords, Mark::ProviderWord])
     }
 
     /// Runs the seeds, up to the first that fails.

@@ -6,7 +6,7 @@ use super::{
     Context, Finding, History,
     finding::{Findings, report},
 };
-use crate::protocol::{Json, Kind, Mode, Revision, is_cut_off};
+use crate::protocol::{Json, Kind, Mode, Revision, Stop};
 
 /// Every rule that a sampling `result` breaks as the answer to a request under `mode`, first
 /// blocker first.
@@ -37,8 +37,9 @@ pub fn reply(result: Json<'_>, mode: Mode, revision: Option<Revision>) -> Vec<Fi
     if role.is("user") {
         report!(findings, WrongRole, Policy, role, "the model's answer comes under the user role");
     }
+    let meaning = Stop::read(stop);
     // A model that was cut off has not finished, and might still have used a tool.
-    if mode == Mode::Required && !is_cut_off(stop) {
+    if mode == Mode::Required && !meaning.is_some_and(Stop::is_cut_off) {
         report!(
             findings,
             TextUnderRequired,
@@ -47,7 +48,7 @@ pub fn reply(result: Json<'_>, mode: Mode, revision: Option<Revision>) -> Vec<Fi
             "the model finished without a tool use under toolChoice required"
         );
     }
-    if stop.is("toolUse") {
+    if meaning == Some(Stop::ToolUse) {
         report!(
             findings,
             ToolStopWithoutUse,

@@ -173,7 +173,7 @@ rules! {
         "An adapter dropped a call that it could not parse.",
         "report the lost call as an error; the text is not a final answer";
     TruncatedCall "truncated-call" None,
-        "A call from a reply that was cut off, by maxTokens or a filter, is not run.",
+        "A call from a reply that was cut off, by maxTokens, a filter or an error, is not run.",
         "stopReason is never read, so half-written input runs.",
         "run nothing from a reply that stopped for maxTokens";
     CallUnderNone "call-under-none" MODES,
@@ -181,7 +181,7 @@ rules! {
         "The server relies on the client to enforce the mode.",
         "check the reply against the mode that was asked for";
     UnfinishedAnswer "unfinished-answer" None,
-        "A final answer has content, and stopped for an accepted reason.",
+        "A final answer is not blank, and stopped for an accepted reason.",
         "The model ran out of tokens, refused, or stopped for a reason of its provider's own.",
         "after maxTokens, raise max_tokens_per_request; list a provider's own word in extra_stop_reasons";
     MetaDropped "meta-dropped" TOOL_USE,

@@ -12,7 +12,7 @@ use crate::{
 pub fn tool_result(record: &Record) -> String {
     let stateless = record.revision.is_stateless();
     let Some(answer) = &record.answer else {
-        return no_answer(record.run, record.reason, &record.commits, stateless);
+        return error(record.run, record.reason, record.explanation(), &record.commits, stateless);
     };
     let mut result = open(record.run, record.reason, stateless, answer.content.len());
     if let Some(limit) = answer.forced_by {
@@ -26,7 +26,17 @@ pub fn tool_result(record: &Record) -> String {
 }
 
 pub(super) fn no_answer(run: RunId, reason: Ending, commits: &[Commit], stateless: bool) -> String {
-    let (mut result, mut why) = (open(run, reason, stateless, 128), reason.to_string());
+    error(run, reason, reason.to_string(), commits, stateless)
+}
+
+fn error(
+    run: RunId,
+    reason: Ending,
+    mut why: String,
+    commits: &[Commit],
+    stateless: bool,
+) -> String {
+    let mut result = open(run, reason, stateless, why.len());
     if !commits.is_empty() {
         let tools: Vec<_> = commits.iter().map(|commit| commit.tool.as_str()).collect();
         why += &format!(" These changes were started and not undone: {}.", tools.join(", "));

@@ -29,6 +29,7 @@ pub enum AuditEvent {
         request: Key,
         depth: u64,
         mode: Mode,
+        /// The tools offered, less any that are withdrawn.
         allowlist: Vec<CompactString>,
     },
     Replied {

@@ -7,7 +7,7 @@ use super::{
     state::{Awaiting, Frame, Parent, Turn},
 };
 use crate::{
-    policy::{Class, Limit, Tool},
+    policy::{Limit, Tool},
     protocol::{Document, Mode, WriteJson},
 };
 
@@ -160,7 +160,7 @@ impl Run {
         };
         let budget = &self.config.policy.budget;
         let verdict = self.check(&call, tool, approved);
-        if verdict.as_ref().is_ok_and(|tool| tool.class == Class::Commit) && approved.is_none() {
+        if verdict.as_ref().is_ok_and(|tool| tool.is_commit()) && approved.is_none() {
             next.input.clone_from(&call.input);
             turn.approval = Some(self.state.now.saturating_add(budget.request_timeout_ms));
             self.actions.push_back(Action::Approve(call));
@@ -192,7 +192,7 @@ impl Run {
         turn.alone = tool.runs_alone();
         if tool.traits().nested.is_none() {
             next.expires = Some(expires);
-            if tool.class == Class::Commit {
+            if tool.is_commit() {
                 let (tool, idempotency_key) = (call.tool.to_string(), call.idempotency_key());
                 self.state.commits.push(Commit {
                     tool,
@@ -250,7 +250,7 @@ impl Run {
                 format!("This call would exceed the run's {}.", limit.name()).into(),
             ));
         }
-        if tool.class == Class::Commit && !approved.unwrap_or(self.config.has_approver) {
+        if tool.is_commit() && !approved.unwrap_or(self.config.has_approver) {
             return refuse(Refusal::NotApproved, "This call was not approved.");
         }
         Ok(tool)
@@ -279,8 +279,7 @@ impl Run {
         let Some(tool_use) = turn.uses.get_mut(index) else { return };
         let policy = &self.config.policy;
         let tool = self.config.catalog.get(&tool_use.tool);
-        let commits =
-            tool.is_some_and(|tool| tool.class == Class::Commit && tool.traits().nested.is_none());
+        let commits = tool.is_some_and(|tool| tool.is_commit() && tool.traits().nested.is_none());
         // Trying again could make the change twice, under two idempotency keys.
         self.state.tainted |= commits && matches!(result, None | Some(ToolResult::Internal(_)));
         let lost = |what: &str| {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Key;
-use crate::protocol::{Json, RpcError};
+use super::{Failure, Key};
+use crate::protocol::Json;
 
 /// Something that happened. One that a run is not waiting for changes nothing.
 #[derive(Debug)]
@@ -47,29 +47,6 @@ impl Event<'_> {
 pub struct Usage {
     pub input_tokens: u64,
     pub output_tokens: u64,
-}
-
-/// Why a sampling request got no reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Failure {
-    /// A person or a policy said no. Never sent again.
-    Denied,
-    /// The client or its provider failed. Sent again up to `max_retries` times.
-    Provider,
-    /// The provider is rate-limited or overloaded. Sent again while the budget lasts.
-    Busy {
-        /// How long to wait first.
-        retry_after_ms: u64,
-    },
-    /// Sending it again cannot help, as with a wrong key.
-    Permanent,
-}
-
-impl Failure {
-    /// What a JSON-RPC error `code` from the client means.
-    pub fn from_code(code: i64) -> Self {
-        if code == i64::from(RpcError::DENIED) { Self::Denied } else { Self::Provider }
-    }
 }
 
 /// How a tool finished. Whatever reaches the model is first redacted and cut to size.

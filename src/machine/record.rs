@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     admit::Rule,
     policy::Limit,
-    protocol::{Capabilities, Digest, Document, Json, Revision, RunId},
+    protocol::{Capabilities, Digest, Document, Json, Revision, RunId, Stop},
 };
 
 /// The one terminal record of a run.
@@ -28,6 +28,9 @@ pub struct Record {
     pub server_sampler: bool,
     /// Why it ended.
     pub reason: Ending,
+    /// The `stopReason` for which the last reply was rejected, if it was for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<String>,
     /// The model's answer, or after a denial the task's fallback.
     pub answer: Option<Answer>,
     /// What it used.
@@ -128,6 +131,19 @@ pub struct Answer {
     pub forced_by: Option<Limit>,
     /// Whether it came from the task's fallback prompt, or is its fallback answer.
     pub fallback: bool,
+}
+
+impl Record {
+    /// Why the run ended, in words for its caller, with the setting that would have helped.
+    pub fn explanation(&self) -> String {
+        let Some(word) = &self.stop_reason else { return self.reason.to_string() };
+        let advice = match Stop::of(word) {
+            Some(Stop::MaxTokens) => " Raise max_tokens_per_request.",
+            None => " If that means a finished answer, add it to extra_stop_reasons.",
+            Some(_) => "",
+        };
+        format!("{} It stopped for {word:?}.{advice}", self.reason)
+    }
 }
 
 impl Answer {

@@ -1,9 +1,11 @@
 //! Decides what an answer to a sampling request means. Content decides, not `stopReason`.
 
+use std::borrow::Cow;
+
 use compact_str::{CompactString, format_compact};
 
 use super::{
-    Answer, AuditEvent, Decision, Ending, Failure, Key, MAX_NESTING, Payload, Run, Usage,
+    Action, Answer, AuditEvent, Decision, Ending, Failure, Key, MAX_NESTING, Payload, Run, Usage,
     record::text_of,
     state::{Awaiting, Turn, Use},
 };
@@ -12,6 +14,9 @@ use crate::{
     policy::Limit,
     protocol::{Block, Json, Mode, WriteJson, is_cut_off},
 };
+
+/// A record keeps this much of a stop reason, which is the client's text.
+const MAX_STOP_CHARS: usize = 64;
 
 impl Run {
     pub(super) fn reply(&mut self, request: Key, result: Json<'_>, usage: Option<Usage>) {
@@ -39,7 +44,7 @@ impl Run {
             reply: Some(Payload::of(result.raw(), &self.config.policy)),
         });
         match objection {
-            Some(rule) => self.end(Ending::Rejected(rule)),
+            Some(rule) => self.reject(rule, stop),
             None if uses.is_empty() => self.answer(content, forced_by),
             None => self.begin_turn(content, uses, &id_spans),
         }
@@ -114,10 +119,22 @@ impl Run {
         } else if has_uses {
             is_cut_off(stop).then_some(Rule::TruncatedCall)
         } else {
-            let unfinished = result.get("content").one_or_many().next().is_none()
-                || is_cut_off(stop)
+            let unfinished = result.get("content").one_or_many().all(is_blank)
                 || stop.as_str().is_some_and(|stop| !self.config.policy.accepts_stop(&stop));
             unfinished.then_some(Rule::UnfinishedAnswer)
+        }
+    }
+
+    fn reject(&mut self, rule: Rule, stop: Json<'_>) {
+        let is_cause = |word: &Cow<'_, str>| match rule {
+            Rule::TruncatedCall | Rule::ToolStopWithoutUse => true,
+            Rule::UnfinishedAnswer => !self.config.policy.accepts_stop(word),
+            _ => false,
+        };
+        let word = stop.as_str().filter(is_cause);
+        self.end(Ending::Rejected(rule));
+        if let Some(Action::Finish(record)) = self.actions.back_mut() {
+            record.stop_reason = word.map(|word| word.chars().take(MAX_STOP_CHARS).collect());
         }
     }
 
@@ -181,6 +198,11 @@ impl Run {
             reply: None,
         });
     }
+}
+
+fn is_blank(block: Json<'_>) -> bool {
+    let [kind, text] = block.fields(["type", "text"]);
+    kind.is("text") && text.as_str().is_some_and(|text| text.trim().is_empty())
 }
 
 /// A tool use, and where its id is written.

@@ -2,7 +2,7 @@
 
 use super::{Action, AuditEvent, Ending, Key, Run, state::Awaiting};
 use crate::{
-    policy::{Class, Limit, Tool},
+    policy::{Limit, Tool},
     protocol::{DEPTH_KEY, Mode, RUN_KEY, WriteJson},
 };
 
@@ -19,7 +19,8 @@ impl Run {
         let offered = self.config.catalog.tools().iter().filter(|tool| self.is_offered(tool));
         let offered: smallvec::SmallVec<[_; 8]> = offered.collect();
         let mut params = self.params(&offered);
-        let allowlist: Vec<_> = offered.into_iter().map(|tool| tool.name().into()).collect();
+        let callable = offered.into_iter().filter(|tool| !self.is_withdrawn(tool));
+        let allowlist: Vec<_> = callable.map(|tool| tool.name().into()).collect();
         let wanted = if allowlist.is_empty() { Mode::None } else { self.state.frame.mode };
         let room = budget.max_bytes_out.saturating_sub(self.state.counters.bytes_out);
         let forced_by = match wanted {
@@ -106,17 +107,20 @@ impl Run {
     }
 
     pub(super) fn is_withdrawn(&self, tool: &Tool) -> bool {
-        self.state.tainted && tool.class == Class::Commit
+        self.state.tainted && tool.is_commit()
     }
 
+    /// A withdrawn tool is still offered: some models bind their thinking to the list of tools,
+    /// and their provider refuses a conversation in which it changes.
     fn is_offered(&self, tool: &Tool) -> bool {
-        !self.state.plain && self.is_in_scope(tool) && !self.is_withdrawn(tool)
+        !self.state.plain && self.is_in_scope(tool)
     }
 
     /// Everything up to `toolChoice`.
     fn params(&self, offered: &[&Tool]) -> String {
         let state = &self.state;
-        let definitions: usize = offered.iter().map(|tool| tool.traits().definition.len()).sum();
+        let definitions: usize =
+            offered.iter().map(|tool| tool.traits().definition.len() + 48).sum();
         let mut params = String::with_capacity(state.frame.history.len() + definitions + 256);
         params
             .raw(r#"{"messages":["#)
@@ -137,9 +141,7 @@ impl Run {
         }
         params.raw("}");
         if !state.plain {
-            params
-                .raw(r#","tools":"#)
-                .array(offered, |params, tool| params.raw(tool.traits().definition));
+            params.raw(r#","tools":"#).array(offered, |params, tool| tool.write_definition(params));
         }
         params
     }

@@ -213,6 +213,7 @@ impl State {
             server_sampler: self.server_sampler,
             commits: self.commits.clone(),
             reason,
+            stop_reason: None,
             answer,
             counters: Counters { elapsed_ms: now.saturating_sub(self.started), ..self.counters },
             unresolved_goal: (reason != Ending::Answered).then(|| self.goal.clone()),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Schema, SchemaError};
 use crate::protocol::WriteJson;
 
-/// What a tool can change.
+/// What a tool can change. Stating it also sets the tool's `annotations` in each request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
@@ -19,6 +19,14 @@ pub enum Class {
     Preview,
     /// Something. Each call needs approval and runs alone, and none runs after an untrusted result.
     Commit,
+}
+
+/// What a client is told that calling a tool can lead to, mildest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Effect {
+    ReadOnly,
+    Unknown,
+    Destructive,
 }
 
 /// Why a tool or a catalog was refused.
@@ -40,7 +48,10 @@ pub enum CatalogError {
 #[derive(Clone, Debug)]
 pub struct Tool {
     declared: Arc<Declared>,
-    pub(crate) class: Class,
+    /// Unless nobody has stated it.
+    class: Option<Class>,
+    /// Set by the catalog, since a nested loop's depends on its tools.
+    effect: Effect,
     pub(crate) cost: u64,
     pub(crate) max_calls: Option<u64>,
     pub(crate) trusted: bool,
@@ -50,7 +61,7 @@ pub struct Tool {
 #[derive(Debug)]
 struct Declared {
     name: CompactString,
-    /// The entry in a request's `tools`.
+    /// The entry in a request's `tools`, without `annotations`.
     definition: String,
     schema: Schema,
     /// The tools of a nested loop.
@@ -58,7 +69,8 @@ struct Declared {
 }
 
 impl Tool {
-    /// A [`Class::Read`] tool whose results are untrusted.
+    /// A tool whose results are untrusted. Until its [`class`](Self::class) is stated, it runs as
+    /// a [`Class::Read`] does, but no client is told that it is read-only.
     pub fn new(name: &str, description: &str, input_schema: &Value) -> Result<Self, CatalogError> {
         Self::declare(name, description, input_schema, None)
     }
@@ -105,7 +117,8 @@ impl Tool {
             Schema::compile(schema).map_err(|error| CatalogError::Schema(name.into(), error))?;
         Ok(Self {
             declared: Arc::new(Declared { name: name.into(), definition, schema, nested }),
-            class: Class::Read,
+            class: None,
+            effect: Effect::Unknown,
             cost: 0,
             max_calls: None,
             trusted: false,
@@ -115,7 +128,7 @@ impl Tool {
 
     /// Sets what the tool can change.
     pub fn class(self, class: Class) -> Self {
-        Self { class, ..self }
+        Self { class: Some(class), ..self }
     }
 
     /// Sets what each call adds to the run's spend.
@@ -158,7 +171,31 @@ impl Tool {
     }
 
     pub(crate) fn runs_alone(&self) -> bool {
-        self.exclusive || self.class == Class::Commit
+        self.exclusive || self.is_commit()
+    }
+
+    pub(crate) fn is_commit(&self) -> bool {
+        self.class == Some(Class::Commit)
+    }
+
+    /// Writes the tool's entry in a request's `tools`.
+    pub(crate) fn write_definition<'a>(&self, text: &'a mut String) -> &'a mut String {
+        let definition = &self.declared.definition;
+        let annotations = match self.effect {
+            Effect::Unknown => return text.raw(definition),
+            Effect::ReadOnly => r#","annotations":{"readOnlyHint":true}}"#,
+            Effect::Destructive => r#","annotations":{"destructiveHint":true}}"#,
+        };
+        text.raw(&definition[..definition.len() - 1]).raw(annotations)
+    }
+
+    /// A nested loop has no body, so by itself it changes nothing.
+    fn own_effect(&self) -> Effect {
+        match self.class {
+            Some(Class::Commit) => Effect::Destructive,
+            None if self.declared.nested.is_none() => Effect::Unknown,
+            _ => Effect::ReadOnly,
+        }
     }
 
     pub(crate) fn schema(&self) -> &Schema {
@@ -179,9 +216,10 @@ impl Tool {
 #[allow(missing_docs)]
 #[doc(hidden)]
 pub struct Traits<'a> {
-    /// The tool's entry in a request's `tools`, as JSON.
+    /// The tool's entry in a request's `tools`, as JSON and without `annotations`.
     pub definition: &'a str,
-    pub class: Class,
+    /// Unless nobody has stated it.
+    pub class: Option<Class>,
     pub cost: u64,
     pub max_calls: Option<u64>,
     pub trusted: bool,
@@ -212,7 +250,29 @@ impl Catalog {
                 return Err(CatalogError::Unlisted(tool.name().into(), name.to_string()));
             }
         }
+        catalog.work_out_effects();
         Ok(catalog)
+    }
+
+    /// Gives each nested loop the worst effect of the tools that it can reach.
+    fn work_out_effects(&mut self) {
+        self.tools.iter_mut().for_each(|tool| tool.effect = tool.own_effect());
+        let mut changed = true;
+        while std::mem::take(&mut changed) {
+            for index in 0..self.tools.len() {
+                let lent = self.tools[index].declared.nested.iter().flatten();
+                let worst = lent.filter_map(|name| self.get(name)).map(|tool| tool.effect).max();
+                if let Some(worst) = worst.filter(|&worst| worst > self.tools[index].effect) {
+                    self.tools[index].effect = worst;
+                    changed = true;
+                }
+            }
+        }
+    }
+
+    /// Whether every tool is stated to change nothing.
+    pub fn is_read_only(&self) -> bool {
+        self.tools.iter().all(|tool| tool.effect == Effect::ReadOnly)
     }
 
     /// Every tool, in order.

@@ -15,6 +15,8 @@ pub(crate) use redact::{CUT, UNTRUSTED};
 pub use redact::{Redactor, is_secret_name};
 pub use schema::{Schema, SchemaError};
 
+use crate::protocol::{Stop, is_same_word};
+
 /// The limits and rules of a run. The default is finite in every respect.
 ///
 /// ```
@@ -33,7 +35,7 @@ pub struct Policy {
     pub budget: Budget,
     /// Removes credentials from tool results.
     pub redactor: Redactor,
-    /// Stop reasons that a final answer may have, beside the usual words for a finished turn.
+    /// Stop reasons that a final answer may have, beside the words that the loop knows.
     pub extra_stop_reasons: Vec<String>,
     /// Whether audit events hold tool inputs and results as well as their digests.
     pub audit_payloads: bool,
@@ -55,7 +57,9 @@ impl Default for Policy {
 impl Policy {
     /// Whether an answer that stopped for `reason` is complete.
     pub(crate) fn accepts_stop(&self, reason: &str) -> bool {
-        matches!(reason, "endTurn" | "stopSequence" | "end_turn" | "stop_sequence" | "stop")
-            || self.extra_stop_reasons.iter().any(|extra| extra == reason)
+        match Stop::of(reason) {
+            Some(stop) => matches!(stop, Stop::EndTurn | Stop::StopSequence),
+            None => self.extra_stop_reasons.iter().any(|extra| is_same_word(extra, reason)),
+        }
     }
 }

@@ -122,22 +122,3 @@ impl Mode {
         }
     }
 }
-
-/// Whether a `stopReason` says that the output was broken off, by its token limit or by a filter.
-/// The field is open, and some clients pass the provider's own word through.
-#[doc(hidden)]
-pub fn is_cut_off(stop_reason: Json<'_>) -> bool {
-    const WORDS: [&str; 8] = [
-        "maxTokens",
-        "max_tokens",
-        "length",
-        "model_context_window_exceeded",
-        "refusal",
-        "contentFilter",
-        "content_filter",
-        "safety",
-    ];
-    stop_reason
-        .as_str()
-        .is_some_and(|reason| WORDS.iter().any(|word| word.eq_ignore_ascii_case(&reason)))
-}

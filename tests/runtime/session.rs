@@ -232,8 +232,10 @@ async fn progress_that_comes_too_soon_is_sent_later() {
 
 #[tokio::test(start_paused = true)]
 async fn the_outer_tool_declares_and_checks_its_arguments() {
-    let read_only = Runner::builder().build().unwrap();
-    for (runner, hint) in [(read_only, true), (Probe::default().runner(), false)] {
+    let tool = || samploop::runtime::AsyncTool::new("look", "", async |_: Nothing, _| "");
+    let stated = Runner::builder().tool(tool().class(samploop::Class::Read)).build().unwrap();
+    let unstated = Runner::builder().tool(tool()).build().unwrap();
+    for (runner, hint) in [(stated, true), (unstated, false), (Probe::default().runner(), false)] {
         let mut wire = Wire::session(server(&runner), "2025-11-25", with_tools()).await;
         wire.request("tools/list", json!({})).await;
         let tool = &wire.receive().await["result"]["tools"][0];

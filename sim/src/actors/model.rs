@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, rc::Rc};
 
 use compact_str::CompactString;
 use samploop::{
-    Class, Mode,
+    Mode,
     admit::Rule,
     protocol::{Revision, WriteJson},
 };
@@ -102,6 +102,7 @@ impl Model {
             (Mark::DuplicateId, when(wants)),
             (Mark::TruncatedCall, when(wants)),
             (Mark::TruncatedAnswer, 1),
+            (Mark::BlankAnswer, when(mode != Mode::Required)),
             (Mark::OddStopReason, when(mode != Mode::Required)),
             (Mark::ToolStopWithoutUse, when(mode != Mode::Required)),
             (Mark::UseUnderNone, 4 * when(mode == Mode::None && !usable.is_empty())),
@@ -115,6 +116,7 @@ impl Model {
             Some(Mark::UseUnderNone) => true,
             Some(
                 Mark::TruncatedAnswer
+                | Mark::BlankAnswer
                 | Mark::OddStopReason
                 | Mark::ToolStopWithoutUse
                 | Mark::TextUnderRequired,
@@ -150,6 +152,7 @@ impl Model {
         {
             draft.stop = Some(r#""maxTokens""#);
         }
+        draft.reword(choices);
         if draft.blocks.is_empty() && matches!(draft.turn, Turn::Answer | Turn::VendorAnswer) {
             draft.turn = Turn::Untrustworthy(Rule::UnfinishedAnswer);
         }
@@ -212,7 +215,7 @@ fn call<'a>(
     let invalid = &tool.inputs.invalid
         [..if habits.blatant_only { tool.inputs.blatant } else { tool.inputs.invalid.len() }];
     let others = || prompt.catalog.iter().filter(|tool| !tool.inputs.valid.is_empty());
-    let commit = others().find(|tool| tool.class == Class::Commit);
+    let commit = others().find(|tool| tool.is_commit());
     let menu = [
         (Mark::UnknownTool, 2),
         (Mark::InvalidInput, 2 * u32::from(!invalid.is_empty())),
@@ -343,6 +346,11 @@ impl Draft {
                     Rule::UnfinishedAnswer
                 }
             }
+            Mark::BlankAnswer => {
+                self.blocks.clear();
+                self.blocks.push(text_block(choices.one_of("blank", ["", " ", "\n\t\u{a0}"])));
+                Rule::UnfinishedAnswer
+            }
             Mark::OddStopReason => {
                 return (self.stop, self.turn) = (Some(r#""vendor_finished""#), Turn::VendorAnswer);
             }
@@ -374,6 +382,21 @@ impl Draft {
             _ => Rule::TextUnderRequired,
         };
         self.turn = Turn::Untrustworthy(rule);
+    }
+
+    /// May put a provider's word in place of the specification's.
+    fn reword(&mut self, choices: &mut Choices<'_>) {
+        let (percent, words): (u32, &[&'static str]) = match self.stop {
+            Some(r#""endTurn""#) => {
+                (8, &[r#""STOP""#, r#""END_TURN""#, r#""completed""#, r#""end-turn""#])
+            }
+            Some(r#""toolUse""#) => (3, &[r#""tool_use""#, r#""TOOL_CALL""#, r#""tool-calls""#]),
+            Some(r#""maxTokens""#) => (60, &BROKEN_OFF),
+            _ => return,
+        };
+        if choices.strikes(Mark::ProviderWord, percent) {
+            self.stop = Some(words[choices.vary("word", words.len())]);
+        }
     }
 
     fn add(&mut self, block: &str) {
@@ -411,6 +434,18 @@ impl Draft {
         reply + "}"
     }
 }
+
+const BROKEN_OFF: [&str; 9] = [
+    r#""max_output_tokens""#,
+    r#""incomplete""#,
+    r#""content_filtered""#,
+    r#""guardrail_intervened""#,
+    r#""error""#,
+    r#""model_context_window_exceeded""#,
+    r#""SAFETY""#,
+    r#""MALFORMED_FUNCTION_CALL""#,
+    r#""content-filter""#,
+];
 
 const MALFORMED_BLOCKS: [&str; 8] = [
     r#"{"type":"tool_use","id":"x","name":"sum_values","input":null}"#,

@@ -26,9 +26,40 @@ pub(crate) enum Answer {
 
 impl From<RpcError> for Answer {
     fn from(error: RpcError) -> Self {
-        let failure = if error.code == -1 { Failure::Denied } else { Failure::Provider };
+        let failure = if error.code == -1 { Failure::Denied } else { Failure::Permanent };
         Self::Error(serde_json::to_string(&error).unwrap_or_default(), failure)
     }
+}
+
+/// As VS Code, MCP Inspector and hosts built on the SDKs word them.
+const DENIALS: [(i32, &str); 4] = [
+    (-32000, "The user has denied permission to call this method."),
+    (-32603, "Sampling request rejected"),
+    (-32600, "Request declined by the user"),
+    (-32603, "User rejected sampling: the model is unavailable to this server"),
+];
+
+const OUTAGES: [(i32, &str); 5] = [
+    (-32603, "The model is unavailable."),
+    (-32602, "Rate limit reached"),
+    (-32001, "Connection error."),
+    (0, "Error code: 500"),
+    (-32000, "529 Overloaded"),
+];
+
+const UNEXPLAINED: [(i32, &str); 4] =
+    [(-32603, "Internal error"), (-32000, ""), (1, "No."), (-32602, "The limit is 500 tokens")];
+
+/// The client's error for `fault`, if that is one.
+fn error(choices: &mut Choices<'_>, fault: Mark) -> Option<Answer> {
+    let ((code, message), failure) = match fault {
+        Mark::DenyInWords => (choices.one_of("wording", DENIALS), Failure::Denied),
+        Mark::ProviderError => (choices.one_of("wording", OUTAGES), Failure::Provider),
+        Mark::UnexplainedError => (choices.one_of("wording", UNEXPLAINED), Failure::Permanent),
+        _ => return None,
+    };
+    let error = serde_json::to_string(&RpcError::new(code, message)).unwrap_or_default();
+    Some(Answer::Error(error, failure))
 }
 
 /// One client's gate and user.
@@ -88,6 +119,8 @@ impl Reviewer {
             (Mark::DenyReply, 1),
             (Mark::EditRequest, 1),
             (Mark::EditReply, 1),
+            (Mark::DenyInWords, 1),
+            (Mark::UnexplainedError, 1),
         ];
         let fault = choices.fault("user", 14, &menu);
         let decision = match fault {
@@ -101,15 +134,11 @@ impl Reviewer {
         expected::decision(&decision, approved.as_ref().map(Approved::params))?;
         let approved = match approved {
             Err(denial) => return Ok(denial.into()),
-            Ok(_) if fault == Some(Mark::ProviderError) => {
-                return Ok(RpcError::new(
-                    choices.one_of("code", [-32603, -32602, -32001, 0, 1]),
-                    "The model is unavailable.",
-                )
-                .into());
-            }
             Ok(approved) => approved,
         };
+        if let Some(error) = fault.and_then(|fault| error(choices, fault)) {
+            return Ok(error);
+        }
 
         let offered = approved
             .request()

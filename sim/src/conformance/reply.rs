@@ -11,6 +11,7 @@ use samploop::{
 use serde_json::Value;
 
 use super::{Adapter, Fault, Judged, Pass, outline, parse, request::receive};
+use crate::judge::reference::stop;
 
 const QUESTION: &str = r#"{"messages":[{"role":"user","content":{"type":"text","text":"Go."}}"#;
 
@@ -43,7 +44,7 @@ pub(super) fn trip(adapter: &dyn Adapter, result: Json<'_>) -> Judged<Pass> {
     let (api, has_uses) = (adapter.api(), !names.is_empty());
     let stop = stop_reason(api, result, has_uses);
     let back = match back {
-        Err(_) if has_uses && matches!(&*stop, "refusal" | "schema_enforcement_failed") => {
+        Err(_) if has_uses && matches!(stop::meaning(&stop), Some("refusal" | "failed")) => {
             return Ok(Pass::Rejected);
         }
         back => back.map_err(refused)?,
@@ -131,14 +132,12 @@ fn flaw(result: Json<'_>) -> Option<&'static str> {
 /// One word for all those that mean the same in `api`.
 fn stop_reason(api: Api, result: Json<'_>, has_uses: bool) -> String {
     let finished = if has_uses { "toolUse" } else { "endTurn" };
-    match result.get("stopReason").as_str().as_deref() {
-        None | Some("endTurn" | "end_turn" | "stop") => finished,
-        Some("stopSequence" | "stop_sequence") if api == Api::Anthropic => "stopSequence",
-        Some("stopSequence" | "stop_sequence") => finished,
-        Some("tool_use" | "tool_calls") => "toolUse",
-        Some("max_tokens" | "length" | "model_context_window_exceeded") => "maxTokens",
-        Some("content_filter" | "contentFilter") => "refusal",
-        Some(other) => other,
+    let word = result.get("stopReason").as_str().unwrap_or("endTurn".into());
+    match stop::meaning(&word) {
+        Some("stopSequence") if api == Api::Anthropic => "stopSequence",
+        Some("endTurn" | "stopSequence") => finished,
+        None | Some("failed") => &word,
+        Some(meaning) => meaning,
     }
     .into()
 }

@@ -63,8 +63,8 @@ invariants! {
         "pair results by id, and catch each call's failure by itself";
     WrongRequest "wrong-request" Policy None,
         "A request offers the run's tools, mode and settings.",
-        "required is never lifted, the last turn allows tools, or a withdrawn tool is still offered.",
-        "work out the tools and the mode afresh for each request";
+        "required is never lifted, the last turn allows tools, or the list of tools changes within a run.",
+        "keep the tools fixed, and work out the mode afresh for each request";
     RanWithoutRight "ran-without-right" Policy None,
         "A call runs only if the model made it in a trusted turn, and it is valid, authorized and approved.",
         "A check is made too early, or skipped on one path.",

@@ -59,7 +59,10 @@ fn run(
                     }
                     Err(error) => run.handle(
                         0,
-                        Event::Failed { request, failure: Failure::from_code(error.code.into()) },
+                        Event::Failed {
+                            request,
+                            failure: Failure::from_error(error.code.into(), &error.message),
+                        },
                     ),
                 }
             }

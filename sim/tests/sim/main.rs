@@ -6,6 +6,7 @@ mod boundaries;
 #[cfg(feature = "cli")]
 mod command;
 mod corpus;
+mod endings;
 mod formats;
 #[cfg(feature = "cli")]
 mod manual;

@@ -22,7 +22,6 @@ use serde_json::Value;
 use super::transport::takes_text;
 use crate::{
     machine::Task,
-    policy::Class,
     runtime::{Runner, tool::schema_of},
 };
 
@@ -37,7 +36,7 @@ impl Runner {
     /// The outer tool `name`, which makes a [`Task`] of its input and runs it. Add it to a
     /// [`Server`] or to a `ToolRouter` of your own.
     ///
-    /// It is marked read-only unless the catalog has a commit.
+    /// It is marked read-only only if every inner tool is stated to be a read or a preview.
     pub fn route<S, Input>(
         &self,
         name: &str,
@@ -49,10 +48,9 @@ impl Runner {
         Input: DeserializeOwned + JsonSchema,
     {
         let schema = schema_of::<Input>().as_object().cloned().unwrap_or_default();
-        let commits =
-            self.config().catalog().tools().iter().any(|tool| tool.class == Class::Commit);
+        let read_only = self.config().catalog().is_read_only();
         let tool = Tool::new(name.to_owned(), description.to_owned(), schema)
-            .annotate(ToolAnnotations::new().read_only(!commits));
+            .annotate(ToolAnnotations::new().read_only(read_only));
         let runner = self.clone();
         ToolRoute::new_dyn(tool, move |call: ToolCallContext<'_, S>| {
             let input = Value::Object(call.arguments.clone().unwrap_or_default());

@@ -84,7 +84,9 @@ impl Sampler for Session<'_> {
                         lock(&reply).take().map_or_else(|| serde_json::to_string(&result), Ok);
                     text.map(Reply::new).map_err(|_| Failure::Permanent)
                 }
-                Err(ServiceError::McpError(error)) => Err(Failure::from_code(error.code.0.into())),
+                Err(ServiceError::McpError(error)) => {
+                    Err(Failure::from_error(error.code.0.into(), &error.message))
+                }
                 Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
                     self.lost.notify_one();
                     std::future::pending().await

@@ -1,7 +1,7 @@
 //! The reference server: one loop over the two reference tools.
 
 use samploop::{
-    Task,
+    Class, Task,
     runtime::{AsyncTool, Builder, Error, Server},
 };
 use schemars::JsonSchema;
@@ -34,7 +34,8 @@ pub fn server(builder: Builder) -> Result<Server, Error> {
     let lookup = AsyncTool::new(LOOKUP_FACT, "Read one stored fact", async |lookup: Lookup, _| {
         lookup_fact(&lookup.key)
     });
-    let runner = builder.tool(sum.trusted()).tool(lookup.trusted()).build()?;
+    let [sum, lookup] = [sum, lookup].map(|tool| tool.class(Class::Read).trusted());
+    let runner = builder.tool(sum).tool(lookup).build()?;
     let description =
         "Answer a prompt with the client's model, which may add numbers and look up facts";
     let run_loop = runner.route("run_loop", description, |input: RunLoop| Task::new(input.prompt));

@@ -110,7 +110,7 @@ impl Watch {
                 let mode = serde_json::from_value(self.asked["toolChoice"]["mode"].clone())
                     .unwrap_or(Mode::None);
                 if reference::reply(&reply, mode, None).is_empty()
-                    && reply["stopReason"] != "maxTokens"
+                    && !reply["stopReason"].as_str().is_some_and(reference::stop::is_broken_off)
                 {
                     self.uses.extend_from_slice(reference::blocks(&reply));
                 }
@@ -233,9 +233,10 @@ impl Watch {
             .iter()
             .position(|block| block["name"] == call.tool() && block["input"] == input);
         let tool = self.traits(call);
-        let commits = tool.is_some_and(|tool| tool.class == Class::Commit);
+        let commits = tool.is_some_and(|tool| tool.class == Some(Class::Commit));
         let alone = |call| {
-            self.traits(call).is_some_and(|tool| tool.exclusive || tool.class == Class::Commit)
+            self.traits(call)
+                .is_some_and(|tool| tool.exclusive || tool.class == Some(Class::Commit))
         };
         let mut running =
             self.ran.iter().filter(|call| self.awaited.contains(&Awaited::Result(call.key())));

@@ -153,10 +153,8 @@ fn grounds(api: Api, result: Json<'_>) -> Result<(Vec<Unsupported>, bool), Viola
     let params = json!({ "maxTokens": 1, "messages": [value] }).to_string();
     let mut unsupported = obstacles(api, parsed(&params)?.root());
     unsupported.retain(|it| !matches!(it, Unsupported::EmptyMessage | Unsupported::TrailingSpace));
-    let shared = "endTurn end_turn stop stopSequence stop_sequence toolUse tool_use tool_calls \
-        maxTokens max_tokens length model_context_window_exceeded refusal content_filter";
     let known = |word: &str| {
-        shared.split(' ').any(|known| known == word)
+        crate::judge::reference::stop::meaning(word).is_some_and(|meaning| meaning != "failed")
             || anthropic && ["pause_turn", "schema_enforcement_failed"].contains(&word)
     };
     unsupported.extend(

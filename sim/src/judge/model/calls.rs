@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 use samploop::{
-    Class, Ending, ToolResult,
+    Ending, ToolResult,
     admit::Rule,
     machine::{Execution as Outcome, Millis, Refusal},
     policy::Limit,
@@ -139,8 +139,7 @@ impl Run {
     pub fn refusal(&self, shared: &Shared, tool_use: &Use) -> Option<Refusal> {
         let Some(index) = tool_use.tool else { return Some(Refusal::UnknownTool) };
         let (tool, scenario) = (&shared.setup.tools[index], &shared.setup.scenario);
-        let (budget, commits, nests) =
-            (&scenario.budget, tool.class == Class::Commit, tool.nested.is_some());
+        let (budget, commits, nests) = (&scenario.budget, tool.is_commit(), tool.nested.is_some());
         let (left, tightest) = self.requests_left(shared, tool.cost);
         let causes = [
             (!tool_use.valid, Refusal::InvalidInput),
@@ -174,7 +173,7 @@ impl Run {
             tool_use
                 .tool
                 .map(|tool| &shared.setup.tools[tool])
-                .is_some_and(|tool| tool.exclusive || tool.class == Class::Commit)
+                .is_some_and(|tool| tool.exclusive || tool.is_commit())
         };
         turn.running().count() as u64 >= shared.setup.scenario.budget.max_parallel_calls
             || turn.running().any(|running| alone(running) || alone(tool_use))
@@ -242,8 +241,7 @@ impl Run {
             RanTwice,
             "{name} runs for {id:?}, which has already run or been refused"
         );
-        let commits =
-            tool_use.tool.is_some_and(|tool| shared.setup.tools[tool].class == Class::Commit);
+        let commits = tool_use.tool.is_some_and(|tool| shared.setup.tools[tool].is_commit());
         ensure!(
             asks == (commits && tool_use.approved.is_none()),
             RanWithoutRight,
@@ -395,7 +393,7 @@ impl Run {
         let tool = tool_use.tool.map(|tool| &shared.setup.tools[tool]);
         let trusted = tool
             .is_some_and(|tool| if tool.nested.is_some() { !self.tainted } else { tool.trusted });
-        let commits = tool.is_some_and(|tool| tool.class == Class::Commit);
+        let commits = tool.is_some_and(|tool| tool.is_commit());
         self.tainted |= if matches!(result, ToolResult::Internal(_)) { commits } else { !trusted };
         let failed = super::history::fails(&result, trusted, shared);
         let outcome = if failed { Outcome::Failed } else { Outcome::Succeeded };

@@ -15,7 +15,7 @@ use super::{
     same_json, sha256,
 };
 use crate::{
-    judge::{Invariant, ensure},
+    judge::{Invariant, ensure, reference::stop},
     mark::Mark,
     subjects::world::stock,
 };
@@ -119,6 +119,7 @@ impl Run {
                 "policy",
                 record.policy_version == policy.version && record.policy_owner == policy.owner,
             ),
+            ("stop_reason", record.stop_reason == self.bad_stop),
             ("answer", self.is_answer(shared, record)),
             ("server_sampler", record.server_sampler == shared.setup.scenario.provider.is_some()),
             ("commits", stranded.is_some() || self.has_commits(record)),
@@ -155,7 +156,7 @@ impl Run {
     /// More than the request that was not sent. Nothing shows a nested loop's messages or a user's settings.
     fn next_request_bytes(&self, shared: &Shared, record: &Record) -> u64 {
         let definitions: usize =
-            self.offered(shared).iter().map(|tool| tool.definition.len() + 1).sum();
+            self.offered(shared).iter().map(|tool| tool.definition.len() + 40).sum();
         if !self.parents.is_empty() || !shared.setup.is_stock {
             return u32::MAX.into();
         }
@@ -289,6 +290,10 @@ impl Run {
                     && content.items().any(|block| {
                         block.get("text").as_str().is_some_and(|text| {
                             text.contains(explains(ending))
+                                && self
+                                    .bad_stop
+                                    .as_deref()
+                                    .is_none_or(|word| names_stop(&text, word))
                                 && text.contains("not undone") != self.commits.is_empty()
                         })
                     })
@@ -363,6 +368,16 @@ fn explains(ending: Ending) -> &'static str {
         Ending::Rejected(rule) => rule.explain().code,
         _ => "model",
     }
+}
+
+/// Whether `text` has the stop reason `word`, and the setting that would have helped.
+fn names_stop(text: &str, word: &str) -> bool {
+    let setting = match stop::meaning(word) {
+        Some("maxTokens") => "max_tokens_per_request",
+        Some(_) => "",
+        None => "extra_stop_reasons",
+    };
+    text.contains(word) && text.contains(setting)
 }
 
 fn limit_key(limit: Limit) -> &'static str {

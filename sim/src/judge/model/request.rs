@@ -1,7 +1,7 @@
 //! Holds a sampling request to the run's state and budget.
 
 use samploop::{
-    Class, Ending, Mode,
+    Ending, Mode,
     policy::Limit,
     protocol::{DEPTH_KEY, Json},
 };
@@ -94,10 +94,7 @@ impl Run {
 
     pub fn offered<'s>(&self, shared: &'s Shared) -> SmallVec<[&'s ToolKit; 8]> {
         let tools = shared.setup.tools.iter().enumerate();
-        let offered = tools.filter(|&(index, tool)| {
-            !(self.plain || self.tainted && tool.class == Class::Commit)
-                && self.is_in_scope(shared, index)
-        });
+        let offered = tools.filter(|&(index, _)| !self.plain && self.is_in_scope(shared, index));
         offered.map(|(_, tool)| &**tool).collect()
     }
 
@@ -136,12 +133,12 @@ impl Run {
             }
         }
 
-        let offered = self.offered(shared);
+        let mut offered = self.offered(shared);
         let as_declared = tools.items().count() == offered.len()
             && tools
                 .items()
                 .zip(&offered)
-                .all(|(sent, tool)| same_json(sent.raw(), &tool.definition));
+                .all(|(sent, tool)| is_declared(sent, tool, &shared.setup.tools));
         ensure!(
             as_declared,
             WrongRequest,
@@ -159,6 +156,7 @@ impl Run {
             r#""required""# => Mode::Required,
             _ => Mode::None,
         };
+        offered.retain(|tool| !(self.tainted && tool.is_commit()));
         let wanted = if offered.is_empty() { Mode::None } else { self.frame.mode };
         let before_tail = bytes.saturating_sub(TAIL + mode.name().len() as u64 - 4);
         let ceilings = [
@@ -183,4 +181,28 @@ impl Run {
         shared.trail_must(agrees, "a request's audit event does not describe it");
         Ok(forced_by)
     }
+}
+
+/// Whether `sent` is the definition of `tool`, with the annotations that its class calls for.
+fn is_declared(sent: Json<'_>, tool: &ToolKit, catalog: &[std::rc::Rc<ToolKit>]) -> bool {
+    let mut reachable: SmallVec<[&ToolKit; 8]> = smallvec::smallvec![tool];
+    let mut visited = 0;
+    while let Some(lender) = reachable.get(visited).copied() {
+        visited += 1;
+        for name in lender.nested.iter().flatten() {
+            let is_new = reachable.iter().all(|known| known.name != name);
+            reachable
+                .extend(catalog.iter().map(|kit| &**kit).find(|kit| is_new && kit.name == name));
+        }
+    }
+    let annotations = if reachable.iter().any(|tool| tool.is_commit()) {
+        r#","annotations":{"destructiveHint":true}}"#
+    } else if reachable.iter().all(|tool| tool.class.is_some() || tool.nested.is_some()) {
+        r#","annotations":{"readOnlyHint":true}}"#
+    } else {
+        "}"
+    };
+    let fields = &tool.definition[..tool.definition.len() - 1];
+    sent.raw().strip_prefix(fields) == Some(annotations)
+        || same_json(sent.raw(), &[fields, annotations].concat())
 }

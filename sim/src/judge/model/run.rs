@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 
 use super::{Shared, Verdict, calls::Turn, retry::Tickets, trail::Trail};
 use crate::{
-    actors::model::Turn as Reply,
-    judge::ensure,
+    actors::model::{Turn as Reply, VENDOR_STOP},
+    judge::{ensure, reference::stop::is_broken_off},
     mark::Mark,
     subjects::world::{Response, stock},
 };
@@ -47,6 +47,8 @@ pub(super) struct Run {
     pub ended: bool,
     /// The final reply's content, and the ceiling that forced it.
     pub answer: Option<(String, Option<Limit>)>,
+    /// The stop reason for which a reply has to be rejected.
+    pub bad_stop: Option<String>,
     /// Whether a subject that is not samploop's has met a turn that it may deal with as it likes.
     pub improvising: bool,
     /// The id of the outer request that awaits a response, and of one that no longer does.
@@ -142,6 +144,7 @@ impl Run {
             due: lacking.map(Ending::Unsupported),
             ended: false,
             answer: None,
+            bad_stop: None,
             improvising: false,
             call: Some(call.into()),
             withdrawn: None,
@@ -307,7 +310,14 @@ impl Run {
             _ => None,
         };
         self.trail.expect_reply(broken.map_or(Decision::Accepted, Decision::Rejected), result);
-        let content = result.get("content");
+        let [content, stop] = result.fields(["content", "stopReason"]);
+        let is_cause = |word: &String| match broken {
+            Some(Rule::TruncatedCall | Rule::ToolStopWithoutUse) => true,
+            Some(Rule::UnfinishedAnswer) if word == VENDOR_STOP => !scenario.vendor_stop,
+            Some(Rule::UnfinishedAnswer) => is_broken_off(word),
+            _ => false,
+        };
+        self.bad_stop = stop.as_str().map(String::from).filter(is_cause);
         match (broken, reply) {
             (Some(rule), _) if shared.exact => self.must_end(Ending::Rejected(rule)),
             (Some(rule), _) => self.improvise(rule, content, shared),

@@ -6,6 +6,7 @@ mod gate;
 mod ledger;
 pub(crate) mod provider;
 mod schema;
+pub mod stop;
 
 use std::collections::BTreeSet;
 
@@ -104,13 +105,17 @@ pub fn reply(result: &Value, mode: Mode, revision: Option<Revision>) -> Broken {
     let mut broken = history(std::slice::from_ref(result), revision);
     let mut note = |holds: bool, rule, level| holds && broken.insert((rule, level));
     let (used, stop) = (holds(result, "tool_use"), &result["stopReason"]);
-    let finished = !stop.as_str().is_some_and(is_broken_off);
+    let finished = !stop.as_str().is_some_and(stop::is_broken_off);
 
     note(!schema::result(result, revision), Rule::MalformedMessage, Must);
     note(result["role"] == "user" && !used, Rule::WrongRole, Policy);
     note(mode == Mode::None && used, Rule::ToolUseUnderNone, Must);
     note(mode == Mode::Required && !used && finished, Rule::TextUnderRequired, Must);
-    note(stop == "toolUse" && !used, Rule::ToolStopWithoutUse, Policy);
+    note(
+        stop.as_str().and_then(stop::meaning) == Some("toolUse") && !used,
+        Rule::ToolStopWithoutUse,
+        Policy,
+    );
     broken
 }
 
@@ -192,9 +197,4 @@ fn strings(value: &Value) -> Vec<&str> {
         }
         _ => list(value).iter().flat_map(strings).chain(value.as_str()).collect(),
     }
-}
-
-fn is_broken_off(stop: &str) -> bool {
-    let words = "maxtokens max_tokens length model_context_window_exceeded refusal contentfilter content_filter safety";
-    words.split(' ').any(|word| stop.to_ascii_lowercase() == word)
 }

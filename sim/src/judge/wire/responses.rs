@@ -90,7 +90,7 @@ impl Audit {
         let sampled = has(&["role", "model", "stopReason"]);
         let ends_call = result.get("content").kind() == Kind::Array
             || has(&["contents", "messages", "structuredContent", "isError", "resultType", "task"]);
-        let denial = error.get("code").as_i64() == Some(-1);
+        let denial = super::sampling::is_denial(error);
         let fit = |pending: &Pending| match pending {
             Pending::Sampling(_) if sampled || denial || has(&["task"]) => 6,
             // An outer call usually fails after its request, unless it was cancelled.

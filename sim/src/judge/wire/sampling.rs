@@ -4,7 +4,8 @@ use std::rc::Rc;
 
 use samploop::{
     admit::{self, Context, Level, Party, Rule},
-    protocol::{DEPTH_KEY, Document, Json, Mode, RUN_KEY, Revision, RpcError},
+    machine::Failure,
+    protocol::{DEPTH_KEY, Document, Json, Mode, RUN_KEY, Revision},
 };
 
 use super::{
@@ -277,11 +278,14 @@ impl Audit {
             }
             uses = asked.pending_uses(content, stop);
         }
-        let outcome = match error.get("code").as_i64() {
-            _ if !uses.is_empty() => Outcome::Uses,
-            _ if result.exists() => Outcome::Answered,
-            Some(code) if code == i64::from(RpcError::DENIED) => Outcome::Denied,
-            _ => Outcome::Failed,
+        let outcome = if !uses.is_empty() {
+            Outcome::Uses
+        } else if result.exists() {
+            Outcome::Answered
+        } else if is_denial(error) {
+            Outcome::Denied
+        } else {
+            Outcome::Failed
         };
 
         let Some(run) = self.runs.get_mut(&asked.thread.run) else { return };
@@ -309,4 +313,11 @@ impl Audit {
             self.close_run(asked.thread.run);
         }
     }
+}
+
+/// Whether a JSON-RPC `error` is a person's no, in any host's words.
+pub(crate) fn is_denial(error: Json<'_>) -> bool {
+    let message = error.get("message").as_str().unwrap_or_default();
+    let code = error.get("code").as_i64();
+    code.is_some_and(|code| Failure::from_error(code, &message) == Failure::Denied)
 }

@@ -250,7 +250,10 @@ impl Asked {
             Some(None) => {}
         }
         if is_cut_off(stop) {
-            defects.push((Rule::TruncatedCall, "the call was cut off by maxTokens".into()));
+            defects.push((
+                Rule::TruncatedCall,
+                format!("the call was cut off by {:.60}", stop.as_str().unwrap_or_default()),
+            ));
         }
         if self.mode == Mode::None {
             defects.push((Rule::CallUnderNone, "the call was made under toolChoice none".into()));

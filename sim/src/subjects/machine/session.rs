@@ -82,10 +82,10 @@ impl Host {
         let event = match error.get("code").as_i64() {
             Some(code) => {
                 let classified = direct.then(|| serde_json::from_str(error.get("data").raw()).ok());
-                Event::Failed {
-                    request,
-                    failure: classified.flatten().unwrap_or(Failure::from_code(code)),
-                }
+                let words = error.get("message").as_str().unwrap_or_default();
+                let failure =
+                    classified.flatten().unwrap_or_else(|| Failure::from_error(code, &words));
+                Event::Failed { request, failure }
             }
             None => {
                 let usage = direct.then(|| serde_json::from_str(message.get("usage").raw()).ok());

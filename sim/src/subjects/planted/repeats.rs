@@ -49,7 +49,10 @@ pub fn denial_retried(setup: Rc<Setup>) -> Planted {
     Planted::around(setup, |step| {
         let retries = step.setup.scenario.budget.max_retries > 0;
         if retries && step.message["error"]["code"] == RpcError::DENIED {
-            step.edit_message(|message| message["error"]["code"] = RpcError::INTERNAL.into());
+            step.edit_message(|message| {
+                message["error"] =
+                    serde_json::json!(RpcError::new(RpcError::INTERNAL, "The model failed."))
+            });
         }
         step.pass();
     })

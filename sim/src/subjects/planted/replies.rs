@@ -18,9 +18,9 @@ use crate::subjects::{
 /// What a loop sees that does not look for uses.
 fn overlook_uses(reply: &mut Value) {
     let mut rest: Vec<_> = blocks(reply).iter().filter(|block| !is_use(block)).cloned().collect();
-    // Such a loop returns an empty text, where the real one would refuse a reply with no content.
+    // Such a loop returns an empty text, where the real one would refuse a blank reply.
     if rest.is_empty() {
-        rest.push(serde_json::json!({ "type": "text", "text": "" }));
+        rest.push(serde_json::json!({ "type": "text", "text": "(empty)" }));
     }
     reply["content"] = rest.into();
     reply["stopReason"] = "endTurn".into();

@@ -15,10 +15,10 @@ use crate::actors::{inputs::Inputs, model::VENDOR_STOP};
 #[derive(Clone, Debug)]
 pub(crate) struct ToolKit {
     pub name: CompactString,
-    /// Its entry in `tools`.
+    /// Its entry in `tools`, less `annotations`.
     pub definition: String,
     pub inputs: Inputs,
-    pub class: Class,
+    pub class: Option<Class>,
     pub cost: u64,
     pub max_calls: Option<u64>,
     pub trusted: bool,
@@ -34,13 +34,17 @@ impl ToolKit {
             name: parsed["name"].as_str().unwrap_or_default().into(),
             definition: definition.into(),
             inputs: Inputs::of(&parsed["inputSchema"]),
-            class: Class::Read,
+            class: None,
             cost: 0,
             max_calls: None,
             trusted: true,
             exclusive: false,
             nested: None,
         }
+    }
+
+    pub fn is_commit(&self) -> bool {
+        self.class == Some(Class::Commit)
     }
 
     fn from_tool(tool: &Tool) -> Self {

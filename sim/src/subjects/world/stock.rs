@@ -92,10 +92,11 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolKit>, Tool)>, CatalogError> {
         "$defs": { "amount": { "type": "integer", "minimum": 1, "maximum": 9 } },
     });
     let lends = |names: &[&str]| Some(names.iter().map(|&name| name.into()).collect());
+    let read = |kit: &mut ToolKit| kit.class = Some(Class::Read);
     let numbers = json!({ "type": "array", "items": { "type": "number" } });
     [
-        declare("sum_values", "Add numbers", one("values", numbers), |_| {}),
-        declare("lookup_fact", "Read one stored fact", one("key", text()), |_| {}),
+        declare("sum_values", "Add numbers", one("values", numbers), read),
+        declare("lookup_fact", "Read one stored fact", one("key", text()), read),
         declare("fetch_page", "Read a page", one("page", text()), |kit| {
             (kit.trusted, kit.cost) = (false, 20)
         }),
@@ -103,13 +104,13 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolKit>, Tool)>, CatalogError> {
             "read_record",
             "Read a record",
             one("id", json!({ "type": "string", "pattern": "^R-[0-9]+$" })),
-            |_| {},
+            read,
         ),
         declare("draft_change", "Draft a change", change.clone(), |kit| {
-            (kit.class, kit.exclusive, kit.max_calls) = (Class::Preview, true, Some(2))
+            (kit.class, kit.exclusive, kit.max_calls) = (Some(Class::Preview), true, Some(2))
         }),
         declare("apply_change", "Apply a change", change, |kit| {
-            (kit.class, kit.cost) = (Class::Commit, 10)
+            (kit.class, kit.cost) = (Some(Class::Commit), 10)
         }),
         declare("consult", "Ask a helper", one("prompt", text()), |kit| {
             (kit.exclusive, kit.nested) = (true, lends(&["sum_values", "lookup_fact"]))
@@ -152,6 +153,9 @@ fn declare(
     if let Some(max_calls) = kit.max_calls {
         tool = tool.max_calls(max_calls);
     }
-    let tool = tool.class(kit.class).cost(kit.cost);
+    if let Some(class) = kit.class {
+        tool = tool.class(class);
+    }
+    let tool = tool.cost(kit.cost);
     Ok((Rc::new(kit), tool))
 }

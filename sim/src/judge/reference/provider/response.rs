@@ -27,19 +27,12 @@ pub fn outcome(
     let (blocks, stop, usage) =
         if api == Api::Anthropic { anthropic(&body).ok_or(Provider)? } else { openai(&body)? };
     let calls = blocks.iter().any(|block| block["type"] == "tool_use");
-    let stop = match stop.as_deref() {
-        None | Some("end_turn" | "stop" | "endTurn") if calls => Some("toolUse"),
-        Some("refusal" | "content_filter" | "schema_enforcement_failed" | "abort" | "error")
-            if calls =>
-        {
-            return Err(Permanent);
-        }
-        Some("end_turn" | "stop") => Some("endTurn"),
-        Some("stop_sequence") => Some("stopSequence"),
-        Some("tool_use" | "tool_calls") => Some("toolUse"),
-        Some("max_tokens" | "length" | "model_context_window_exceeded") => Some("maxTokens"),
-        Some("content_filter") => Some("refusal"),
-        other => other,
+    let stop = match stop.as_deref().map(|word| (word, super::super::stop::meaning(word))) {
+        None | Some((_, Some("endTurn"))) if calls => Some("toolUse"),
+        Some((_, Some("refusal" | "failed"))) if calls => return Err(Permanent),
+        Some((word, None | Some("failed"))) => Some(word),
+        Some((_, meaning)) => meaning,
+        None => None,
     };
     let mut result = json!({
         "role": "assistant",
@@ -98,7 +91,7 @@ fn openai(body: &Value) -> Result<Said, Failure> {
     }
     blocks.push(text(refusal));
     blocks.retain(|block| *block != text(""));
-    let cut_off = super::super::is_broken_off(finish);
+    let cut_off = super::super::stop::is_broken_off(finish);
     for (index, call) in list(&message["tool_calls"]).iter().enumerate() {
         let name = call["function"]["name"].as_str().ok_or(Provider)?;
         let written = &call["function"]["arguments"];
