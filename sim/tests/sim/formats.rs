@@ -61,7 +61,10 @@ fn a_suspended_run_resumes_and_a_record_reads_back() {
         (Ending::Answered, 3, 2)
     );
     assert_eq!(record.transcript_sha256, Digest::of(&record.transcript));
-    assert_eq!(*record, serde_json::from_slice(&sample("record-1.json")).unwrap());
+    let mut stored: Record = serde_json::from_slice(&sample("record-1.json")).unwrap();
+    // The sample's last request offered its tool without them.
+    stored.counters.bytes_out += r#","annotations":{"readOnlyHint":true}"#.len() as u64;
+    assert_eq!(*record, stored);
 }
 
 #[test]
