@@ -234,6 +234,28 @@ impl MarkSet {
         }
         self
     }
+
+    pub fn except(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] & !other.0[word]))
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
+    }
+
+    pub fn includes(self, other: Self) -> bool {
+        self.union(other) == self
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Mark> {
+        Mark::ALL.iter().copied().filter(move |&mark| self.contains(mark))
+    }
+}
+
+impl FromIterator<Mark> for MarkSet {
+    fn from_iter<I: IntoIterator<Item = Mark>>(marks: I) -> Self {
+        Self::ALL.except(Self::ALL.without(marks))
+    }
 }
 
 /// How often each mark was reached.
@@ -249,6 +271,11 @@ impl Default for Counts {
 impl Counts {
     pub(crate) fn add(&mut self, marks: impl IntoIterator<Item = Mark>) {
         marks.into_iter().for_each(|mark| self.0[mark as usize] += 1);
+    }
+
+    /// Those that were reached at all.
+    pub(crate) fn marks(&self) -> MarkSet {
+        Mark::ALL.iter().copied().filter(|&mark| self[mark] > 0).collect()
     }
 
     pub(crate) fn merge(&mut self, other: &Self) {

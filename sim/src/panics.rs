@@ -1,4 +1,4 @@
-//! Turns a subject's panic into a violation.
+//! Turns a panic into a value.
 
 use std::{
     cell::RefCell,
@@ -6,25 +6,21 @@ use std::{
     sync::Once,
 };
 
-use crate::{engine::Violation, judge::Invariant};
-
 thread_local! {
     /// `Some` while this thread is catching, and then the panic's message and place.
     static CAUGHT: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// Runs `body`. A panic in it prints nothing; every other panic is reported as before.
-pub(crate) fn caught<T>(body: impl FnOnce() -> T) -> Result<T, Violation> {
+/// Runs `body`. A panic in it prints nothing, and its place and message are returned. Every other
+/// panic is reported as before.
+pub(crate) fn caught<T>(body: impl FnOnce() -> T) -> Result<T, String> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            if CAUGHT
-                .with_borrow_mut(|caught| {
-                    caught.as_mut().map(|text| *text = info.to_string().replace('\n', " "))
-                })
-                .is_none()
-            {
+            if CAUGHT.with_borrow(Option::is_some) {
+                CAUGHT.set(Some(info.to_string().replace('\n', " ")));
+            } else {
                 previous(info);
             }
         }));
@@ -32,5 +28,5 @@ pub(crate) fn caught<T>(body: impl FnOnce() -> T) -> Result<T, Violation> {
     let outer = CAUGHT.replace(Some(String::new()));
     let outcome = panic::catch_unwind(AssertUnwindSafe(body));
     let message = CAUGHT.replace(outer);
-    outcome.map_err(|_| Invariant::Crash.broken(message.unwrap_or_default()))
+    outcome.map_err(|_| message.unwrap_or_default())
 }

@@ -2,16 +2,15 @@
 
 use std::{fmt, sync::Arc};
 
+use anyhow::{Context, bail, ensure};
 use samploop::{Loop, protocol::Revision};
 
 use crate::{
     Counts, Mark, Subject, Violation,
-    engine::{
-        choice::Choices,
-        search::{Search, Seeds, all_cores},
-    },
-    report::{Failure, Timeline},
+    engine::search::{Runs, Search, Seeds, Tally},
+    report::{Failure, Failures, command},
     subjects::world::{Base, Plan, Target, World},
+    text::count,
 };
 
 /// Set it to run only that seed.
@@ -32,6 +31,7 @@ const SEED_VARIABLE: &str = "SAMPLOOP_SEED";
 pub struct Sim {
     plan: Plan,
     seeds: u64,
+    allowed: Vec<String>,
 }
 
 /// What a [`Sim`] that passed has done.
@@ -44,10 +44,10 @@ pub struct Passed {
     pub reached: Counts,
 }
 
-/// Why a [`Sim`] did not pass. It displays as a shrunk timeline, and how to replay it.
+/// Why a [`Sim`] did not pass. It displays each failure as a shrunk timeline, and how to replay it.
 #[derive(Clone, Debug)]
 pub struct Failed {
-    violation: Option<Violation>,
+    violations: Vec<Violation>,
     report: String,
 }
 
@@ -57,6 +57,7 @@ impl Sim {
         Self {
             plan: Plan { base: Base::Own(config.into(), Vec::new()), ..Plan::default() },
             seeds: 10_000,
+            allowed: Vec::new(),
         }
     }
 
@@ -87,7 +88,7 @@ impl Sim {
 
     /// Lets a seed that breaks the rule `code` end there without failing.
     pub fn allow(mut self, code: &str) -> Self {
-        self.plan.allowed.push(code.into());
+        self.allowed.push(code.into());
         self
     }
 
@@ -107,17 +108,18 @@ impl Sim {
         self.without(&[Mark::DenyInWords, Mark::ProviderWord])
     }
 
-    /// Runs the seeds, up to the first that fails.
+    /// Runs the seeds. It also fails if they tested nothing, or never ran one of the tools.
     pub fn run(self) -> Result<Passed, Failed> {
-        self.search()
-            .unwrap_or_else(|error| Err(Failed { violation: None, report: format!("{error:#}") }))
+        self.search().unwrap_or_else(|error| {
+            Err(Failed { violations: Vec::new(), report: format!("{error:#}") })
+        })
     }
 
     /// Runs the seeds as a test.
     ///
     /// # Panics
     ///
-    /// With the shrunk timeline, if one fails.
+    /// With the shrunk timelines, if any fails.
     #[track_caller]
     #[allow(clippy::panic, reason = "this is how a test fails")]
     pub fn assert(self) -> Passed {
@@ -128,63 +130,71 @@ impl Sim {
     }
 
     fn search(self) -> anyhow::Result<Result<Passed, Failed>> {
-        let mut world = World::new(self.plan.clone())?;
+        let world = World::new(self.plan.clone())?;
         if let Some(tool) = world.kit().uncallable().next() {
-            anyhow::bail!(
-                "no valid input could be made for the tool {tool}; add `examples` to its schema"
-            );
+            bail!("no valid input could be made for the tool {tool}; add `examples` to its schema");
         }
-        if let Some(code) = self
-            .plan
-            .allowed
-            .iter()
-            .find(|&code| crate::judge::explanations().all(|known| known.code != code))
-        {
-            anyhow::bail!("no rule has the code {code:?}");
+        let is_unknown = |code: &&String| crate::report::explanation(code).is_none();
+        if let Some(code) = self.allowed.iter().find(is_unknown) {
+            bail!("no rule has the code {code:?}");
         }
-        let seeds = match std::env::var(SEED_VARIABLE) {
-            Ok(seed) => Seeds::new(
-                seed.parse().map_err(|error| anyhow::anyhow!("{SEED_VARIABLE}={seed}: {error}"))?,
-                1,
-                0,
-                1,
-            ),
-            Err(_) => Seeds::new(0, self.seeds, 0, 1),
-        };
-        let search = Search { seeds, jobs: all_cores(), batch: 64, until_first_failure: true };
-        let tally = search.run(|| Ok(World::new(self.plan.clone())?), |_| Ok(true))?;
-        let Some(cause) = tally.causes.into_iter().next() else {
-            return Ok(Ok(Passed { runs: tally.runs, reached: tally.counts }));
-        };
+        let only = std::env::var(SEED_VARIABLE)
+            .ok()
+            .map(|seed| seed.parse::<u64>().with_context(|| format!("{SEED_VARIABLE}={seed}")));
+        let only = only.transpose()?;
+        let seeds = only.map_or(Seeds::new(0, self.seeds, 0, 1), |seed| Seeds::new(seed, 1, 0, 1));
+        let search = Search { allowed: &self.allowed, ..Search::new(Runs::Seeds(seeds)) };
+        let findings = search.run_quietly(|| Ok(World::new(self.plan.clone())?))?;
+        let Tally { runs, counts, .. } = findings.tally.clone();
+        if findings.causes.is_empty() {
+            if only.is_none() {
+                ensure_tested(&findings.tally, &world)?;
+            }
+            return Ok(Ok(Passed { runs, reached: counts }));
+        }
 
-        let trace = world.shrunk(Choices::seeded(cause.seed));
-        let test = std::thread::current()
-            .name()
-            .filter(|&name| name != "main")
-            .map(|name| format!(" {}", crate::report::command([name])));
-        let failure = Failure {
-            seed: cause.seed,
-            violation: trace.violation.clone().unwrap_or(cause.violation),
-            count: 1,
-            steps: trace.steps,
-            timeline: Timeline::of(&trace),
-            notes: Vec::new(),
-            file: None,
-            replay: format!(
-                "{SEED_VARIABLE}={} cargo test{}",
-                cause.seed,
-                test.unwrap_or_default()
-            ),
-        };
-        let report = anstream::adapter::strip_str(&failure.to_string()).to_string();
-        Ok(Err(Failed { violation: Some(failure.violation), report }))
+        let thread = std::thread::current();
+        let test = thread.name().filter(|&name| name != "main");
+        let test = command(["cargo", "test"].into_iter().chain(test));
+        let failures = findings.causes.into_iter().map(|cause| {
+            let replay = format!("{SEED_VARIABLE}={} {test}", cause.seed);
+            Failure::new(cause, replay)
+        });
+        let failures: Vec<_> = failures.collect();
+        let report = anstream::adapter::strip_str(&Failures(&failures).to_string()).to_string();
+        let violations = failures.into_iter().map(|failure| failure.violation).collect();
+        Ok(Err(Failed { violations, report }))
     }
 }
 
+fn ensure_tested(tally: &Tally, world: &World) -> anyhow::Result<()> {
+    let seeds = count(tally.runs, "seed");
+    ensure!(tally.runs > 0, "nothing was tested: no seed ran");
+    ensure!(
+        tally.sampling_requests > 0,
+        "nothing was tested: no sampling request was sent in {seeds}. The budgets have to cover \
+         one request of max_tokens_per_request"
+    );
+    let idle: Vec<_> =
+        world.kit().executable().filter(|&tool| !tally.facts.contains_key(tool)).collect();
+    ensure!(
+        idle.is_empty(),
+        "not tested: {} never ran in {seeds}. Name `principals` whom the authorizer lets call it, \
+         give a commit its approver, or raise `seeds`",
+        idle.join(", ")
+    );
+    Ok(())
+}
+
 impl Failed {
-    /// The rule that was broken, unless the simulation could not be run at all.
+    /// The first rule that was broken, unless the simulation tested nothing or could not be run.
     pub fn violation(&self) -> Option<&Violation> {
-        self.violation.as_ref()
+        self.violations.first()
+    }
+
+    /// One for each distinct cause.
+    pub fn violations(&self) -> &[Violation] {
+        &self.violations
     }
 }
 

@@ -69,9 +69,12 @@ pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) 
     scenario
 }
 
+/// How many ways there are to lower a ceiling.
+pub(crate) const CEILINGS: usize = 17;
+
 /// Lowers one ceiling to where a short run meets it.
 fn tighten(choices: &mut Choices<'_>, budget: &mut Budget) {
-    let which = choices.vary("ceiling", 17);
+    let which = choices.vary("ceiling", CEILINGS);
     let mut from = |least: u64, count: usize| least + choices.vary("ceiling value", count) as u64;
     match which {
         0 | 1 => budget.max_requests = from(1, 5),

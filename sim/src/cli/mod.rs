@@ -9,9 +9,11 @@ mod explain;
 mod list;
 mod output;
 mod policy;
+mod progress;
+mod publish;
 mod record;
 mod replay;
-pub(crate) mod searching;
+mod searching;
 mod serve;
 mod sim;
 
@@ -20,7 +22,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 pub use serve::reference::server as reference_server;
 
-use crate::text::Plain;
+use crate::{engine::Secrets, text::Plain};
 
 /// Find the bugs in MCP sampling tool loops.
 ///
@@ -49,11 +51,12 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// How a command that did its job ends.
+/// How a command ends once it has printed its report.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
     Clean,
     Found,
+    NotDone,
 }
 
 pub fn main() -> ExitCode {
@@ -71,13 +74,24 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(Exit::Clean) => ExitCode::SUCCESS,
         Ok(Exit::Found) => ExitCode::FAILURE,
+        Ok(Exit::NotDone) => ExitCode::from(2),
         Err(error) => {
-            format!("error: {error:#}")
-                .lines()
-                .for_each(|line| output::note(&Plain(line).to_string()));
+            let message = secrets().conceal(&format!("error: {error:#}"));
+            message.lines().for_each(|line| output::note(&Plain(line).to_string()));
             ExitCode::from(2)
         }
     }
+}
+
+/// The words of this command, less its own name.
+fn words() -> Vec<String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+/// Those that this command was given, and so may have handed to a subject.
+fn secrets() -> Secrets {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    Secrets::of(&words(), std::env::vars_os().map(|(name, value)| (text(name), text(value))))
 }
 
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<Exit> {

@@ -2,175 +2,167 @@
 
 use std::{path::Path, time::Instant};
 
-use anyhow::{Context, bail};
-use samploop::admit::Level;
+use anyhow::{Context, bail, ensure};
 
 use super::{
     Exit,
-    output::{Format, Output, print},
-    sim::{WorldArgs, failure},
+    output::Output,
+    searching::operand,
+    sim::{self, WorldArgs},
 };
 use crate::{
     engine::{
-        Violation,
+        self, Cause, Secrets, Tester,
         choice::Choices,
-        search::{Outcome, Replayed, Saved, Tally},
+        file::FailureFile,
+        search::{Runs, Search, Seeds},
     },
     fuzz,
     report::{Failure, Summary, Timeline, command},
-    subjects::world::{Trace, World},
+    subjects::world::World,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A seed, a failure file, or a fuzzer's crash artifact
     #[arg(value_name = "SEED|FILE")]
-    pub what: String,
+    what: String,
     #[command(flatten)]
     world: WorldArgs,
     /// Replay a failure file against the real loop, without the bug that it names
     #[arg(long, conflicts_with = "plant")]
     no_plant: bool,
+    /// Replay a server's failure against this URL, instead of what the file names
+    #[arg(long, conflicts_with = "command")]
+    pub url: Option<String>,
     /// Send this header when a failure of `drive server --url` is replayed; none is ever saved
     #[arg(long, value_name = "NAME: VALUE")]
     pub header: Vec<String>,
+    /// Call the server's tool with these arguments, if a secret was left out of the file's
+    #[arg(long = "args", value_name = "JSON")]
+    pub arguments: Option<String>,
     #[command(flatten)]
-    pub output: Output,
-}
-
-/// How to name `file` on the command line, so that it is not taken for an option or a seed.
-pub fn operand(file: &Path) -> String {
-    let name = file.to_string_lossy();
-    if name.starts_with('-') { format!("./{name}") } else { name.into() }
+    output: Output,
+    /// Replay a drive's failure against this command, such as the fixed program
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let started = Instant::now();
     if let Ok(seed) = args.what.parse() {
-        let trace = World::new(args.world.plan()?.1)?.shrunk(Choices::seeded(seed));
-        return publish(&args, seed, &trace, None, started);
+        return args.seed(seed);
     }
     let bytes = std::fs::read(&args.what)
         .with_context(|| format!("{:?} is neither a seed nor a readable file", args.what))?;
     if let Some(option) = args.world.for_seeds_only() {
         bail!("{option} applies only to a seed: a file is replayed as it was saved");
     }
-    let file: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
-    match file["kind"].as_str() {
-        Some("sim") => saved(
-            &args,
-            Saved::from_json(file).with_context(|| format!("cannot read {:?}", args.what))?,
-            started,
-        ),
-        kind => kind
-            .and_then(|kind| super::drive::replay(kind, &file, &args))
-            .unwrap_or_else(|| artifact(&args, &bytes, started)),
+    let json: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let is_ours = |kind: &str| kind == sim::KIND || kind.starts_with("drive-");
+    if !json["kind"].as_str().is_some_and(is_ours) {
+        return args.artifact(&bytes);
     }
+    let file =
+        FailureFile::from_json(json).with_context(|| format!("cannot read {:?}", args.what))?;
+    if file.kind == sim::KIND {
+        return args.simulated(&file);
+    }
+    super::drive::replay(&file, &args).context("this release knows no such kind of failure file")?
 }
 
-/// Any other file is taken for an input to a fuzz target.
-fn artifact(args: &Args, bytes: &[u8], started: Instant) -> anyhow::Result<Exit> {
-    let path = Path::new(&args.what);
-    let replay = fuzz::replay(path, bytes);
-    if replay.is_none() && fuzz::Target::named_by(path).is_none() {
-        if bytes.trim_ascii_start().starts_with(b"{") {
-            serde_json::from_slice::<serde::de::IgnoredAny>(bytes).with_context(|| {
-                format!("{:?} is not a failure file, or a damaged one", args.what)
-            })?;
-        }
-        bail!("{:?} is not a failure file, and breaks no fuzz target", args.what);
+impl Args {
+    fn seed(&self, seed: u64) -> anyhow::Result<Exit> {
+        self.ensure_no_subject()?;
+        let (started, (_, plan)) = (Instant::now(), self.world.plan()?);
+        let world = || Ok(World::new(plan.clone())?);
+        let search = Search::new(Runs::Seeds(Seeds::new(seed, 1, 0, 1)));
+        let until_first_failure = self.world.plant.is_some();
+        let findings = Search { until_first_failure, ..search }.run_quietly(world)?;
+        let (whole, _) = world()?.play(&mut Choices::seeded(seed))?.split(&Secrets::default());
+        let summary = Summary { tally: findings.tally, ..Summary::default() };
+        self.publish(summary, findings.causes, Some(Timeline::of(&whole, "")), started)
     }
-    let failure = |replay: fuzz::Replay| Failure {
-        seed: 0,
-        violation: Violation {
-            code: replay.violation.signature(),
-            level: Level::Policy,
-            message: replay.violation.explanation,
-        },
-        count: 1,
-        steps: replay.steps.len(),
-        timeline: Timeline::default(),
-        notes: vec![("target", replay.target.into()), ("input", replay.steps.join("\n"))],
-        file: Some(path.into()),
-        replay: command(["samploop", "replay", &operand(path)]),
-    };
-    match replay {
-        Some(replay) if args.output.format == Format::Text && args.output.html.is_none() => {
-            print(&replay.to_string()).map(|()| Exit::Found)
-        }
-        replay => {
-            let mut tally = Tally::default();
-            tally.runs = 1;
-            summary(tally, replay.map(failure).into_iter().collect(), None, started)
-                .publish("replay", &args.output)
-        }
-    }
-}
 
-fn summary(
-    tally: Tally,
-    failures: Vec<Failure>,
-    remark: Option<String>,
-    started: Instant,
-) -> Summary {
-    let (remarks, extra) = (remark.into_iter().collect(), Default::default());
-    Summary {
-        tally,
-        failures,
-        reachable: Vec::new(),
-        must_reach_all: false,
-        elapsed: started.elapsed(),
-        remarks,
-        extra,
+    fn simulated(&self, file: &FailureFile) -> anyhow::Result<Exit> {
+        self.ensure_no_subject()?;
+        let sim::Saved { mut origin, script } = file.read()?;
+        origin.plant = self.world.plant.clone().or(origin.plant.filter(|_| !self.no_plant));
+        self.play(file, World::new(origin.plan()?)?, &script)
     }
-}
 
-fn saved(args: &Args, mut saved: Saved, started: Instant) -> anyhow::Result<Exit> {
-    saved.origin.plant = args.world.plant.clone().or(saved.origin.plant.filter(|_| !args.no_plant));
-    let code = &saved.violation.code;
-    match saved.replay()? {
-        Replayed::Fails(trace) => {
-            let other = trace.violation.as_ref().filter(|violation| violation.code != *code);
-            let remark =
-                other.map(|_| format!("This is ANOTHER failure: the file was saved for {code}."));
-            publish(args, saved.seed, &trace, remark, started)
-        }
-        Replayed::Passes(trace) => publish(
-            args,
-            saved.seed,
-            &trace,
-            Some(format!("These steps NO LONGER FAIL. They were saved for {code}.")),
-            started,
-        ),
-        Replayed::NoLongerApplies(trace, step) => {
-            super::output::note(&Timeline::of(&trace).to_string());
-            bail!(
-                "this file NO LONGER APPLIES: step {step} answers something that the loop did not ask, so it says nothing about {code}"
-            )
-        }
+    /// Gives `script`, which is from `file`, to a subject, and reports how it went.
+    pub fn play<T: Tester>(
+        &self,
+        file: &FailureFile,
+        mut tester: T,
+        script: &T::Script,
+    ) -> anyhow::Result<Exit> {
+        let (started, code) = (Instant::now(), file.violation.code.as_str());
+        let is_outside = file.kind != sim::KIND;
+        let secrets = if is_outside { super::secrets() } else { Secrets::default() };
+        let (tally, trial) = engine::replay(&mut tester, script, code, is_outside, &secrets)?;
+
+        // A simulation ends at any violation. A drive may have been told to waive the others.
+        let other = trial.violations.first().filter(|_| !is_outside);
+        let shown = trial.find(code).or(other).map(|(violation, _)| violation);
+        let mut remarks = Vec::from_iter(match shown {
+            Some(violation) if violation.code == code => None,
+            Some(_) => Some(format!("This is ANOTHER failure: the file was saved for {code}.")),
+            None => Some(format!("These steps NO LONGER FAIL. They were saved for {code}.")),
+        });
+        let others = trial.violations.iter().filter(|(violation, _)| Some(violation) != shown);
+        remarks.extend(others.map(|(other, _)| format!("They also show {other}")));
+        let causes = shown.map(|violation| Cause::new(file.seed, violation.clone(), trial.clone()));
+        let summary = Summary { tally, remarks, ..Summary::default() };
+        self.publish(summary, Vec::from_iter(causes), Some(Timeline::of(&trial, code)), started)
     }
-}
 
-fn publish(
-    args: &Args,
-    seed: u64,
-    trace: &Trace,
-    remark: Option<String>,
-    started: Instant,
-) -> anyhow::Result<Exit> {
-    let mut tally = Tally::default();
-    let violations = trace.violation.iter().cloned().collect();
-    tally.add(
-        seed,
-        Outcome { digest: trace.digest, sampling_requests: trace.sampling_requests, violations },
-    );
-    let file = args.what.parse::<u64>().is_err().then(|| args.what.clone().into());
-    let mut failures: Vec<_> =
-        tally.causes.iter().map(|cause| failure(cause, trace, file.clone())).collect();
-    let words: Vec<_> =
-        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    failures.iter_mut().for_each(|failure| {
-        failure.replay = command(["samploop"].into_iter().chain(words.iter().map(String::as_str)))
-    });
-    summary(tally, failures, remark, started).publish_replay(&Timeline::of(trace), &args.output)
+    /// Any other file is taken for an input to a fuzz target.
+    fn artifact(&self, bytes: &[u8]) -> anyhow::Result<Exit> {
+        self.ensure_no_subject()?;
+        let (started, path) = (Instant::now(), Path::new(&self.what));
+        let cause = fuzz::cause(path, bytes);
+        if cause.is_none() && fuzz::Target::named_by(path).is_none() {
+            if bytes.trim_ascii_start().starts_with(b"{") {
+                serde_json::from_slice::<serde::de::IgnoredAny>(bytes).with_context(|| {
+                    format!("{:?} is not a failure file, or a damaged one", self.what)
+                })?;
+            }
+            bail!("{:?} is not a failure file, and breaks no fuzz target", self.what);
+        }
+        let mut summary = Summary::default();
+        summary.tally.runs = 1;
+        self.publish(summary, Vec::from_iter(cause), None, started)
+    }
+
+    fn ensure_no_subject(&self) -> anyhow::Result<()> {
+        let is_given = self.url.is_some() || !self.command.is_empty();
+        ensure!(!is_given, "only a failure of `drive` can be replayed against a command or a URL");
+        Ok(())
+    }
+
+    /// `samploop replay FILE`
+    pub fn command_line(&self) -> String {
+        command(["samploop", "replay", &operand(Path::new(&self.what))])
+    }
+
+    /// `run` is shown if nothing failed.
+    fn publish(
+        &self,
+        summary: Summary,
+        causes: Vec<Cause>,
+        run: Option<Timeline>,
+        started: Instant,
+    ) -> anyhow::Result<Exit> {
+        let mut words = serde_json::json!(super::words());
+        super::secrets().conceal_json(&mut words);
+        let words = words.as_array().into_iter().flatten().filter_map(|word| word.as_str());
+        let again = command(["samploop"].into_iter().chain(words));
+        let file = self.what.parse::<u64>().is_err().then(|| self.what.clone().into());
+        let passing = run.filter(|_| causes.is_empty());
+        let failure = |cause| Failure::new(Cause { file: file.clone(), ..cause }, again.clone());
+        let failures = causes.into_iter().map(failure).collect();
+        let summary = Summary { failures, elapsed: started.elapsed(), ..summary };
+        summary.publish_with("replay", passing.as_ref(), &self.output)
+    }
 }

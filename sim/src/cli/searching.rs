@@ -3,24 +3,22 @@
 use std::{
     num::{NonZeroU64, NonZeroUsize},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use quick_junit::{NonSuccessKind, TestCaseStatus};
+use serde_json::Value;
 
-use super::{
-    Exit,
-    output::{Format, Output, print},
-};
+use super::progress::Progress;
 use crate::{
     engine::{
-        Violation,
+        Cause, Tester,
+        file::FailureFile,
         interrupt::{catch_signals, interrupted},
-        search::{Seeds, Tally, all_cores},
+        search::{Findings, Runs, Search, Seeds, Tally},
     },
-    report::{Summary, Timeline, junit},
+    report::{Failure, Summary, command},
+    text::{Plain, count},
 };
 
 #[derive(clap::Args)]
@@ -63,134 +61,84 @@ impl Extent {
         Seeds::new(self.start, count, shard, shards)
     }
 
-    pub fn jobs(&self) -> usize {
-        self.jobs.map_or_else(all_cores, usize::from).min(1024)
-    }
-}
-
-/// Writes a failure file into `folder`, named for its rule and its content, so that no other is lost.
-pub fn save(folder: &Path, code: &str, failure: &impl serde::Serialize) -> anyhow::Result<PathBuf> {
-    let text = serde_json::to_string_pretty(failure)? + "\n";
-    let file = folder
-        .join(format!("{code}-{:08x}.json", twox_hash::XxHash3_64::oneshot(text.as_bytes()) >> 32));
-    let write = || std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, text));
-    write().with_context(|| format!("cannot save the failure as {}", file.display()))?;
-    Ok(file)
-}
-
-/// A bar on the terminal, and the clock and the key that end a search.
-pub struct Progress {
-    bar: ProgressBar,
-    started: Instant,
-    duration: Option<Duration>,
-}
-
-impl Progress {
-    /// `runs` is how many there will be, if that is known.
-    pub fn new(runs: Option<u64>, duration: Option<Duration>) -> Self {
-        catch_signals();
-        let length = duration.map(|duration| duration.as_millis() as u64).or(runs);
-        let template = if length.is_some() {
-            "{bar:20} {percent:>3}% {elapsed_precise}  {wide_msg}"
-        } else {
-            "{spinner} {elapsed_precise}  {wide_msg}"
-        };
-        let style =
-            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self {
-            bar: ProgressBar::new(length.unwrap_or(u64::MAX)).with_style(style),
-            started: Instant::now(),
-            duration,
-        }
+    /// The same on at most `most` threads, unless `--jobs` says otherwise.
+    pub fn on_threads<'a>(&self, search: Search<'a>, most: usize) -> Search<'a> {
+        let jobs = self.jobs.map_or(search.jobs.min(most), usize::from);
+        Search { jobs: jobs.min(1024), ..search }
     }
 
-    pub fn elapsed(&self) -> Duration {
-        self.started.elapsed()
-    }
-
-    /// Returns whether to go on.
-    pub fn update(&self, tally: &Tally) -> bool {
-        let elapsed = self.elapsed();
-        if interrupted() && !self.bar.is_hidden() {
-            // The echo of ^C has moved the cursor, so the bar can no longer be redrawn in place.
-            self.bar.set_draw_target(ProgressDrawTarget::hidden());
-            super::output::note(" stopping");
-        }
-        if !self.bar.is_hidden() {
-            let (runs, rate) = (tally.runs, (tally.runs as f64 / elapsed.as_secs_f64()) as u64);
-            let [runs, rate] = [runs, rate].map(crate::text::thousands);
-            let failures = crate::text::count(tally.causes.len() as u64, "failure");
-            self.bar.set_message(format!("{runs} runs, {rate}/s, {failures}"));
-            self.bar.set_position(if self.duration.is_some() {
-                elapsed.as_millis() as u64
-            } else {
-                tally.runs
-            });
-        }
-        !interrupted() && self.duration.is_none_or(|duration| elapsed < duration)
-    }
-
-    /// Prints a line to standard error, above the bar.
-    pub fn say(&self, line: &str) {
-        self.bar.suspend(|| super::output::note(line));
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
-    }
-}
-
-impl Summary {
-    /// Says where to go on, if the search stopped before its last seed.
-    pub fn note_next_start(&mut self, seeds: &Seeds) {
-        if self.tally.runs < seeds.count {
-            let start = seeds.nth(self.tally.runs);
-            self.remarks.push(format!("To continue, add --start {start}"));
-            self.extra.insert("next_start".into(), start.into());
-        }
-    }
-
-    /// Prints it as `output` asks. `command` names the suite in JUnit.
-    pub fn publish(&self, command: &str, output: &Output) -> anyhow::Result<Exit> {
-        self.publish_run(command, None, output)
-    }
-
-    /// Like `publish`, for one replayed run, which is shown even if it passes.
-    pub fn publish_replay(&self, run: &Timeline, output: &Output) -> anyhow::Result<Exit> {
-        self.publish_run("replay", self.failures.is_empty().then_some(run), output)
-    }
-
-    fn publish_run(
+    /// Runs `search` under a progress bar, and saves each failure as a file of this `kind`, with the
+    /// `body` that its script gives. `is_enough` may end it early, with the job done.
+    pub fn run<T: Tester>(
         &self,
-        command: &str,
-        passing: Option<&Timeline>,
-        output: &Output,
-    ) -> anyhow::Result<Exit> {
-        print(&match output.format {
-            Format::Text => {
-                format!("{}{self}", passing.map(Timeline::to_string).unwrap_or_default())
+        search: &Search<'_>,
+        tester: impl Fn() -> anyhow::Result<T> + Sync,
+        (kind, body): (&str, impl Fn(&T::Script) -> Value),
+        is_enough: impl Fn(&Tally, Duration) -> bool,
+    ) -> anyhow::Result<(Summary, Findings)> {
+        self.try_folder()?;
+        catch_signals();
+        let seeds = if let Runs::Seeds(seeds) = search.runs { Some(seeds) } else { None };
+        anyhow::ensure!(
+            seeds.is_none_or(|seeds| seeds.count > 0),
+            "nothing was tested: none of these seeds is in this shard"
+        );
+        let runs = seeds.map(|seeds| seeds.count).filter(|&count| count < u64::MAX);
+        let progress = Progress::new(runs, self.duration);
+        let save = |cause: &mut Cause, script: &T::Script| {
+            let file = FailureFile::new(kind, cause, body(script), &search.secrets)?;
+            let path = file.save(&self.out)?;
+            if self.duration.is_some() {
+                progress.say(&format!(
+                    "seed {}: saved {}",
+                    cause.seed,
+                    Plain(&path.to_string_lossy())
+                ));
             }
-            Format::Json => format!("{:#}\n", self.to_json()),
-            Format::Junit => self.to_junit(command)?,
-        })?;
-        output.write_page(|| self.to_html(command, passing))?;
-        Ok(if self.passed() { Exit::Clean } else { Exit::Found })
+            cause.file = Some(path);
+            Ok(())
+        };
+        let goes_on = |tally: &Tally| {
+            progress.update(tally);
+            let is_late = self.duration.is_some_and(|duration| progress.elapsed() >= duration);
+            !interrupted() && !is_late && !is_enough(tally, progress.elapsed())
+        };
+        let mut findings = search.run(tester, save, goes_on)?;
+
+        let failure = |cause: Cause| {
+            let file = cause.file.as_deref().map(operand).unwrap_or_default();
+            Failure::new(cause, command(["samploop", "replay", &file]))
+        };
+        let mut summary = Summary {
+            tally: std::mem::take(&mut findings.tally),
+            failures: findings.causes.drain(..).map(failure).collect(),
+            elapsed: progress.elapsed(),
+            ..Summary::default()
+        };
+        let runs = summary.tally.runs;
+        if let Some(error) = &findings.error {
+            summary.shortfall = Some(format!("it stopped early: {error:#}"));
+        } else if interrupted() && !findings.finished {
+            summary.shortfall = Some(format!("a signal ended it after {}", count(runs, "run")));
+        }
+        let has_its_failure = search.until_first_failure && !summary.failures.is_empty();
+        if let Some(seeds) = seeds.filter(|_| !findings.finished && !has_its_failure) {
+            summary.remarks.push(format!("To continue, add --start {}", seeds.nth(runs)));
+            summary.extra.insert("next_start".into(), seeds.nth(runs).into());
+        }
+        Ok((summary, findings))
     }
 
-    /// One case for each distinct failure, or else one for the search.
-    fn to_junit(&self, command: &str) -> anyhow::Result<String> {
-        let failed = || TestCaseStatus::non_success(NonSuccessKind::Failure);
-        let failures = self.failures.iter().map(|failure| {
-            let Violation { code, message, .. } = &failure.violation;
-            junit::case(code, failed(), [code, message, &failure.to_string()])
-        });
-        let search = self.failures.is_empty().then(|| {
-            let status = if self.passed() { TestCaseStatus::success() } else { failed() };
-            let message = "some faults or endings were never reached";
-            junit::case("search", status, ["unreached", message, &self.unreached().join(", ")])
-        });
-        junit::document(command, Some(self.elapsed), failures.chain(search))
+    /// Fails now, and not at the first failure hours later. It leaves nothing behind.
+    fn try_folder(&self) -> anyhow::Result<()> {
+        let nearest = self.out.ancestors().find(|path| path.symlink_metadata().is_ok());
+        let tried = tempfile::tempfile_in(nearest.unwrap_or(Path::new("."))).map(drop);
+        tried.with_context(|| format!("cannot save failures in {}; see --out", self.out.display()))
     }
+}
+
+/// How to name `file` on the command line, so that it is not taken for an option.
+pub fn operand(file: &Path) -> String {
+    let name = file.to_string_lossy();
+    if name.starts_with('-') { format!("./{name}") } else { name.into() }
 }

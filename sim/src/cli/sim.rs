@@ -3,25 +3,19 @@
 use std::path::PathBuf;
 
 use samploop::{Policy, protocol::Revision};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::{
-    Exit,
-    output::Output,
-    searching::{Extent, Progress, save},
-};
+use super::{Exit, output::Output, searching::Extent};
 use crate::{
-    engine::{
-        choice::Choices,
-        search::{
-            Cause, Origin, Saved, Search,
-            exhaustive::{Enumeration, Scope},
-        },
-    },
+    engine::search::{Runs, Search},
     mark::Mark,
-    report::{Failure, Summary, Timeline, command},
-    subjects::world::{Plan, Profile, Trace, World},
-    text::{Plain, count},
+    report::Summary,
+    subjects::world::{Origin, Plan, Profile, Script, World},
+    text::count,
 };
+
+pub const KIND: &str = "sim";
 
 /// A search of this size has to reach every mark.
 const FULL_SIZE: u64 = 100_000;
@@ -47,6 +41,23 @@ pub struct Args {
     scope: Scope,
     #[command(flatten)]
     output: Output,
+}
+
+/// The bounds of an enumeration. Content, such as texts and inputs, is always at its plainest.
+#[derive(Clone, Copy, Serialize)]
+struct Scope {
+    requests: u64,
+    parallel_calls: usize,
+    faults: usize,
+}
+
+/// The body of a failure file.
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    #[serde(flatten)]
+    pub origin: Origin,
+    #[serde(flatten)]
+    pub script: Script,
 }
 
 /// What, beside its number, decides what a seed does.
@@ -138,107 +149,48 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
             ..Profile::scope(args.scope.requests, args.scope.parallel_calls)
         };
     }
-    let seeds = args.extent.seeds(FULL_SIZE);
-    anyhow::ensure!(seeds.count > 0, "nothing was tested: none of these seeds is in this shard");
-    let progress = Progress::new((!args.exhaustive).then_some(seeds.count), args.extent.duration);
+    let runs = match args.exhaustive {
+        true => Runs::Every { faults: args.scope.faults },
+        false => Runs::Seeds(args.extent.seeds(FULL_SIZE)),
+    };
     // A planted bug is one cause, so there is nothing to gain after its first seed.
     let until_first_failure = origin.plant.is_some() && args.extent.duration.is_none();
+    let search = Search { until_first_failure, ..Search::new(runs) };
+    let search = args.extent.on_threads(search, usize::MAX);
+    let world = || Ok(World::new(plan.clone())?);
+    let body = |script: &Script| json!(Saved { origin: origin.clone(), script: script.clone() });
+    let (mut summary, findings) = args.extent.run(&search, world, (KIND, body), |_, _| false)?;
 
-    let mut failures = Vec::new();
-    let mut keep = |cause: &Cause, choices: Choices<'_>| {
-        let trace = World::new(plan.clone())?.shrunk(choices);
-        let file = Saved::new(cause.seed, &origin, &trace)
-            .map(|saved| save(&args.extent.out, &cause.violation.code, &saved))
-            .transpose()?;
-        if let Some(file) = file.as_ref().filter(|_| args.extent.duration.is_some()) {
-            progress.say(&format!("seed {}: saved {}", cause.seed, Plain(&file.to_string_lossy())));
-        }
-        failures.push(failure(cause, &trace, file));
-        anyhow::Ok(())
-    };
-    let (jobs, mut kept) = (args.extent.jobs(), 0);
-    let (tally, finished) = if args.exhaustive {
-        let enumeration = Enumeration { faults: args.scope.faults, jobs, until_first_failure };
-        enumeration.run(&plan, |tally, tape| {
-            if let Some((cause, tape)) = tally.causes.last().zip(tape) {
-                keep(cause, Choices::replaying(&tape))?;
-            }
-            Ok(progress.update(tally))
-        })?
-    } else {
-        let search = Search { seeds, jobs, batch: 512, until_first_failure };
-        let tally = search.run(
-            || Ok(World::new(plan.clone())?),
-            |tally| {
-                tally.causes[kept..]
-                    .iter()
-                    .try_for_each(|cause| keep(cause, Choices::seeded(cause.seed)))?;
-                kept = tally.causes.len();
-                Ok(progress.update(tally))
-            },
-        )?;
-        (tally, true)
-    };
-
-    let is_telling = tally.runs >= SURE_TO_SAMPLE || args.exhaustive && finished;
-    anyhow::ensure!(
-        tally.sampling_requests > 0 || !failures.is_empty() || !is_telling,
-        "nothing was tested: no sampling request was made in {}; the policy's budgets must cover one request of max_tokens_per_request",
-        count(tally.runs, "run")
-    );
-    failures.iter_mut().zip(&tally.causes).for_each(|(failure, cause)| failure.count = cause.count);
-    let is_default = args.world.is_default() && !args.exhaustive;
-    let reachable = Mark::ALL
-        .iter()
-        .copied()
-        .filter(|&mark| is_default || tally.counts[mark] > 0 || args.world.policy.is_some())
-        .collect();
-    let must_reach_all = is_default && tally.runs >= FULL_SIZE && failures.is_empty();
-    let mut summary = Summary {
-        tally,
-        failures,
-        reachable,
-        must_reach_all,
-        elapsed: progress.elapsed(),
-        remarks: Vec::new(),
-        extra: Default::default(),
-    };
-    drop(progress);
-    if args.exhaustive {
-        let Scope { requests, parallel_calls, faults } = args.scope;
-        let state = if finished { "Finished" } else { "Did not finish" };
-        let requests = count(requests, "request");
-        let calls = count(parallel_calls as u64, "parallel call");
-        let faults = count(faults as u64, "fault");
-        summary.remarks.push(format!(
-            "{state}: every run of up to {requests}, {calls} and {faults}, in every order."
+    let tally = summary.tally.clone();
+    let is_telling = tally.runs >= SURE_TO_SAMPLE || args.exhaustive && findings.finished;
+    if tally.sampling_requests == 0 && is_telling {
+        summary.shortfall = Some(format!(
+            "nothing was tested: no sampling request was made in {}; the policy's budgets must cover one request of max_tokens_per_request",
+            count(tally.runs, "run")
         ));
-        summary.extra.extend([
-            ("finished".into(), finished.into()),
-            ("scope".into(), serde_json::to_value(args.scope)?),
-        ]);
-    } else if !until_first_failure || summary.failures.is_empty() {
-        summary.note_next_start(&seeds);
+    }
+    let is_default = args.world.is_default() && !args.exhaustive;
+    let is_listed =
+        |&mark: &Mark| is_default || tally.counts[mark] > 0 || args.world.policy.is_some();
+    summary.reachable = Mark::ALL.iter().copied().filter(is_listed).collect();
+    summary.must_reach_all = is_default && tally.runs >= FULL_SIZE && summary.failures.is_empty();
+    if args.exhaustive {
+        args.scope.note(findings.finished, &mut summary);
     }
     summary.publish("sim", &args.output)
 }
 
-pub fn failure(cause: &Cause, trace: &Trace, file: Option<PathBuf>) -> Failure {
-    let name =
-        file.as_ref().map_or_else(|| cause.seed.to_string(), |file| super::replay::operand(file));
-    Failure {
-        seed: cause.seed,
-        violation: trace.violation.clone().unwrap_or_else(|| cause.violation.clone()),
-        count: cause.count,
-        steps: trace.steps,
-        timeline: Timeline::of(trace),
-        notes: trace
-            .scenario
-            .peculiarities()
-            .map(|server| ("server", server))
-            .into_iter()
-            .collect(),
-        replay: command(["samploop", "replay", &name]),
-        file,
+impl Scope {
+    fn note(self, finished: bool, summary: &mut Summary) {
+        let requests = count(self.requests, "request");
+        let calls = count(self.parallel_calls as u64, "parallel call");
+        let faults = count(self.faults as u64, "fault");
+        let all = format!("every run of up to {requests}, {calls} and {faults}, in every order");
+        if finished {
+            summary.remarks.push(format!("Finished: {all}."));
+        } else if summary.failures.is_empty() {
+            summary.shortfall.get_or_insert(format!("it stopped before it had played {all}"));
+        }
+        summary.extra.extend([("finished".into(), finished.into()), ("scope".into(), json!(self))]);
     }
 }

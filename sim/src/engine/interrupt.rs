@@ -1,6 +1,9 @@
-//! Ctrl-C and SIGTERM, which end a search early.
+//! What ends work early: Ctrl-C, SIGTERM and the clock.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
@@ -13,4 +16,20 @@ pub(crate) fn catch_signals() {
 
 pub(crate) fn interrupted() -> bool {
     INTERRUPTED.load(Relaxed)
+}
+
+/// Time to spend on a subject in real time. In virtual time there is none to run out, so that the
+/// results depend on the seeds alone.
+#[derive(Clone, Copy)]
+pub(super) struct Allowance(Option<Instant>);
+
+#[allow(clippy::disallowed_methods)]
+impl Allowance {
+    pub fn new(time: Option<Duration>) -> Self {
+        Self(time.and_then(|time| Instant::now().checked_add(time)))
+    }
+
+    pub fn is_spent(self) -> bool {
+        interrupted() || self.0.is_some_and(|end| Instant::now() >= end)
+    }
 }

@@ -1,44 +1,43 @@
-//! One run against an outside program.
+//! The record of one run.
 
-use samploop::admit::Party;
+use compact_str::CompactString;
+use samploop::{Budget, Record};
 
-use crate::{
-    engine::Violation,
-    mark::Marks,
-    report::{Line, Timeline},
-};
-
-/// Something that happened. It becomes a line of a timeline only if somebody reads it.
-#[derive(Clone, Debug)]
-pub(crate) enum Event {
-    /// An MCP message, and the faults that were injected into it.
-    Wire(Party, String, Marks),
-    Other(Line),
-}
+use super::{Event, Secrets, Violation};
+use crate::mark::{Counts, Mark, MarkSet};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trial<Script> {
+    /// The inputs, in the form that a failure file keeps.
     pub script: Script,
-    /// Each with whether it is an input to the subject.
-    pub events: Vec<(Event, bool)>,
+    pub events: Vec<Event>,
+    /// How many inputs there were, if the events were not kept.
+    pub unkept_steps: usize,
     /// The first of each code, with the number of events up to the one at fault.
     pub violations: Vec<(Violation, usize)>,
+    /// The marks that are on no event, such as endings.
+    pub reached: Counts,
+    /// What else a search should count, by name.
+    pub facts: Vec<CompactString>,
     pub sampling_requests: u64,
-    /// Tells runs apart by what was chosen, and not by what the subject makes up, such as ids.
+    /// Tells runs apart, as far as the subject repeats itself.
     pub digest: u64,
     /// The tail of the subject's standard error. It is needed only beside a violation.
     pub stderr: String,
     /// Further facts for the report, each under a short label.
     pub notes: Vec<(&'static str, String)>,
+    /// The ceilings, where they are known, and the record of each run that left one.
+    pub budget: Option<Box<Budget>>,
+    pub records: Vec<Record>,
 }
 
 impl<Script> Trial<Script> {
     pub fn input(&mut self, event: Event) {
-        self.events.push((event, true));
+        self.events.push(Event { is_input: true, ..event });
     }
 
     pub fn output(&mut self, event: Event) {
-        self.events.push((event, false));
+        self.events.push(event);
     }
 
     /// Blames the last event.
@@ -52,53 +51,51 @@ impl<Script> Trial<Script> {
         self.violations.iter().find(|(violation, _)| violation.code == code)
     }
 
-    /// The inputs up to the violation of `code`, if there is one.
-    pub fn steps(&self, code: &str) -> Option<usize> {
-        let &(_, end) = self.find(code)?;
-        Some(self.events[..end].iter().filter(|(_, is_input)| *is_input).count())
-    }
-
-    /// Passes all text that may quote the subject through `change`.
-    pub fn rewrite(&mut self, change: impl Fn(&str) -> String) {
-        let events = self.events.iter_mut().map(|(event, _)| match event {
-            Event::Wire(_, text, _) => text,
-            Event::Other(line) => &mut line.gist,
-        });
-        let messages = self.violations.iter_mut().map(|(violation, _)| &mut violation.message);
-        events.chain(messages).for_each(|text| *text = change(text));
-    }
-
-    /// The faults that were delivered.
-    pub fn marks(&self) -> impl Iterator<Item = crate::Mark> {
-        self.events.iter().flat_map(|(event, _)| match event {
-            Event::Wire(_, _, marks) => marks.iter().copied(),
-            Event::Other(line) => line.marks.iter().copied(),
-        })
-    }
-
-    /// The events up to the violation of `code`, or all. The middle of a long run is left out.
-    pub fn timeline(&self, code: &str) -> Timeline {
-        const HEAD: usize = 8;
-        const TAIL: usize = 24;
+    /// The events up to the violation of `code`, or all if there is none.
+    fn events_until(&self, code: &str) -> &[Event] {
         let end = self.find(code).map(|&(_, end)| end);
-        let mut steps = 0;
-        let events = self.events[..end.unwrap_or(self.events.len())].iter().zip(1..);
-        let mut lines: Vec<_> = events
-            .map(|((event, is_input), number)| {
-                steps += usize::from(*is_input);
-                let line = match event {
-                    Event::Wire(sender, text, marks) => {
-                        Line { marks: marks.to_vec(), ..Line::wire(*sender, text) }
-                    }
-                    Event::Other(line) => line.clone(),
-                };
-                Line { step: is_input.then_some(steps), faulty: Some(number) == end, ..line }
-            })
-            .collect();
-        if let Some(skipped @ 2..) = lines.len().checked_sub(HEAD + TAIL) {
-            let (lane, gist) = (lines[HEAD].from, format!("({skipped} more messages)"));
-            lines.splice(HEAD..HEAD + skipped, [Line::new(lane, lane, gist, String::new())]);
+        end.and_then(|end| self.events.get(..end)).unwrap_or(&self.events)
+    }
+
+    /// How many inputs led to the violation of `code`, or how many there were.
+    pub fn steps(&self, code: &str) -> usize {
+        self.unkept_steps + self.events_until(code).iter().filter(|event| event.is_input).count()
+    }
+
+    /// The faults that were delivered before the violation of `code`.
+    pub fn faults(&self, code: &str) -> MarkSet {
+        let on_events = self.events_until(code).iter().flat_map(|event| &event.marks);
+        let marks = on_events.copied().chain(self.reached.marks().iter());
+        marks.filter(|mark| mark.is_fault()).collect()
+    }
+
+    /// The marks on its events.
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
+        self.events.iter().flat_map(|event| &event.marks).copied()
+    }
+
+    /// Parts it from its script, and conceals secrets in what is left for a reader.
+    pub fn split(self, secrets: &Secrets) -> (Trial<()>, Script) {
+        let mut rest = Trial {
+            script: (),
+            events: self.events,
+            unkept_steps: self.unkept_steps,
+            violations: self.violations,
+            reached: self.reached,
+            facts: self.facts,
+            sampling_requests: self.sampling_requests,
+            digest: self.digest,
+            stderr: self.stderr,
+            notes: self.notes,
+            budget: self.budget,
+            records: self.records,
+        };
+        let events = rest.events.iter_mut().flat_map(Event::texts);
+        let messages = rest.violations.iter_mut().map(|(violation, _)| &mut violation.message);
+        let notes = rest.notes.iter_mut().map(|(_, text)| text);
+        for text in events.chain(messages).chain(notes).chain([&mut rest.stderr]) {
+            *text = secrets.conceal(text);
         }
-        Timeline { lines, ..Timeline::default() }
+        (rest, self.script)
     }
 }

@@ -1,5 +1,7 @@
 //! What a judge finds.
 
+use std::fmt;
+
 use samploop::admit::Level;
 use serde::{Deserialize, Serialize};
 
@@ -12,4 +14,27 @@ pub struct Violation {
     pub level: Level,
     /// What happened.
     pub message: String,
+    /// A JSON Pointer to the value at fault, from its message. Empty if there is none.
+    #[serde(skip)]
+    pub(crate) pointer: String,
 }
+
+impl Violation {
+    /// A violation of the rule `code`.
+    #[cold]
+    pub fn new(code: impl Into<String>, level: Level, message: impl Into<String>) -> Self {
+        Self { code: code.into(), level, message: message.into(), pointer: String::new() }
+    }
+
+    pub(crate) fn at(self, pointer: impl Into<String>) -> Self {
+        Self { pointer: pointer.into(), ..self }
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for Violation {}

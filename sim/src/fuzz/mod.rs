@@ -14,18 +14,20 @@ pub mod parsers;
 mod provider;
 mod replay;
 pub mod session;
-mod shrink;
 mod simulator;
+mod smaller;
 mod state;
 pub mod transcript;
 mod violation;
 mod wording;
 
-pub use replay::{Replay, replay};
+pub use replay::Replay;
+pub(crate) use replay::cause;
 pub use simulator::seeds;
-pub use violation::{Verdict, Violation};
+pub use violation::Verdict;
+use violation::broken;
 
-pub use crate::judge::reference;
+pub use crate::{engine::Violation, judge::reference};
 
 /// One fuzz target.
 #[derive(Clone, Copy, Debug)]
@@ -79,8 +81,7 @@ pub const SIM: Target =
 impl Target {
     /// Runs the body. A panic comes back as the violation `panic`.
     pub fn run(&self, input: &[u8]) -> Verdict {
-        crate::caught(|| (self.check)(input))
-            .map_err(|panic| Violation::of_panic(&panic.message))?
+        crate::caught(|| (self.check)(input)).map_err(|panic| violation::panicked(&panic))?
     }
 
     /// Runs the body for a fuzzer, which only notices crashes.
@@ -91,7 +92,7 @@ impl Target {
     #[allow(clippy::panic)]
     pub fn assert(&self, input: &[u8]) {
         if let Err(violation) = self.run(input) {
-            panic!("finding: {}\n{}", violation.signature(), violation.explanation);
+            panic!("finding: {}\n{}", violation.code, violation.message);
         }
     }
 }

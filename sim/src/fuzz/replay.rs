@@ -1,33 +1,36 @@
 //! Turns a fuzzer's artifact into a small input and an explanation.
 
-use std::{fmt, path::Path};
+use std::path::Path;
 
-use super::{Input, TARGETS, Target, Violation, shrink::shrink};
-use crate::text::Plain;
+use super::{Input, SIM, TARGETS, Target, simulator, smaller::smaller};
+use crate::engine::{Cause, Trial, Violation, shrink::greedily};
 
-/// A violation, reproduced and shrunk. `Display` explains it.
+/// A violation, reproduced and shrunk.
 #[derive(Clone, Debug)]
 pub struct Replay {
-    /// The name of the target.
-    pub target: &'static str,
     /// What the shrunk input breaks.
     pub violation: Violation,
-    /// The size of the artifact.
-    pub original_bytes: usize,
     /// The shrunk input, which is an artifact too.
     pub input: Vec<u8>,
     /// The shrunk input as lines of text, or the steps that it leads to.
     pub steps: Vec<String>,
 }
 
-/// Replays an artifact, or returns `None` if it breaks nothing.
+/// The failure in an artifact, if it has one.
 ///
 /// Its target is the one that its path [names](Target::named_by), or else the first that fails.
-pub fn replay(path: &Path, bytes: &[u8]) -> Option<Replay> {
-    match Target::named_by(path) {
-        Some(target) => target.replay(bytes),
-        None => TARGETS.iter().find_map(|target| target.replay(bytes)),
+pub(crate) fn cause(path: &Path, bytes: &[u8]) -> Option<Cause> {
+    let fails = |target: &&Target| target.run(bytes).is_err();
+    let target = Target::named_by(path).or_else(|| TARGETS.iter().find(fails))?;
+    // Whole rows of choices shrink further than bytes do.
+    if let Some(cause) = (target.name == SIM.name).then(|| simulator::cause(bytes)).flatten() {
+        return Some(cause);
     }
+    let Replay { violation, input, steps } = target.replay(bytes)?;
+    let shrunk = format!("{}, shrunk from {} bytes to {}", target.name, bytes.len(), input.len());
+    let notes = vec![("target", shrunk), ("input", steps.join("\n"))];
+    let trial = Trial::<()> { unkept_steps: steps.len(), notes, ..Trial::default() };
+    Some(Cause::new(0, violation, trial))
 }
 
 impl Target {
@@ -41,39 +44,27 @@ impl Target {
 
     /// Shrinks `bytes` for as long as they show the same violation, if they show one.
     pub fn replay(&self, bytes: &[u8]) -> Option<Replay> {
-        let mut violation = self.run(bytes).err()?;
-        let input = shrink(bytes, self.input, |candidate| match self.run(candidate) {
-            Err(found) if found.signature() == violation.signature() => {
-                violation = found;
-                true
-            }
-            _ => false,
+        let first = (bytes.to_vec(), self.run(bytes).err()?);
+        let (input, violation) = greedily(first, |(best, violation), nth| {
+            let candidate = smaller(best, self.input, nth)?;
+            let is_smaller = (candidate.len(), &candidate) < (best.len(), best);
+            let found = is_smaller.then(|| self.run(&candidate).err()).flatten();
+            Some(found.filter(|found| found.code == violation.code).map(|found| (candidate, found)))
         });
-        let mut steps = Vec::new();
-        match self.input {
-            // The steps up to a panic are the ones to show.
-            Input::Choices(narrate) => drop(crate::caught(|| narrate(&input, &mut steps))),
-            _ => {
-                steps.extend((1..).zip(input.split(|&byte| byte == b'\n')).map(|(number, line)| {
-                    match str::from_utf8(line) {
-                        Ok(line) => format!("{number:>2}  {line}"),
-                        Err(_) => format!("{number:>2}  {}", line.escape_ascii()),
-                    }
-                }))
-            }
-        }
-        Some(Replay { target: self.name, violation, original_bytes: bytes.len(), input, steps })
+        Some(Replay { violation, steps: self.steps(&input), input })
     }
-}
 
-impl fmt::Display for Replay {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { target, violation, original_bytes, input, steps } = self;
-        writeln!(formatter, "{}, in the fuzz target {target}", Plain(&violation.signature()))?;
-        for line in violation.explanation.lines() {
-            writeln!(formatter, "  {}", Plain(line))?;
+    fn steps(&self, input: &[u8]) -> Vec<String> {
+        if let Input::Choices(narrate) = self.input {
+            let mut steps = Vec::new();
+            // The steps up to a panic are the ones to show.
+            crate::caught(|| narrate(input, &mut steps)).ok();
+            return steps;
         }
-        writeln!(formatter, "\nShrunk from {original_bytes} bytes to {}:", input.len())?;
-        steps.iter().try_for_each(|step| writeln!(formatter, "  {}", Plain(step)))
+        let line = |(number, line): (usize, &[u8])| match str::from_utf8(line) {
+            Ok(line) => format!("{number:>2}  {line}"),
+            Err(_) => format!("{number:>2}  {}", line.escape_ascii()),
+        };
+        (1..).zip(input.split(|&byte| byte == b'\n')).map(line).collect()
     }
 }

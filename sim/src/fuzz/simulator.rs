@@ -2,59 +2,66 @@
 
 use std::{cell::RefCell, env, ops::Range};
 
-use super::{Verdict, Violation};
+use super::{Verdict, Violation, broken, violation::panicked};
 use crate::{
     Counts,
-    engine::{choice::Choices, search::Origin},
+    engine::{
+        Cause, Tester,
+        choice::Choices,
+        search::{Runs, Search},
+    },
     judge::Invariant,
-    report::Timeline,
-    subjects::world::World,
+    subjects::world::{Origin, World},
 };
 
 thread_local! {
-    static WORLD: RefCell<anyhow::Result<World>> = RefCell::new({
-        let plant = env::var("SAMPLOOP_PLANT").ok().filter(|name| !name.is_empty());
-        Origin { plant, policy: None }.plan().and_then(|plan| Ok(World::new(plan)?))
-    });
+    static WORLD: RefCell<anyhow::Result<World>> = RefCell::new(world());
+}
+
+fn world() -> anyhow::Result<World> {
+    let plant = env::var("SAMPLOOP_PLANT").ok().filter(|name| !name.is_empty());
+    Ok(World::new(Origin { plant, policy: None }.plan()?)?)
 }
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
-    play(Choices::from_bytes(bytes))
+    play(Choices::from_bytes(bytes)).map(drop)
 }
 
 /// Runs these seeds on this thread, up to the first violation, and counts the marks reached.
 #[doc(hidden)]
 pub fn seeds(seeds: Range<u64>) -> Result<Counts, Violation> {
+    let mut counts = Counts::default();
     for seed in seeds {
-        play(Choices::seeded(seed)).map_err(|violation| Violation {
-            explanation: format!("seed {seed}: {}", violation.explanation),
-            ..violation
-        })?;
+        let with_seed =
+            |it: Violation| Violation { message: format!("seed {seed}: {}", it.message), ..it };
+        counts.merge(&play(Choices::seeded(seed)).map_err(with_seed)?);
     }
-    Ok(WORLD.with_borrow_mut(|world| {
-        world.as_mut().map(|world| std::mem::take(&mut world.counts)).unwrap_or_default()
-    }))
+    Ok(counts)
 }
 
-fn play(choices: Choices<'_>) -> Verdict {
+fn play(choices: Choices<'_>) -> Result<Counts, Violation> {
     WORLD.with_borrow_mut(|world| {
-        let world = world.as_mut().map_err(|error| Violation::new("cannot-plant", "", error))?;
-        match world.play(&mut choices.unrecorded(), false).violation {
-            None => Ok(()),
-            Some(crash) if crash.code == Invariant::Crash.broken("").code => {
-                Err(Violation::of_panic(&crash.message))
+        let world = world.as_mut().map_err(|error| broken("cannot-plant", "", error))?;
+        let trial = world.play_quickly(&mut choices.unrecorded());
+        let mut trial = trial.map_err(|error| broken("cannot-play", "", error))?;
+        match trial.violations.pop() {
+            None => Ok(trial.reached),
+            Some((it, _)) if it.code == Invariant::Crash.explain().code => {
+                Err(panicked(&it.message))
             }
-            Some(broken) => Err(Violation::new("simulated", broken.code, broken.message)),
+            Some((it, _)) => Err(broken("simulated", it.code, it.message)),
         }
     })
 }
 
-/// Whole rows of choices shrink further than bytes do.
+/// The failure that `bytes` lead to, shrunk as a seed's would be.
+pub(super) fn cause(bytes: &[u8]) -> Option<Cause> {
+    let search = Search { until_first_failure: true, ..Search::new(Runs::Bytes(bytes)) };
+    search.run_quietly(world).ok()?.causes.pop()
+}
+
 pub(super) fn narrate(bytes: &[u8], steps: &mut Vec<String>) {
-    WORLD.with_borrow_mut(|world| {
-        if let Ok(world) = world {
-            let timeline = Timeline::of(&world.shrunk(Choices::from_bytes(bytes))).to_string();
-            steps.extend(timeline.lines().map(Into::into));
-        }
-    });
+    let Some(cause) = cause(bytes) else { return };
+    let timeline = crate::report::Timeline::of(&cause.trial, &cause.violation.code);
+    steps.extend(timeline.to_string().lines().map(Into::into));
 }

@@ -222,9 +222,9 @@ pub fn in_two_steps(
             &text[gap.end..span(params).end],
         ]
         .concat();
-        let document =
-            Document::parse(&blanked).map_err(|error| Violation::new("wrong-span", "", error))?;
-        Ok(step(document.root(), history, 0))
+        let document = Document::parse(&blanked)
+            .map_err(|error| crate::fuzz::broken("wrong-span", "", error))?;
+        Ok::<_, Violation>(step(document.root(), history, 0))
     };
     // A request that ends on uses lacks their results, whatever comes later.
     let key = |finding: &Finding| {
@@ -249,7 +249,7 @@ pub fn in_two_steps(
                 "{rule} at {:?} is found only when admitting {finder}",
                 params.pointer_to(*offset)
             );
-            Err(Violation::new("incremental-differs", rule, explanation))
+            Err(crate::fuzz::broken("incremental-differs", rule, explanation))
         }
     }
 }

@@ -1,65 +1,36 @@
-//! A broken promise, as a value.
+//! How a fuzz target names a broken promise.
 
-use std::fmt;
+use samploop::admit::Level;
+
+use crate::engine::Violation;
 
 /// What a target makes of an input.
 pub type Verdict = Result<(), Violation>;
 
-/// A promise that the product broke.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Violation {
-    /// A stable name, such as `false-alarm`.
-    pub code: &'static str,
-    /// What tells it from others of its code: a rule, a ceiling or the place of a panic.
-    pub detail: String,
-    /// What was expected, and what happened.
-    pub explanation: String,
+/// `detail` tells it from others of its `kind`: a rule, a ceiling or the place of a panic. Together
+/// they are its code, which is the same for every input that shows the same fault.
+#[cold]
+pub(crate) fn broken(kind: &str, detail: impl ToString, message: impl ToString) -> Violation {
+    let code = format!("{kind} {}", detail.to_string());
+    Violation::new(code.trim_end(), Level::Policy, message.to_string())
 }
 
-impl Violation {
-    #[cold]
-    pub(super) fn new(
-        code: &'static str,
-        detail: impl ToString,
-        explanation: impl ToString,
-    ) -> Self {
-        Self { code, detail: detail.to_string(), explanation: explanation.to_string() }
-    }
-
-    /// From a panic's own words: `panicked at FILE:LINE:COLUMN: MESSAGE`.
-    pub(super) fn of_panic(words: &str) -> Self {
-        let (place, message) = words.split_once(": ").unwrap_or(("", words));
-        // A fuzzer's build names files from the root of the disk.
-        let workspace = env!("CARGO_MANIFEST_DIR").trim_end_matches("sim");
-        Self::new(
-            "panic",
-            place.trim_start_matches("panicked at ").trim_start_matches(workspace),
-            message,
-        )
-    }
-
-    /// The same for every input that shows the same fault.
-    pub fn signature(&self) -> String {
-        format!("{} {}", self.code, self.detail).trim_end().into()
-    }
+/// From a panic's own words: `panicked at FILE:LINE:COLUMN: MESSAGE`.
+pub(super) fn panicked(words: &str) -> Violation {
+    let (place, message) = words.split_once(": ").unwrap_or(("", words));
+    // A fuzzer's build names files from the root of the disk.
+    let workspace = env!("CARGO_MANIFEST_DIR").trim_end_matches("sim");
+    broken("panic", place.trim_start_matches("panicked at ").trim_start_matches(workspace), message)
 }
 
-impl fmt::Display for Violation {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}: {}", self.signature(), self.explanation)
-    }
-}
-
-impl std::error::Error for Violation {}
-
-/// `ensure!(condition, "code", "format", args…)`, or with `"code": detail`.
+/// `ensure!(condition, "kind", "format", args…)`, or with `"kind": detail`.
 macro_rules! ensure {
-    ($holds:expr, $code:literal, $($explanation:tt)+) => {
-        ensure!($holds, $code: "", $($explanation)+)
+    ($holds:expr, $kind:literal, $($message:tt)+) => {
+        ensure!($holds, $kind: "", $($message)+)
     };
-    ($holds:expr, $code:literal: $detail:expr, $($explanation:tt)+) => {
+    ($holds:expr, $kind:literal: $detail:expr, $($message:tt)+) => {
         if !$holds {
-            return Err($crate::fuzz::Violation::new($code, $detail, format_args!($($explanation)+)));
+            return Err($crate::fuzz::broken($kind, $detail, format_args!($($message)+)));
         }
     };
 }

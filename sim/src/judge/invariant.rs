@@ -9,7 +9,7 @@ pub(crate) const MAX_ROUNDS: usize = 256;
 
 impl From<Finding> for Violation {
     fn from(finding: Finding) -> Self {
-        Self { code: finding.rule.code().into(), level: finding.level, message: finding.message }
+        Self::new(finding.rule.code(), finding.level, finding.message).at(finding.pointer)
     }
 }
 
@@ -38,7 +38,7 @@ macro_rules! invariants {
             #[cold]
             pub fn broken(self, message: impl ToString) -> Violation {
                 let level = match self { $(Self::$name => Level::$level,)* };
-                Violation { code: self.explain().code.into(), level, message: message.to_string() }
+                Violation::new(self.explain().code, level, message.to_string())
             }
         }
     };

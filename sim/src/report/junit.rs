@@ -30,3 +30,9 @@ pub(crate) fn document(
     }
     Ok(Report::new("samploop").add_test_suite(suite).to_string()?)
 }
+
+/// The case of a command that could not do its job.
+pub(crate) fn not_done(cause: &str) -> TestCase {
+    let status = TestCaseStatus::non_success(quick_junit::NonSuccessKind::Error);
+    case("search", status, ["not-done", cause, cause])
+}

@@ -6,6 +6,7 @@ use samploop::{
 };
 
 use super::{Line, Timeline};
+use crate::engine::Event;
 
 /// A message, with its line and, if the log says, its sender.
 pub(crate) struct Logged {
@@ -25,7 +26,8 @@ impl Timeline {
             if message.method.exists() && message.id.exists() {
                 requests.push((message.id.raw().to_owned(), sender));
             }
-            Line { step: Some(*line as usize), faulty: *faulty, ..Line::wire(sender, text) }
+            let drawn = Line::new(&Event::message(sender, text), Some(*line as usize), None);
+            Line { faulty: *faulty, ..drawn }
         };
         Self { lines: messages.iter().map(line).collect(), ..Self::default() }
     }

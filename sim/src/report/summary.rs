@@ -4,13 +4,14 @@ use std::{fmt, time::Duration};
 
 use serde_json::{Map, Value, json};
 
-use super::{BOLD, DIM, Failure, GREEN, RED, WIDTH, YELLOW, wrap};
+use super::{BOLD, DIM, Failure, Failures, GREEN, RED, WIDTH, YELLOW, wrap};
 use crate::{
     engine::search::Tally,
     mark::{Group, Mark},
     text::count,
 };
 
+#[derive(Default)]
 pub(crate) struct Summary {
     pub tally: Tally,
     pub failures: Vec<Failure>,
@@ -18,6 +19,8 @@ pub(crate) struct Summary {
     pub reachable: Vec<Mark>,
     /// Whether it was large enough that a mark not reached is a failure.
     pub must_reach_all: bool,
+    /// Why the job was not done, if it was not.
+    pub shortfall: Option<String>,
     pub elapsed: Duration,
     /// Sentences for the end of the text.
     pub remarks: Vec<String>,
@@ -35,7 +38,8 @@ impl Summary {
     }
 
     pub fn passed(&self) -> bool {
-        self.failures.is_empty() && (!self.must_reach_all || self.unreached().is_empty())
+        let has_reached_all = !self.must_reach_all || self.unreached().is_empty();
+        self.failures.is_empty() && self.shortfall.is_none() && has_reached_all
     }
 
     /// How many runs and requests there were.
@@ -51,6 +55,7 @@ impl Summary {
                 "code": failure.violation.code,
                 "level": failure.violation.level,
                 "message": failure.violation.message,
+                "faults": failure.faults,
                 "count": failure.count,
                 "steps": failure.steps,
                 "file": failure.file.as_ref().map(|file| file.to_string_lossy()),
@@ -75,6 +80,12 @@ impl Summary {
             "unreached": self.unreached(),
             "failures": self.failures.iter().map(failure).collect::<Vec<_>>(),
         });
+        if let Some(shortfall) = &self.shortfall {
+            document["not_done"] = shortfall.as_str().into();
+        }
+        if !self.remarks.is_empty() {
+            document["remarks"] = self.remarks.clone().into();
+        }
         for (key, value) in &self.extra {
             document[key] = value.clone();
         }
@@ -140,13 +151,17 @@ impl fmt::Display for Summary {
             self.write_marks(out)?;
             writeln!(out)?;
         }
-        self.failures.iter().try_for_each(|failure| writeln!(out, "{failure}"))?;
+        write!(out, "{}", Failures(&self.failures))?;
         let unreached = self.unreached();
         if self.must_reach_all && !unreached.is_empty() {
             writeln!(out, "{}", wrap(&unreached.join(", "), "never reached: ", "  "))?;
         }
         self.remarks.iter().try_for_each(|remark| writeln!(out, "{}", wrap(remark, "", "")))?;
-        let (style, verdict) = if self.passed() { (GREEN, "ok") } else { (RED, "FAILED") };
+        let (style, verdict) = match self.shortfall {
+            _ if self.passed() => (GREEN, "ok"),
+            Some(_) if self.failures.is_empty() => (YELLOW, "NOT DONE"),
+            _ => (RED, "FAILED"),
+        };
         let failures = count(self.failures.len() as u64, "distinct failure");
         writeln!(
             out,

@@ -1,73 +1,48 @@
-//! A run as a few lines between client, model, server and tool.
+//! A run as a few lines between its parties.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::{collections::BTreeSet, fmt};
 
-use samploop::{Budget, Record, ToolResult, admit::Party, machine::Millis};
+use samploop::{Budget, Record, machine::Millis};
 use textwrap::core::display_width;
 
-use super::{DIM, RED, WIDTH, YELLOW, describe};
+use super::{DIM, RED, WIDTH, YELLOW};
 use crate::{
+    engine::{Event, Lane, Note, Trial},
     mark::Mark,
-    subjects::{
-        machine::{Input, Output},
-        world::{Exchange, Trace},
-    },
     text::{Plain, clip, thousands},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
-    Client,
-    Model,
-    Server,
-    Tool,
-}
+/// The columns before a line's gist.
+const LEAD: usize = 24;
 
-impl Lane {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Client => "client",
-            Self::Model => "model",
-            Self::Server => "server",
-            Self::Tool => "tool",
-        }
-    }
-}
+/// How many of a long run's first and last lines are shown, if it failed and if it passed.
+const SHOWN: [(usize, usize); 2] = [(12, 36), (200, 200)];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Line {
     /// Its number, if it is an input to the subject.
     pub step: Option<usize>,
     pub at: Millis,
-    /// The same lane twice for something that happens there.
-    pub from: Lane,
-    pub to: Lane,
-    pub gist: String,
-    /// The whole message.
-    pub payload: String,
+    pub note: Note,
     /// The faults that were injected here.
     pub marks: Vec<Mark>,
     pub faulty: bool,
 }
 
 impl Line {
-    /// A message from `sender`.
-    pub fn wire(sender: Party, text: &str) -> Self {
-        let (lane, gist) = describe(sender, text);
-        let (from, to) =
-            if sender == Party::Client { (lane, Lane::Server) } else { (Lane::Server, lane) };
-        Self::new(from, to, gist, text.into())
+    /// `fault` points to what is wrong in it, if it is at fault.
+    pub fn new(event: &Event, step: Option<usize>, fault: Option<&str>) -> Self {
+        let note = event.to_note(fault);
+        Self { step, at: event.at, note, marks: event.marks.to_vec(), faulty: fault.is_some() }
     }
 
     pub fn distinct_marks(&self) -> impl Iterator<Item = Mark> {
         self.marks.iter().copied().collect::<BTreeSet<_>>().into_iter()
     }
 
-    pub fn new(from: Lane, to: Lane, gist: String, payload: String) -> Self {
-        Self { step: None, at: 0, from, to, gist, payload, marks: Vec::new(), faulty: false }
+    /// The history that it carries, if it is at fault and the gist does not show all of it.
+    pub fn outline(&self) -> &[(String, bool)] {
+        if self.faulty { &self.note.outline } else { &[] }
     }
 }
 
@@ -80,34 +55,29 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub fn of(trace: &Trace) -> Self {
-        let mut timeline = Self { budget: Some(trace.scenario.budget), ..Self::default() };
-        let mut calls = BTreeMap::new();
-        for (index, Exchange { step, outputs }) in trace.exchanges.iter().enumerate() {
-            let is_last = index + 1 == trace.exchanges.len() && trace.violation.is_some();
-            let line = input(&step.input, &calls);
-            let first = timeline.lines.len();
-            timeline.lines.push(Line {
-                step: Some(index + 1),
-                at: step.at,
-                marks: step.marks.to_vec(),
-                ..line
-            });
-            for (index, output) in outputs.iter().enumerate() {
-                let faulty = is_last && trace.culprit == Some(index);
-                timeline.lines.extend(self::output(output, &mut calls, faulty).map(|line| Line {
-                    at: step.at,
-                    faulty,
-                    ..line
-                }));
-                if let Output::Record(record) = output {
-                    timeline.records.push((**record).clone());
-                }
+    /// Up to the step that breaks the rule `code`, or all. The middle of a long run is left out.
+    pub fn of(trial: &Trial<()>, code: &str) -> Self {
+        let fault = trial.find(code);
+        let (mut lines, mut steps) = (Vec::new(), 0);
+        for (event, number) in trial.events.iter().zip(1..) {
+            if event.is_input && fault.is_some_and(|&(_, end)| number > end) {
+                break;
             }
-            // With no output at fault, the fault is that nothing followed from the input.
-            timeline.lines[first].faulty = is_last && trace.culprit.is_none();
+            steps += usize::from(event.is_input);
+            let fault = fault.filter(|&&(_, end)| number == end);
+            let pointer = fault.map(|(violation, _)| violation.pointer.as_str());
+            lines.push(Line::new(event, event.is_input.then_some(steps), pointer));
         }
-        timeline
+        let (head, tail) = SHOWN[usize::from(fault.is_none())];
+        let end = fault.map_or(lines.len(), |&(_, end)| end.min(lines.len()));
+        lines.truncate(end + tail);
+        if let Some(skipped @ 2..) = end.checked_sub(head + tail) {
+            let lane = lines[head].note.from;
+            let gap = Event::note(lane, lane, format!("({skipped} more messages)"));
+            let gap = Line { at: lines[head].at, ..Line::new(&gap, None, None) };
+            lines.splice(head..head + skipped, [gap]);
+        }
+        Self { lines, budget: trial.budget.as_deref().copied(), records: trial.records.clone() }
     }
 
     /// The milliseconds that pass before this line, if they are worth a mention.
@@ -120,75 +90,14 @@ impl Timeline {
     fn quiet_handshake(&self, index: usize) -> Option<&Line> {
         let [hello, answer, done] = self.lines.get(index..index + 3)? else { return None };
         let is_quiet = |line: &Line| !line.faulty && line.marks.is_empty();
-        (hello.gist.starts_with("initialize ")
-            && answer.gist.ends_with(" ok")
-            && done.gist == "notifications/initialized"
+        (hello.note.gist.starts_with("initialize ")
+            && answer.note.gist.ends_with(" ok")
+            && done.note.gist == "notifications/initialized"
             && !hello.faulty
             && is_quiet(answer)
             && is_quiet(done))
         .then_some(done)
     }
-}
-
-fn input(input: &Input, calls: &BTreeMap<u64, String>) -> Line {
-    let call = |handle| calls.get(handle).map_or("a call", String::as_str);
-    let (from, to, gist) = match input {
-        Input::Wire { text, .. } => return Line::wire(Party::Client, text),
-        Input::ToolDone { handle, result } => {
-            let outcome = match result {
-                ToolResult::Text(text) => format!("returns {text:.80?}"),
-                ToolResult::Json(value) => format!("returns {value}"),
-                ToolResult::Error(text) => format!("fails: {text:.80?}"),
-                ToolResult::Internal(text) => format!("crashes: {text:.80?}"),
-                _ => "returns an image".into(),
-            };
-            (Lane::Tool, Lane::Server, format!("{} {outcome}", call(handle)))
-        }
-        Input::Approval { handle, granted } => (
-            Lane::Tool,
-            Lane::Server,
-            format!("{} is {}", call(handle), if *granted { "approved" } else { "not approved" }),
-        ),
-        Input::Disconnect => (Lane::Client, Lane::Client, "disconnects".into()),
-        Input::Crash(replica) => {
-            (Lane::Server, Lane::Server, format!("replica {replica} restarts"))
-        }
-        Input::Tick => (Lane::Server, Lane::Server, "wakes".into()),
-    };
-    Line::new(from, to, gist, serde_json::to_string(input).unwrap_or_default())
-}
-
-/// Audit events are left out, unless one is `faulty`.
-fn output(output: &Output, calls: &mut BTreeMap<u64, String>, faulty: bool) -> Option<Line> {
-    let (to, gist, payload) = match output {
-        Output::Wire(text) => return Some(Line::wire(Party::Server, text)),
-        Output::Execute(call) | Output::Approve(call) => {
-            calls.insert(call.handle, format!("{:?}", call.id));
-            let verb =
-                if matches!(output, Output::Execute(_)) { "run" } else { "ask approval for" };
-            (
-                Lane::Tool,
-                format!("{verb} {:?}: {} {}", call.id, call.tool, call.input),
-                call.input.clone(),
-            )
-        }
-        Output::Abort(handle) => (
-            Lane::Tool,
-            format!("abort {}", calls.get(handle).map_or("a call", String::as_str)),
-            String::new(),
-        ),
-        Output::Record(record) => (
-            Lane::Server,
-            format!("record: {}", record.reason.name()),
-            serde_json::to_string(record).ok()?,
-        ),
-        Output::Audit(audit) => (
-            Lane::Server,
-            format!("log: {:?}", audit.event),
-            serde_json::to_string(audit).ok().filter(|_| faulty)?,
-        ),
-    };
-    Some(Line::new(Lane::Server, to, gist, payload))
 }
 
 /// Breaks `text` after commas where it can, so that a use stays with its id.
@@ -205,17 +114,25 @@ fn by_phrase(text: &str, width: usize) -> Vec<String> {
     rows.iter().flat_map(|row| textwrap::wrap(row, width)).map(Into::into).collect()
 }
 
+/// `text` in at most about that many `rows`, all but the first of which start at `column`.
+fn fit(text: &str, column: usize, rows: usize) -> String {
+    let text = clip(&Plain(text).to_string(), (WIDTH - column) * rows);
+    by_phrase(&text, WIDTH - column).join(&format!("\n{:column$}", ""))
+}
+
+fn cross(faulty: bool) -> (anstyle::Style, char) {
+    if faulty { (RED, '✗') } else { (anstyle::Style::new(), ' ') }
+}
+
 impl fmt::Display for Timeline {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LEAD: usize = 24;
         let mut lines = self.lines.iter().enumerate();
         while let Some((index, line)) = lines.next() {
-            let Line { step, from, to, gist, marks, faulty, .. } = line;
+            let Note { from, to, gist, .. } = &line.note;
             if let Some(pause) = self.pause_before(index) {
                 writeln!(out, "{:LEAD$}{DIM}({} ms pass){DIM:#}", "", thousands(pause))?;
             }
-            let (style, cross) = if *faulty { (RED, '✗') } else { (anstyle::Style::new(), ' ') };
-            let mut step = step.map(|step| step.to_string()).unwrap_or_default();
+            let mut step = line.step.map(|step| step.to_string()).unwrap_or_default();
             let lanes = if let Some(done) = self.quiet_handshake(index) {
                 lines.nth(1);
                 step.extend(done.step.map(|last| format!("-{last}")));
@@ -226,18 +143,19 @@ impl fmt::Display for Timeline {
                 format!("{:6} → {}", from.name(), to.name())
             };
             // Uses and results need room for their ids; the other lines are there for context.
-            let rows = if *faulty || [from, to].contains(&&Lane::Model) { 3 } else { 1 };
-            let gist = clip(&Plain(gist).to_string(), (WIDTH - LEAD) * rows);
-            let gist = by_phrase(&gist, WIDTH - LEAD).join(&format!("\n{:LEAD$}", ""));
-            writeln!(out, "{style}  {cross}{step:>3} {lanes:17}{gist}{style:#}")?;
-            if !marks.is_empty() {
+            let rows = if line.faulty || [from, to].contains(&&Lane::Model) { 3 } else { 1 };
+            let ((style, mark), gist) = (cross(line.faulty), fit(gist, LEAD, rows));
+            writeln!(out, "{style}  {mark}{step:>3} {lanes:17}{gist}{style:#}")?;
+            for (row, faulty) in line.outline() {
+                let ((style, mark), row) = (cross(*faulty), fit(row, LEAD + 4, 3));
+                writeln!(out, "{:LEAD$}{style}{mark} {row}{style:#}", "")?;
+            }
+            if !line.marks.is_empty() {
                 let names: Vec<_> = line.distinct_marks().map(Mark::name).collect();
                 let indent = " ".repeat(LEAD);
-                writeln!(
-                    out,
-                    "{YELLOW}{}{YELLOW:#}",
-                    super::wrap(&names.join(", "), &format!("{indent}↳ injected: "), &indent)
-                )?;
+                let names =
+                    super::wrap(&names.join(", "), &format!("{indent}↳ injected: "), &indent);
+                writeln!(out, "{YELLOW}{names}{YELLOW:#}")?;
             }
         }
         Ok(())

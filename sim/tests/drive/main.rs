@@ -7,6 +7,7 @@ mod client;
 mod mock;
 mod processes;
 mod record;
+mod secrets;
 mod server;
 mod verdicts;
 
@@ -65,6 +66,8 @@ impl Ran {
         let failures = report["failures"].as_array().unwrap().iter();
         let mut found: Vec<_> = failures.map(|failure| failure["code"].as_str().unwrap()).collect();
         found.sort_unstable();
+        // A rule may be broken for several causes.
+        found.dedup();
         assert_eq!(found, codes, "{report:#}");
         assert_eq!(self.status, Some(i32::from(!codes.is_empty())));
         report

@@ -84,7 +84,9 @@ fn no_child_outlives_a_signal() {
             eventually(|| survivors(&folder).is_empty());
         } else {
             // What ran is reported, and the killing is not taken for a crash.
-            assert!(ran.finds(&[])["runs"].as_u64().unwrap() > 0);
+            ran.gives_up("a signal ended it");
+            let report: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+            assert!(report["runs"].as_u64() > Some(0) && report["failures"][0].is_null());
             assert_eq!(survivors(&folder), [""; 0]);
         }
     }

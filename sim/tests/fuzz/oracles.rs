@@ -21,7 +21,7 @@ const FAULTY: &str =
     r#"{"maxTokens":1,"messages":[{"role":"user","content":[]},{"role":"tool","content":[]}]}"#;
 
 fn objection(verdict: Verdict) -> String {
-    verdict.unwrap_err().signature()
+    verdict.unwrap_err().code
 }
 
 #[test]

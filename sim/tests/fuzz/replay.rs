@@ -1,11 +1,9 @@
 //! Shrinking and explaining, on targets with a fault planted.
 
-use std::path::Path;
-
 use samploop_sim::fuzz::{self, Input, MACHINE, Target, Violation};
 
 fn violation(code: &'static str) -> fuzz::Verdict {
-    Err(Violation { code, detail: String::new(), explanation: "planted".into() })
+    Err(Violation::new(code, samploop::admit::Level::Policy, "planted"))
 }
 
 #[test]
@@ -25,14 +23,12 @@ fn json_shrinks_by_its_structure_and_keeps_its_violation() {
     let input =
         br#"{"a":[1,2],"messages":[{"role":"user"},{"content":{"b":1},"role":"tool"}],"z":0}"#;
     let replay = Target { name: "planted", input: Input::Json, check }.replay(input).unwrap();
-    assert_eq!(
-        replay.to_string(),
-        "first, in the fuzz target planted\n  planted\n\nShrunk from 80 bytes to 30:\n   1  {\"messages\":[{\"role\":\"tool\"}]}\n"
-    );
+    assert_eq!(replay.violation.code, "first");
+    assert_eq!(replay.steps, [r#" 1  {"messages":[{"role":"tool"}]}"#]);
 }
 
 #[test]
-fn a_panic_is_a_violation_with_its_place_and_bytes_stay_text() {
+fn a_panic_is_a_violation_with_its_place() {
     let check = |bytes: &[u8]| {
         assert!(!bytes.contains(&0x1b), "an escape");
         Ok(())
@@ -40,9 +36,8 @@ fn a_panic_is_a_violation_with_its_place_and_bytes_stay_text() {
     let replay = Target { name: "planted", input: Input::Bytes, check }
         .replay(b"one\n\xff\x1b[2Jtwo")
         .unwrap();
-    assert!(replay.violation.signature().starts_with(&format!("panic {}:", file!())));
-    assert_eq!((&*replay.violation.explanation, &*replay.input), ("an escape", &b"\x1b"[..]));
-    assert!(!replay.to_string().contains('\x1b'));
+    assert!(replay.violation.code.starts_with(&format!("panic {}:", file!())));
+    assert_eq!((&*replay.violation.message, &*replay.input), ("an escape", &b"\x1b"[..]));
 }
 
 #[test]
@@ -56,13 +51,12 @@ fn choices_shrink_to_the_few_steps_that_matter() {
     };
     let planted = Target { check, ..MACHINE };
     let mut inputs = crate::corpus::inputs(&MACHINE).into_iter().map(|(_, input)| input);
-    let replay = inputs.find_map(|input| planted.replay(&input)).unwrap();
-    assert!(replay.input.len() < replay.original_bytes && replay.steps.len() <= 12, "{replay}");
+    let input = inputs.find(|input| planted.run(input).is_err()).unwrap();
+    let replay = planted.replay(&input).unwrap();
+    assert!(replay.input.len() < input.len() && replay.steps.len() <= 12, "{replay:?}");
 }
 
 #[test]
 fn an_artifact_that_breaks_nothing_has_no_replay() {
-    for path in ["fuzz/artifacts/machine/crash-1", "state-2", "unknown"] {
-        assert!(fuzz::replay(Path::new(path), b"{}").is_none());
-    }
+    assert!(fuzz::TARGETS.iter().all(|target| target.replay(b"{}").is_none()));
 }

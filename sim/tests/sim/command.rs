@@ -60,7 +60,8 @@ fn a_small_scope_is_enumerated_to_the_end() {
         [3, 1].map(|jobs| passing(&format!("sim --exhaustive --scope 3,2,1 --jobs {jobs}")));
     assert_eq!(report, alone);
     assert_eq!((&report["finished"], &report["runs"]), (&true.into(), &6013.into()));
-    assert_eq!(passing("sim --exhaustive --scope 9,9,9 --for 1ms")["finished"], false);
+    let (status, text) = samploop(Path::new("."), "sim --exhaustive --scope 9,9,9 --for 1ms");
+    assert!(status == 2 && text.contains("stopped before it had played every run"), "{text}");
     for mark in ["cancelled", "ran-out-of-order", "stored-answer", "tool-error"] {
         assert!(report["reached"][mark].as_u64() > Some(0), "{mark}");
     }
@@ -121,6 +122,20 @@ fn a_failure_is_shown_saved_and_replayed() {
     fs::write(&file, saved.to_string()).unwrap();
     let (status, text) = samploop(folder, printed);
     assert!(status == 2 && text.contains("NO LONGER APPLIES"), "{text}");
+
+    saved["steps"] = serde_json::json!([]);
+    fs::write(&file, saved.to_string()).unwrap();
+    let (status, text) = samploop(folder, printed);
+    assert!(status == 2 && text.contains("has no steps"), "{text}");
+}
+
+#[test]
+fn the_marked_line_shows_the_block_at_fault() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_, text) = samploop(folder.path(), "sim --plant late-result-added");
+    let blamed = text.lines().nth(1).and_then(|line| line.split('"').nth(1)).unwrap();
+    let marked = text.rsplit_once('✗').unwrap().1;
+    assert!(marked.contains(&format!("»result for \"{blamed}\"«")), "{text}");
 }
 
 #[test]
@@ -132,6 +147,8 @@ fn what_cannot_be_done_exits_with_2_and_names_the_cause() {
         ("sim --plant nothing", "list bugs"),
         ("sim --policy typo.toml", "max_request"),
         ("sim --shard 4/3", "I/N"),
+        ("sim --seeds 1 --out typo.toml/failures", "cannot save failures in"),
+        ("replay 1 -- true", "only a failure of `drive`"),
         ("replay absent.json", "absent.json"),
         ("replay later.json", "version 1, not 2"),
     ];

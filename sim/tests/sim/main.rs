@@ -10,6 +10,7 @@ mod endings;
 mod formats;
 #[cfg(feature = "cli")]
 mod manual;
+mod not_done;
 #[cfg(feature = "cli")]
 mod on_rmcp;
 #[cfg(feature = "cli")]

@@ -2,10 +2,10 @@
 
 use std::{sync::Mutex, time::Duration};
 
-use super::{Options, Saved, hunt::Hunt};
+use super::{Campaign, Options, Saved};
 use crate::{
     cli::{Exit, replay},
-    report::command,
+    engine::file::FailureFile,
     subjects::outside::{
         agent::{Agent, Script, Subject, reachable},
         consent::Consent,
@@ -36,15 +36,9 @@ pub fn run(Args { consent, max_requests, options, command }: Args) -> anyhow::Re
     let agent = || Agent::new(&subject, options.timeout, &seen);
     agent().probe()?;
 
-    let hunt = Hunt {
-        kind: KIND,
-        options: &options,
-        subject: &subject,
-        default_seeds: 100,
-        reachable: reachable(),
-        effort: Duration::from_secs(8),
-    };
-    let mut summary = hunt.run(|| Ok(agent()))?;
+    let campaign = Campaign::new(KIND, &subject, Duration::from_secs(8));
+    let campaign = Campaign { default_seeds: 100, reachable: reachable(), ..campaign };
+    let mut summary = campaign.run(&options, || Ok(agent()))?;
     let seen = lock(&seen);
     anyhow::ensure!(
         seen.returned_results || !summary.failures.is_empty(),
@@ -56,8 +50,7 @@ pub fn run(Args { consent, max_requests, options, command }: Args) -> anyhow::Re
     summary.publish("drive agent", &options.output)
 }
 
-pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<Exit> {
-    let (saved, seen) = (Saved::<Subject, Script>::read(file)?, Mutex::default());
-    let against = command(saved.subject.command.iter().map(String::as_str));
-    saved.replay(&against, Agent::new(&saved.subject, saved.timeout(), &seen), args)
+pub fn replay(file: &FailureFile, args: &replay::Args) -> anyhow::Result<Exit> {
+    let (saved, seen) = (Saved::<Subject, Script>::read(file, args)?, Mutex::default());
+    args.play(file, Agent::new(&saved.subject, saved.timeout(), &seen), &saved.steps)
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Only, Options, Saved, hunt::Hunt, saved::announce};
+use super::{Campaign, Only, Options, Saved};
 use crate::{
     cli::{Exit, replay},
-    report::command,
+    engine::file::FailureFile,
     subjects::outside::{
         client::{Case, Client, Host},
         process::lock,
@@ -37,16 +37,8 @@ struct Subject {
 pub fn run(Args { only, subject, options }: Args) -> anyhow::Result<Exit> {
     let mut client = Client::new(subject.command.clone(), options.timeout)?;
     let left_out = client.probe(only.revision)?;
-    let (reachable, effort) = (Vec::new(), Duration::from_secs(2));
-    let hunt = Hunt {
-        kind: KIND,
-        options: &options,
-        subject: &subject,
-        default_seeds: 5_000,
-        reachable,
-        effort,
-    };
-    let mut summary = hunt.run(|| Ok(Host::new(&client)))?;
+    let campaign = Campaign::new(KIND, &subject, Duration::from_secs(2));
+    let mut summary = campaign.run(&options, || Ok(Host::new(&client)))?;
 
     let tested = client.offers.iter().map(|offer| {
         format!(
@@ -64,14 +56,12 @@ pub fn run(Args { only, subject, options }: Args) -> anyhow::Result<Exit> {
     summary.remarks = [remarks, left_out, summary.remarks].concat();
     summary.extra.insert("tested".into(), serde_json::to_value(&client.offers)?);
     summary.extra.insert("reached".into(), serde_json::to_value(&*delivered)?);
-    summary.extra.insert("remarks".into(), summary.remarks.clone().into());
     summary.publish("drive client", &options.output)
 }
 
-pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<Exit> {
-    let saved = Saved::<Subject, Case>::read(file)?;
-    announce(&command(saved.subject.command.iter().map(String::as_str)));
+pub fn replay(file: &FailureFile, args: &replay::Args) -> anyhow::Result<Exit> {
+    let saved = Saved::<Subject, Case>::read(file, args)?;
     let mut client = Client::new(saved.subject.command.clone(), saved.timeout())?;
     client.probe(Some(saved.steps.offer.revision))?;
-    saved.play(Host::new(&client), args)
+    args.play(file, Host::new(&client), &saved.steps)
 }

@@ -1,18 +1,21 @@
 //! `samploop drive`
 
 mod agent;
+mod campaign;
 mod client;
-mod hunt;
 mod saved;
 mod server;
 
 use std::time::Duration;
 
+use campaign::Campaign;
 use samploop::protocol::Revision;
-pub use saved::Saved;
+use saved::Saved;
 
 use super::{Exit, output::Output, searching::Extent};
-use crate::{judge::explanations, subjects::outside::process::supervised};
+use crate::{
+    engine::file::FailureFile, judge::explanations, subjects::outside::process::supervised,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,18 +76,13 @@ pub fn run(command: Command) -> anyhow::Result<Exit> {
     }
 }
 
-/// Runs a failure file of this `kind`, unless it is no drive's.
-pub fn replay(
-    kind: &str,
-    file: &serde_json::Value,
-    args: &super::replay::Args,
-) -> Option<anyhow::Result<Exit>> {
-    type Replay = fn(&serde_json::Value, &super::replay::Args) -> anyhow::Result<Exit>;
-    const KINDS: &[(&str, Replay)] = &[
-        (server::KIND, server::replay),
-        (client::KIND, client::replay),
-        (agent::KIND, agent::replay),
-    ];
-    let (_, replay) = KINDS.iter().find(|(name, _)| *name == kind)?;
+/// Runs a failure file, unless it is no drive's.
+pub fn replay(file: &FailureFile, args: &super::replay::Args) -> Option<anyhow::Result<Exit>> {
+    let replay = match file.kind.as_str() {
+        server::KIND => server::replay,
+        client::KIND => client::replay,
+        agent::KIND => agent::replay,
+        _ => return None,
+    };
     Some(supervised(|| replay(file, args)))
 }

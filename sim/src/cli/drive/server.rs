@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::anyhow;
 use serde::{Deserialize, Serialize};
 
-use super::{Only, Options, Saved, hunt::Hunt};
+use super::{Campaign, Only, Options, Saved};
 use crate::{
     cli::{Exit, replay},
-    report::command,
+    engine::file::{CONCEALED, FailureFile},
     subjects::outside::{
         consent::Consent,
         link::{Address, Endpoint},
@@ -73,8 +72,8 @@ impl Subject {
             None => Address::Command(self.command.clone()),
         };
         let mut server = Server::new(address, self.consent.clone(), timeout);
-        let outcome = server.probe(wishes).and_then(|remarks| job(&server, remarks));
-        outcome.map_err(|error| anyhow!(server.conceal(&format!("{error:#}"))))
+        let remarks = server.probe(wishes)?;
+        job(&server, remarks)
     }
 }
 
@@ -83,38 +82,34 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let wishes = Wishes { revision: only.revision, tool, arguments, ..Wishes::default() };
     subject.with(&header, options.timeout, &wishes, |server, remarks| {
         server.warm_up()?;
-        let (reachable, effort) = (server.faults(), Duration::from_millis(1500));
-        let hunt = Hunt {
-            kind: KIND,
-            options: &options,
-            subject: &subject,
-            default_seeds: 5_000,
-            reachable,
-            effort,
-        };
-        let mut summary = hunt.run(|| Ok(Driver::new(server)))?;
-        if summary.failures.is_empty() {
-            server.ensure_tested()?;
+        let campaign = Campaign::new(KIND, &subject, Duration::from_millis(1500));
+        let campaign = Campaign { reachable: server.faults(), ..campaign };
+        let mut summary = campaign.run(&options, || Ok(Driver::new(server)))?;
+        if summary.passed() {
+            summary.shortfall = server.ensure_tested().err().map(|error| format!("{error:#}"));
         }
         let tested: Vec<_> =
             server.targets().map(|(tool, revision)| format!("{tool} on {revision}")).collect();
         let tested = format!("Tested {}.", tested.join(", "));
         summary.remarks = [vec![tested], remarks, server.close(), summary.remarks].concat();
-        summary.remarks.iter_mut().for_each(|remark| *remark = server.conceal(remark));
         let targets = server
             .targets()
             .map(|(tool, revision)| serde_json::json!({ "tool": tool, "revision": revision }));
         summary.extra.insert("tested".into(), targets.collect());
-        summary.extra.insert("remarks".into(), summary.remarks.clone().into());
         summary.publish("drive server", &options.output)
     })
 }
 
-pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<Exit> {
-    let saved = Saved::<Subject, Script>::read(file)?;
-    let Subject { url, command: words, .. } = &saved.subject;
-    let against = url.clone().unwrap_or_else(|| command(words.iter().map(String::as_str)));
-    super::saved::announce(&against);
+pub fn replay(file: &FailureFile, args: &replay::Args) -> anyhow::Result<Exit> {
+    let mut saved = Saved::<Subject, Script>::read(file, args)?;
+    let arguments = &mut saved.steps.opening.arguments;
+    if let Some(given) = &args.arguments {
+        *arguments = object(given).map_err(anyhow::Error::msg)?;
+    }
+    anyhow::ensure!(
+        saved.steps.opening.generated || !saved.steps.opening.arguments.contains(CONCEALED),
+        "a secret was left out of this file's arguments. Give them again with --args"
+    );
     let opening = &saved.steps.opening;
     let wishes = Wishes {
         revision: Some(opening.revision),
@@ -124,6 +119,6 @@ pub fn replay(file: &serde_json::Value, args: &replay::Args) -> anyhow::Result<E
         replayed: Some(saved.steps.tools()),
     };
     saved.subject.with(&args.header, saved.timeout(), &wishes, |server, _| {
-        saved.play(Driver::new(server), args)
+        args.play(file, Driver::new(server), &saved.steps)
     })
 }

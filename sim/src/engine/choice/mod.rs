@@ -18,6 +18,8 @@ pub(crate) struct Choices<'a> {
     source: Source<'a>,
     /// The faults that may be injected at all.
     allowed: MarkSet,
+    /// Those that no actor can allow.
+    forbidden: MarkSet,
     /// The outcome of each decision so far, unless nobody will ask for it.
     tape: Option<Tape>,
     /// The faults chosen since they were last taken.
@@ -74,6 +76,7 @@ impl<'a> Choices<'a> {
         Self {
             source,
             allowed: MarkSet::ALL,
+            forbidden: MarkSet::default(),
             tape: Some(Tape(Vec::with_capacity(128))),
             marks: Marks::new(),
         }
@@ -87,7 +90,16 @@ impl<'a> Choices<'a> {
 
     /// Limits the faults that [`fault`](Self::fault) may return from now on.
     pub fn allow(&mut self, faults: MarkSet) {
-        self.allowed = faults;
+        self.allowed = faults.except(self.forbidden);
+    }
+
+    /// Keeps `faults` out of the whole run.
+    pub fn forbidding(self, faults: MarkSet) -> Self {
+        Self { allowed: self.allowed.except(faults), forbidden: faults, ..self }
+    }
+
+    pub fn permits(&self, fault: Mark) -> bool {
+        self.allowed.contains(fault)
     }
 
     /// Begins a group of decisions, such as one reply, in `owner`'s series of that `topic`.
@@ -241,8 +253,12 @@ fn below(random: &mut ChaCha8Rng, count: u32) -> u32 {
     ((u64::from(random.next_u32()) * u64::from(count)) >> 32) as u32
 }
 
-fn weighted(mut weights: impl Iterator<Item = u32>, mut point: u32) -> Option<usize> {
-    weights.position(|weight| point.checked_sub(weight).map(|rest| point = rest).is_none())
+fn weighted(mut weights: impl Iterator<Item = u32>, point: u32) -> Option<usize> {
+    let mut sum = 0;
+    weights.position(|weight| {
+        sum += weight;
+        point < sum
+    })
 }
 
 #[cfg(test)]

@@ -1,211 +1,205 @@
-//! Runs seeds on many threads, and reports as if they had run in order on one.
+//! Plays runs on many threads, and reports as if they had been played in order on one.
 
-pub(crate) mod exhaustive;
-mod failure;
+mod exhaustive;
 mod ordered;
-mod shrink;
+mod seeds;
+mod tally;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-pub(crate) use failure::{Origin, Replayed, Saved};
-use ordered::Then;
-use sha2::{Digest, Sha256};
-pub(crate) use shrink::shrink;
-
-use crate::{
-    engine::{
-        Violation,
-        choice::{Choices, Tape},
-    },
-    mark::Counts,
-    subjects::world::{Trace, World},
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-/// An arithmetic series of seeds.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Seeds {
-    first: u64,
-    stride: u64,
-    pub count: u64,
+use anyhow::ensure;
+use ordered::Then;
+pub(crate) use seeds::Seeds;
+use tally::Batch;
+pub(crate) use tally::Tally;
+
+use super::{
+    Cause, RealTime, Secrets, Tester, Trial,
+    causes::{Causes, Failing},
+    choice::{Choices, Tape},
+    interrupt::{Allowance, interrupted},
+};
+
+/// The most runs that a thread plays at a time. It has no effect on the results.
+const MAX_BATCH: u64 = 256;
+
+/// Where the choices come from.
+#[derive(Clone, Copy)]
+pub(crate) enum Runs<'a> {
+    Seeds(Seeds),
+    /// Every sequence of choices with at most this many faults. A run's number stands for its seed.
+    Every {
+        faults: usize,
+    },
+    /// The one run that a fuzzer's input leads to.
+    Bytes(&'a [u8]),
 }
 
-impl Seeds {
-    /// Those of the `count` seeds from `start` that leave `shard` when divided by `shards`.
-    pub fn new(start: u64, count: u64, shard: u64, shards: u64) -> Self {
-        let (stride, count) = (shards.max(1), count.min((u64::MAX - start).saturating_add(1)));
-        let offset = ((u128::from(shard % stride) + u128::from(stride - start % stride))
-            % u128::from(stride)) as u64;
-        Self {
-            first: start.saturating_add(offset),
-            stride,
-            count: count.saturating_sub(offset).div_ceil(stride),
-        }
-    }
-
-    pub fn nth(&self, index: u64) -> u64 {
-        self.first.saturating_add(index.saturating_mul(self.stride))
-    }
-}
-
-/// What one seed came to.
-pub(crate) struct Outcome {
-    pub digest: u64,
-    pub sampling_requests: u64,
-    pub violations: Vec<Violation>,
-}
-
-impl From<Trace> for Outcome {
-    fn from(Trace { digest, sampling_requests, violation, .. }: Trace) -> Self {
-        Self { digest, sampling_requests, violations: violation.into_iter().collect() }
-    }
-}
-
-/// Runs seeds on one thread.
-pub(crate) trait Worker {
-    fn run(&mut self, seed: u64) -> anyhow::Result<Outcome>;
-
-    /// The marks reached since the last call.
-    fn take_counts(&mut self) -> Counts;
-}
-
-impl Worker for World {
-    fn run(&mut self, seed: u64) -> anyhow::Result<Outcome> {
-        Ok(self.play(&mut Choices::seeded(seed).unrecorded(), false).into())
-    }
-
-    fn take_counts(&mut self) -> Counts {
-        std::mem::take(&mut self.counts)
-    }
-}
-
-impl World {
-    /// The smallest run that breaks the same rule as the one that `choices` lead to, if that fails.
-    pub fn shrunk(&mut self, mut choices: Choices<'_>) -> Trace {
-        let first = self.play(&mut choices, true);
-        let Some(code) = first.violation.as_ref().map(|violation| &violation.code) else {
-            return first;
-        };
-        let tape = shrink(choices.into_tape(), first.steps, 50_000, |tape: &Tape| {
-            let mut choices = Choices::replaying(tape);
-            let trace = self.play(&mut choices, false);
-            trace
-                .violation
-                .filter(|violation| violation.code == *code)
-                .map(|_| (choices.into_tape(), trace.steps))
-        });
-        self.play(&mut Choices::replaying(&tape), true)
-    }
-}
-
-/// The seeds that broke one rule.
-#[derive(Clone, Debug)]
-pub(crate) struct Cause {
-    /// The first of them.
-    pub seed: u64,
-    pub violation: Violation,
-    pub count: u64,
-}
-
-/// What a search has come to so far.
-#[derive(Clone, Default)]
-pub(crate) struct Tally {
-    pub runs: u64,
-    pub sampling_requests: u64,
-    pub counts: Counts,
-    pub causes: Vec<Cause>,
-    digests: Sha256,
-}
-
-impl Tally {
-    /// Of every trace, in seed order.
-    pub fn digest(&self) -> String {
-        const_hex::encode(self.digests.clone().finalize())
-    }
-
-    pub fn add(&mut self, seed: u64, outcome: Outcome) {
-        self.runs += 1;
-        self.sampling_requests += outcome.sampling_requests;
-        self.digests.update(outcome.digest.to_le_bytes());
-        for violation in outcome.violations {
-            match self.causes.iter_mut().find(|cause| cause.violation.code == violation.code) {
-                Some(cause) => cause.count += 1,
-                None => self.causes.push(Cause { seed, violation, count: 1 }),
-            }
-        }
-    }
-}
-
-/// How to go through the seeds.
-pub(crate) struct Search {
-    pub seeds: Seeds,
+pub(crate) struct Search<'a> {
+    pub runs: Runs<'a>,
     pub jobs: usize,
-    /// How many seeds a thread takes at a time. It has no effect on the results.
-    pub batch: u64,
     pub until_first_failure: bool,
+    /// Codes that are not reported.
+    pub allowed: &'a [String],
+    pub real_time: Option<RealTime>,
+    pub secrets: Secrets,
 }
 
-impl Search {
-    /// Calls `progress` after each batch, in order. Once it returns false, the batches under way are
-    /// finished and counted, so that the seeds that ran have no gap.
-    pub fn run<W: Worker>(
+/// What a search came to.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub tally: Tally,
+    pub causes: Vec<Cause>,
+    /// How many runs broke each rule in a way that no replay showed again.
+    pub unconfirmed: BTreeMap<String, u64>,
+    /// Whether every run was played.
+    pub finished: bool,
+    /// What stopped it after it had found something, which is still worth reporting.
+    pub error: Option<anyhow::Error>,
+}
+
+impl<'a> Search<'a> {
+    /// In virtual time, on all cores.
+    pub fn new(runs: Runs<'a>) -> Self {
+        Self {
+            runs,
+            jobs: std::thread::available_parallelism().map_or(1, usize::from),
+            until_first_failure: false,
+            allowed: &[],
+            real_time: None,
+            secrets: Secrets::default(),
+        }
+    }
+
+    pub fn run_quietly<T: Tester>(
         &self,
-        worker: impl Fn() -> anyhow::Result<W> + Sync,
-        mut progress: impl FnMut(&Tally) -> anyhow::Result<bool>,
-    ) -> anyhow::Result<Tally> {
-        let (next, batches) = (AtomicU64::new(0), self.seeds.count.div_ceil(self.batch));
-        let next = |worker: &mut W| match next.fetch_add(1, Relaxed) {
-            batch if batch < batches => {
-                Ok(Some((batch, (self.batch(worker, batch)?, worker.take_counts()))))
-            }
-            _ => Ok(None),
+        tester: impl Fn() -> anyhow::Result<T> + Sync,
+    ) -> anyhow::Result<Findings> {
+        let findings = self.run(tester, |_, _| Ok(()), |_| true)?;
+        match findings.error {
+            Some(error) => Err(error),
+            None => Ok(findings),
+        }
+    }
+
+    /// Makes a `tester` for each thread, and one that shrinks. `found` is given each new cause at
+    /// once. When `progress` returns false, the runs under way are still counted, to leave no gap.
+    pub fn run<T: Tester>(
+        &self,
+        tester: impl Fn() -> anyhow::Result<T> + Sync,
+        mut found: impl FnMut(&mut Cause, &T::Script) -> anyhow::Result<()>,
+        mut progress: impl FnMut(&Tally) -> bool,
+    ) -> anyhow::Result<Findings> {
+        let mut causes = Causes {
+            tester: tester()?,
+            real_time: self.real_time.as_ref(),
+            allowed: self.allowed,
+            secrets: &self.secrets,
+            found: &mut found,
+            only_one: self.until_first_failure,
+            search_time: Allowance::new(self.real_time.as_ref().and_then(|time| time.deadline)),
+            known: Vec::new(),
+            unconfirmed: BTreeMap::new(),
         };
-        let (mut tally, threads) = (Tally::default(), (self.jobs as u64).min(batches) as usize);
-        ordered::run(threads, worker, next, |(outcomes, counts)| {
-            outcomes.into_iter().for_each(|outcome| tally.add(self.seeds.nth(tally.runs), outcome));
-            tally.counts.merge(&counts);
-            Ok(match progress(&tally)? {
-                _ if self.until_first_failure && !tally.causes.is_empty() => Then::Stop,
+        let mut tally = Tally::default();
+        let mut take = |batch| {
+            for (number, run) in tally.merge::<T>(batch) {
+                let seed = if let Runs::Seeds(_) = self.runs { run.seed } else { number };
+                causes.examine(Failing { seed, ..run })?;
+            }
+            tally.causes = causes.known.len();
+            Ok(match progress(&tally) {
+                _ if self.until_first_failure && tally.causes > 0 => Then::Stop,
                 true => Then::GoOn,
                 false => Then::WindDown,
             })
-        })?;
-        Ok(tally)
-    }
-
-    fn batch(&self, worker: &mut impl Worker, batch: u64) -> anyhow::Result<Vec<Outcome>> {
-        let first = batch * self.batch;
-        let mut outcomes = Vec::with_capacity(self.batch as usize);
-        for index in first..first.saturating_add(self.batch).min(self.seeds.count) {
-            outcomes.push(worker.run(self.seeds.nth(index))?);
-            if self.until_first_failure
-                && outcomes.last().is_some_and(|outcome| !outcome.violations.is_empty())
-            {
-                break;
+        };
+        let finished = match self.runs {
+            Runs::Seeds(seeds) => {
+                self.seeds(seeds, tester, take).map(|()| tally.runs == seeds.count)
             }
-        }
-        Ok(outcomes)
+            Runs::Every { faults } => self.enumerate(faults, tester, take),
+            Runs::Bytes(bytes) => {
+                let (mut batch, mut choices) = (Batch::new(), Choices::from_bytes(bytes));
+                batch.add(0, self.play(&mut tester()?, &mut choices)?, choices.into_tape());
+                take(batch).map(|_| true)
+            }
+        };
+        let (finished, error) = match finished {
+            Ok(finished) => (finished, None),
+            Err(_) if interrupted() => (false, None),
+            Err(error) if causes.known.is_empty() => return Err(error),
+            Err(error) => (false, Some(error)),
+        };
+        Ok(Findings {
+            tally,
+            causes: causes.known,
+            unconfirmed: causes.unconfirmed,
+            finished,
+            error,
+        })
     }
-}
 
-/// The number of threads to use when none is given.
-pub(crate) fn all_cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
+    fn seeds<T: Tester>(
+        &self,
+        seeds: Seeds,
+        tester: impl Fn() -> anyhow::Result<T> + Sync,
+        take: impl FnMut(Batch<T>) -> anyhow::Result<Then>,
+    ) -> anyhow::Result<()> {
+        let share = seeds.count / self.jobs.max(1) as u64 / 8;
+        let size = if self.real_time.is_some() { 1 } else { share.clamp(1, MAX_BATCH) };
+        let (claimed, batches) = (AtomicU64::new(0), seeds.count.div_ceil(size));
+        let next = |tester: &mut T| {
+            let number = claimed.fetch_add(1, Relaxed);
+            if number >= batches {
+                return Ok(None);
+            }
+            let mut batch = Batch::new();
+            for place in (number * size..seeds.count).take(size as usize) {
+                tester.move_to(place);
+                let (trial, tape) = self.play_seed(tester, seeds.nth(place))?;
+                batch.add(seeds.nth(place), trial, tape);
+                if self.until_first_failure && batch.has_failure() {
+                    break;
+                }
+            }
+            Ok(Some((number, batch)))
+        };
+        ordered::run((self.jobs as u64).min(batches) as usize, tester, next, take)
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn shards_split_the_seeds_with_no_overlap_or_gap() {
-        for (start, count, shards) in [(0, 10, 3), (7, 23, 4), (5, 2, 5), (u64::MAX - 4, 5, 3)] {
-            let shard = |shard| Seeds::new(start, count, shard, shards);
-            let mut all: Vec<_> = (1..=shards)
-                .map(shard)
-                .flat_map(|seeds| (0..seeds.count).map(move |index| seeds.nth(index)))
-                .collect();
-            all.sort_unstable();
-            assert_eq!(all, (0..count).map(|index| start + index).collect::<Vec<_>>());
+    /// In virtual time the choices are recorded only for a seed that fails, by playing it again.
+    fn play_seed<T: Tester>(
+        &self,
+        tester: &mut T,
+        seed: u64,
+    ) -> anyhow::Result<(Trial<T::Script>, Tape)> {
+        if self.real_time.is_none() {
+            let trial = self.play(tester, &mut Choices::seeded(seed).unrecorded())?;
+            if trial.violations.is_empty() {
+                return Ok((trial, Tape::default()));
+            }
+            let mut choices = Choices::seeded(seed);
+            self.play(tester, &mut choices)?;
+            return Ok((trial, choices.into_tape()));
         }
+        let mut choices = Choices::seeded(seed);
+        let trial = self.play(tester, &mut choices)?;
+        // The subject has just been killed, which is no fault of its own.
+        ensure!(!interrupted(), "interrupted");
+        Ok((trial, choices.into_tape()))
+    }
+
+    fn play<T: Tester>(
+        &self,
+        tester: &mut T,
+        choices: &mut Choices<'_>,
+    ) -> anyhow::Result<Trial<T::Script>> {
+        let mut trial = tester.play_quickly(choices)?;
+        trial.violations.retain(|(violation, _)| !self.allowed.contains(&violation.code));
+        Ok(trial)
     }
 }

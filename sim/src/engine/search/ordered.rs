@@ -24,6 +24,14 @@ pub(super) fn run<W, B: Send>(
     next: impl Fn(&mut W) -> anyhow::Result<Option<(u64, B)>> + Sync,
     take: impl FnMut(B) -> anyhow::Result<Then>,
 ) -> anyhow::Result<()> {
+    // In turns, so that a lone worker learns from each batch before it starts the next.
+    if threads == 1 {
+        let (mut worker, mut take) = (worker()?, take);
+        while let Some((_, batch)) = next(&mut worker)?
+            && matches!(take(batch)?, Then::GoOn)
+        {}
+        return Ok(());
+    }
     let stop = AtomicBool::new(false);
     // Bounded, so that memory stays flat while `take` is busy shrinking.
     let (sender, receiver) = mpsc::sync_channel(64);
@@ -42,9 +50,10 @@ pub(super) fn run<W, B: Send>(
             let (sender, work) = (sender.clone(), &work);
             std::thread::Builder::new().spawn_scoped(scope, move || {
                 // Everyone else would wait for ever for the batch of a thread that has panicked.
-                let done = crate::caught(|| work(&sender))
-                    .unwrap_or_else(|panic| Err(anyhow::anyhow!(panic.message)));
-                done.map_err(|error| sender.send(Err(error)).is_ok())
+                let done = crate::caught(|| work(&sender)).map_err(anyhow::Error::msg);
+                if let Err(error) = done.flatten() {
+                    sender.send(Err(error)).ok();
+                }
             })?;
         }
         drop(sender);

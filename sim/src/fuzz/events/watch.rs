@@ -44,7 +44,7 @@ pub fn admitted(params: &str, peer: Peer, policy: &Policy) -> Result<Value, Viol
     let value = serde_json::from_str(params).unwrap_or_default();
     let broken = reference::request(&value, &Context { policy: Some(policy), ..peer.into() });
     if let Some((rule, _)) = broken.first() {
-        return Err(Violation::new(
+        return Err(crate::fuzz::broken(
             "request-refused",
             rule,
             format_args!("the loop sent {params}"),

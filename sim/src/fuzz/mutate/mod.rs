@@ -242,6 +242,12 @@ impl Input {
     }
 }
 
+/// How many values [`without`] can remove.
+pub(super) fn count_values(bytes: &[u8], input: Input) -> usize {
+    let json = input.open(bytes).unwrap_or_default();
+    Document::parse(&json).map_or(0, |document| tree::sites(document.root()).len())
+}
+
 /// The input without its `index`th value, if it is JSON and has that many.
 pub(super) fn without(bytes: &[u8], input: Input, index: usize) -> Option<Vec<u8>> {
     let json = input.open(bytes)?;

@@ -10,13 +10,13 @@ use samploop::{
     provider::{Api, Error, Outgoing},
 };
 
-use super::{Verdict, Violation, violation::ensure};
+use super::{Verdict, violation::ensure};
 use crate::conformance;
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
     let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
     conformance::check_built_in(text).map_err(|violation| {
-        Violation::new(
+        crate::fuzz::broken(
             "adapter",
             format_args!("{} {:?}", violation.api, violation.fault),
             violation.detail,
@@ -47,7 +47,7 @@ fn translated(api: Api, params: Json<'_>) -> Verdict {
             Err(Error::Unsupported { what, .. }) if obstacles.contains(&what) => return Ok(()),
             other => {
                 let explanation = format_args!("the obstacles are {obstacles:?}, yet {other:?}");
-                return Err(Violation::new("obstacle", api, explanation));
+                return Err(crate::fuzz::broken("obstacle", api, explanation));
             }
         };
         let document = Document::parse(&body);

@@ -25,7 +25,7 @@ const ASKED: &str = r#"{"maxTokens":9,"messages":[
     {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]}"#;
 
 fn parsed(text: &str) -> Result<Document<'_>, Violation> {
-    Document::parse(text).map_err(|error| Violation::new("not-json", "", error))
+    Document::parse(text).map_err(|error| crate::fuzz::broken("not-json", "", error))
 }
 
 pub(super) fn read(api: Api, body: &str) -> Verdict {

@@ -32,7 +32,7 @@ impl PartialEq for Input<'_> {
 pub(crate) fn request(params: Json<'_>, incoming: &Incoming) -> Verdict {
     if let Some(finding) = incoming.findings.first() {
         let message = format!("the provider would refuse this request: {}", finding.message);
-        return Err(Violation { code: finding.rule.code().into(), level: finding.level, message });
+        return Err(Violation::new(finding.rule.code(), finding.level, message));
     }
     let seen = Document::parse(&incoming.params).map_err(unparsable)?;
     let both = [params, seen.root()];

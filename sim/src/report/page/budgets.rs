@@ -4,7 +4,8 @@ use maud::{Markup, html};
 use samploop::{Budget, Record};
 
 use crate::{
-    report::{Lane, Line, Timeline},
+    engine::Lane,
+    report::{Line, Timeline},
     text::thousands,
 };
 
@@ -45,7 +46,7 @@ fn recorded(Record { counters, .. }: &Record, budget: &Budget) -> [Row; 9] {
 
 fn seen(lines: &[Line], budget: &Budget) -> Vec<Row> {
     let sent = |to, start: &str| {
-        let counts = |line: &&Line| line.to == to && line.gist.starts_with(start);
+        let counts = |line: &&Line| line.note.to == to && line.note.gist.starts_with(start);
         lines.iter().filter(counts).count() as u64
     };
     let span =

@@ -5,19 +5,30 @@ use samploop::policy::Redactor;
 
 use super::safe;
 use crate::{
-    report::{Lane, Line, Timeline, pretty},
+    engine::{Lane, Note},
+    report::{Line, Timeline, pretty},
     text::{clip, thousands},
 };
 
-const LANES: [Lane; 4] = [Lane::Client, Lane::Model, Lane::Server, Lane::Tool];
+/// The columns around a server, and around an agent.
+const LANES: [[Lane; 4]; 2] = [
+    [Lane::Client, Lane::Model, Lane::Server, Lane::Tool],
+    [Lane::User, Lane::Model, Lane::Agent, Lane::Tool],
+];
+
+fn column(lane: Lane) -> usize {
+    LANES.iter().find_map(|lanes| lanes.iter().position(|&other| other == lane)).unwrap_or(0)
+}
 
 /// `unit` says what the numbers of the lines count.
 pub(crate) fn diagram(timeline: &Timeline, unit: &str) -> Markup {
+    let is_agents = |line: &Line| [line.note.from, line.note.to].contains(&Lane::Agent);
+    let lanes = LANES[usize::from(timeline.lines.iter().any(is_agents))];
     html! {
         .diagram {
             .lanes {
                 i { (unit) }
-                @for lane in LANES { b class={ "from" (lane as u8) } { (lane.name()) } }
+                @for lane in lanes { b class={ "from" (column(lane)) } { (lane.name()) } }
             }
             @for (index, line) in timeline.lines.iter().enumerate() {
                 @if let Some(pause) = timeline.pause_before(index) {
@@ -30,8 +41,8 @@ pub(crate) fn diagram(timeline: &Timeline, unit: &str) -> Markup {
 }
 
 fn message(line: &Line) -> Markup {
-    let Line { step, from, to, gist, payload, marks, faulty, .. } = line;
-    let (start, end) = (*from as u8, *to as u8);
+    let Line { step, note: Note { from, to, gist, payload, .. }, marks, faulty, .. } = line;
+    let (start, end) = (column(*from), column(*to));
     let direction = ["left", "here", "right"][usize::from(start <= end) + usize::from(start < end)];
     let redacted = Redactor::default().redact(payload);
     html! {
@@ -50,6 +61,9 @@ fn message(line: &Line) -> Markup {
                 }
             }
             pre {
+                @for (row, faulty) in line.outline() {
+                    @if *faulty { "✗ " } @else { "  " } (safe(row)) "\n"
+                }
                 @if payload.is_empty() { "No payload." } @else { (pretty(&redacted, 100)) }
                 @if redacted != *payload { "\n\nThis message held a credential, which is left out here." }
             }

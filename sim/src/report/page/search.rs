@@ -14,13 +14,14 @@ impl Summary {
     /// `passing` is a replayed run that broke no rule.
     pub fn to_html(&self, command: &str, passing: Option<&Timeline>) -> String {
         let verdict = match self.failures.len() {
+            0 if self.shortfall.is_some() => "Not done".into(),
             0 if self.passed() => "No failures".into(),
             0 => "Some faults or endings were never reached".into(),
             failures => count(failures as u64, "distinct failure"),
         };
         let facts = format!("{} in {:.1} s", self.work(), self.elapsed.as_secs_f64());
         let body = html! {
-            @for remark in &self.remarks { p { (safe(remark)) } }
+            @for remark in self.shortfall.iter().chain(&self.remarks) { p { (safe(remark)) } }
             @if self.failures.len() > 1 {
                 ol {
                     @for (index, Failure { violation, count: seeds, .. }) in self.failures.iter().enumerate() {

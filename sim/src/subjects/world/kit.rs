@@ -129,6 +129,11 @@ impl Kit {
             .map(|(kit, _)| kit.name.as_str())
     }
 
+    /// The tools that have a body, unlike a nested loop.
+    pub fn executable(&self) -> impl Iterator<Item = &str> {
+        self.tools.iter().filter(|(kit, _)| kit.nested.is_none()).map(|(kit, _)| kit.name.as_str())
+    }
+
     /// The plainest scenario.
     pub fn scenario(&self, revision: Revision) -> Scenario {
         let (mode, approver) = match &self.base {

@@ -1,5 +1,7 @@
 //! One seed: a server, a client and up to a few runs between them, in virtual time.
 
+mod edits;
+mod events;
 mod incidents;
 mod kit;
 mod play;
@@ -8,15 +10,16 @@ mod scenario;
 mod stage;
 mod step;
 pub(crate) mod stock;
+mod tester;
 
 use std::rc::Rc;
 
 pub(crate) use kit::{Base, Kit, ToolKit};
 use samploop::policy::CatalogError;
 pub(crate) use scenario::{Profile, Scenario, Setup};
-use stage::Stage;
-pub(crate) use stage::Trace;
+use stage::{Stage, Trace};
 pub(crate) use step::{Act, Exchange, Response, Step};
+pub(crate) use tester::{Origin, Script};
 
 use crate::{
     actors::server,
@@ -43,18 +46,11 @@ pub(crate) struct Plan {
     pub base: Base,
     pub profile: Profile,
     pub target: Target,
-    /// Codes that end a seed without failing it.
-    pub allowed: Vec<String>,
 }
 
 impl Default for Plan {
     fn default() -> Self {
-        Self {
-            base: Base::Stock(None),
-            profile: Profile::swarm(),
-            target: Target::Real(None),
-            allowed: Vec::new(),
-        }
+        Self { base: Base::Stock(None), profile: Profile::swarm(), target: Target::Real(None) }
     }
 }
 
@@ -63,7 +59,7 @@ pub(crate) struct World {
     plan: Plan,
     kit: Kit,
     audit: Audit,
-    pub counts: Counts,
+    counts: Counts,
 }
 
 /// The steps of a failure file do not fit what the subject does now.
@@ -89,7 +85,7 @@ impl World {
 
     /// Plays until the first violation, or until nothing is left to happen. The trace has its
     /// exchanges only if told to `keep` them.
-    pub fn play(&mut self, choices: &mut Choices<'_>, keep: bool) -> Trace {
+    fn trace(&mut self, choices: &mut Choices<'_>, keep: bool) -> Trace {
         choices.allow(self.plan.profile.faults);
         let scenario = server::scenario(choices, &self.plan.profile, &self.kit);
         let profile = self.plan.profile.clone();
@@ -97,7 +93,7 @@ impl World {
     }
 
     /// Gives the subject exactly `steps`. `whole` is whether they were all that the actors had.
-    pub fn rerun(
+    fn rerun(
         &mut self,
         scenario: &Scenario,
         steps: &[Step],
@@ -141,8 +137,9 @@ impl World {
             &mut self.counts,
             keep,
         );
-        let violation = crate::caught(|| script(&mut stage)).and_then(|verdict| verdict).err();
-        stage.into_trace(violation.filter(|violation| !self.plan.allowed.contains(&violation.code)))
+        let verdict = crate::caught(|| script(&mut stage));
+        let verdict = verdict.map_err(|panic| crate::judge::Invariant::Crash.broken(panic));
+        stage.into_trace(verdict.flatten().err())
     }
 }
 
@@ -181,7 +178,7 @@ mod tests {
         let world = std::cell::RefCell::new(World::new(Plan::default()).unwrap());
         proptest!(config(), |(seed: u64)| {
             let mut world = world.borrow_mut();
-            let first = world.play(&mut Choices::seeded(seed), true);
+            let first = world.trace(&mut Choices::seeded(seed), true);
             let steps: Vec<_> = first.exchanges.iter().map(|exchange| &exchange.step).collect();
             let steps: Vec<Step> = serde_json::from_str(&serde_json::to_string(&steps).unwrap()).unwrap();
             let flipped = Scenario { suspend: !first.scenario.suspend, ..first.scenario.clone() };
@@ -197,9 +194,9 @@ mod tests {
         let world = std::cell::RefCell::new(World::new(Plan::default()).unwrap());
         proptest!(config(), |(bytes in proptest::collection::vec(any::<u8>(), 0..400))| {
             let (mut world, mut choices) = (world.borrow_mut(), Choices::from_bytes(&bytes));
-            let first = world.play(&mut choices, false);
+            let first = world.trace(&mut choices, false);
             prop_assert_eq!(first.violation, None);
-            prop_assert_eq!(world.play(&mut Choices::replaying(&choices.into_tape()), false).digest, first.digest);
+            prop_assert_eq!(world.trace(&mut Choices::replaying(&choices.into_tape()), false).digest, first.digest);
         });
     }
 }

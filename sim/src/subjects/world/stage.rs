@@ -43,6 +43,8 @@ pub(crate) struct Trace {
     pub steps: usize,
     /// Whether the actors had nothing more to send.
     pub whole: bool,
+    /// The tool of each call that ran, in a user's own catalog.
+    pub ran: Vec<compact_str::CompactString>,
     /// The rest is only there if it was kept.
     pub scenario: Scenario,
     pub exchanges: Vec<Exchange>,
@@ -211,6 +213,7 @@ impl<'a> Stage<'a> {
                 Some(Cue::Request(heard))
             }
             (_, Output::Execute(call)) => {
+                self.trace.ran.extend((!self.setup.is_stock).then(|| call.tool.clone()));
                 self.oracle.run_of(call).map(|run| Cue::Execute(run, call))
             }
             (_, Output::Approve(call)) => {

@@ -14,9 +14,8 @@ use super::{
     step::{Outcome, Step},
 };
 use crate::{
-    engine::{Event, Trial, Violation},
+    engine::{Event, Lane, Trial, Violation},
     judge::{Invariant, wire::Audit},
-    report::{Lane, Line},
 };
 
 #[derive(Default)]
@@ -37,18 +36,16 @@ impl Judge {
             incoming.params
         );
         self.last_request = body.root().raw().into();
-        let line =
-            Line { payload: self.last_request.clone(), ..Line::wire(Party::Server, &sampling) };
-        self.trial.output(Event::Other(line));
+        self.trial.output(exchange(Party::Server, &sampling, self.last_request.clone()));
 
         // The provider takes whatever is below this level, so the agent may echo it.
         for finding in incoming.findings.iter().filter(|finding| finding.level == Level::Must) {
             let pointer = body.root().pointer_to(finding.offset);
-            self.trial.blame(Violation {
-                code: finding.rule.code().into(),
-                level: Level::Must,
-                message: format!("{} (at {pointer:?}, by the {api} rules)", finding.message),
-            });
+            self.trial.blame(Violation::new(
+                finding.rule.code(),
+                Level::Must,
+                format!("{} (at {pointer:?}, by the {api} rules)", finding.message),
+            ));
         }
         self.audit.observe_text(id, Some(Party::Server), &sampling)?;
         for finding in self.audit.findings().filter(|finding| audits(api, finding.rule)) {
@@ -67,21 +64,20 @@ impl Judge {
         let (sampling, line) = match &step.outcome {
             Outcome::Reply(result) => {
                 let sampling = json!({ "jsonrpc": "2.0", "id": id, "result": result }).to_string();
-                let line =
-                    Line { payload: result.to_string(), ..Line::wire(Party::Client, &sampling) };
+                let line = exchange(Party::Client, &sampling, result.to_string());
                 (sampling, line)
             }
             Outcome::Status(status) => {
                 let error = json!({ "code": -32603, "message": "" });
                 let gist = format!("#{id} HTTP {status}");
-                let line = Line::new(Lane::Model, Lane::Server, gist, String::new());
+                let line = Event::note(Lane::Model, Lane::Agent, gist);
                 (json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string(), line)
             }
         };
         self.audit.observe_text(id, Some(Party::Client), &sampling)?;
         // What is wrong with a response was meant to be.
         drop(self.audit.findings());
-        self.trial.input(Event::Other(Line { marks: step.marks(), ..line }));
+        self.trial.input(line.marked(step.marks()));
         self.trial.script.responses.push(step);
         Ok(())
     }
@@ -102,6 +98,17 @@ impl Judge {
         let responses = serde_json::to_vec(&trial.script.responses).unwrap_or_default();
         Trial { digest: twox_hash::XxHash3_64::oneshot(&responses), ..trial }
     }
+}
+
+/// A request or a response, in the words of the `sampling` that it comes to.
+fn exchange(sender: Party, sampling: &str, payload: String) -> Event {
+    let note = Event::message(sender, sampling).to_note(Some(""));
+    let (from, to) = if sender == Party::Server {
+        (Lane::Agent, Lane::Model)
+    } else {
+        (Lane::Model, Lane::Agent)
+    };
+    Event::note(from, to, note.gist).with_outline(note.outline).with_payload(payload)
 }
 
 /// The audit's rules that hold for a provider too. Most need to know that a result reports success,

@@ -236,12 +236,12 @@ impl Tester for Agent<'_> {
     }
 
     /// A run ends at its fault, which the last response or two have usually caused.
-    fn shortcuts(&self, script: &Script) -> Vec<Script> {
+    fn smaller(&self, script: &Script, nth: usize) -> Option<Script> {
         let ending = |length| {
             let start = script.responses.len().checked_sub(length).filter(|&start| start > 0)?;
             Some(Script { responses: script.responses[start..].to_vec(), ..Script::default() })
         };
-        [1, 2].into_iter().filter_map(ending).collect()
+        [1, 2].into_iter().filter_map(ending).nth(nth)
     }
 
     /// Past the end of the script, the model simply answers.

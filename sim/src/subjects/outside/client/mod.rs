@@ -27,10 +27,8 @@ use serde::{Deserialize, Serialize};
 use super::process::{lock, with_stderr};
 use crate::{
     actors::client::response,
-    engine::{Event, Tester, Trial, Violation, choice::Choices},
+    engine::{Event, Lane, Tester, Trial, Violation, choice::Choices},
     judge::Invariant,
-    mark::Marks,
-    report::{Lane, Line},
 };
 
 pub(crate) const URL: &str = "{url}";
@@ -197,7 +195,7 @@ impl Client {
         let digest = twox_hash::XxHash3_64::oneshot(case.params.as_bytes());
         let mut trial =
             Trial { script: case.clone(), sampling_requests: 1, digest, ..Trial::default() };
-        trial.input(Event::Wire(Party::Server, request, Marks::new()));
+        trial.input(Event::message(Party::Server, request));
 
         let started = Instant::now();
         let refused = |how: &str| {
@@ -211,7 +209,7 @@ impl Client {
             Move::Response(text) if !is_stateless => {
                 let document = Document::parse(&text)?;
                 let Envelope { id: answered, result, error, .. } = Envelope::read(document.root());
-                trial.output(Event::Wire(Party::Client, text.clone(), Marks::new()));
+                trial.output(Event::message(Party::Client, text.clone()));
                 let mut faults = if result.exists() {
                     verdict::sampled(case, peer, result)?
                 } else {
@@ -230,7 +228,7 @@ impl Client {
                 let text = guest.held.insert(retry).text.clone();
                 let document = Document::parse(&text)?;
                 let reply = document.root().get("params").get("inputResponses").get(KEY);
-                trial.output(Event::Wire(Party::Client, text.clone(), Marks::new()));
+                trial.output(Event::message(Party::Client, text.clone()));
                 let is_sampled = reply.get("content").exists();
                 let faults =
                     if is_sampled { verdict::sampled(case, peer, reply)? } else { Vec::new() };
@@ -270,7 +268,7 @@ impl Client {
             }
         };
         if let Some(gist) = gist {
-            trial.output(Event::Other(Line::new(Lane::Client, Lane::Client, gist, String::new())));
+            trial.output(Event::note(Lane::Client, Lane::Client, gist));
         } else {
             let mut slowest = lock(&self.slowest);
             *slowest = started.elapsed().max(*slowest);
@@ -302,7 +300,7 @@ pub(crate) struct Host<'a> {
 
 impl<'a> Host<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, is_searching: true }
+        Self { client, is_searching: false }
     }
 }
 
@@ -320,8 +318,8 @@ impl Tester for Host<'_> {
         self.client.run(&case)
     }
 
-    fn begin_shrinking(&mut self) {
-        self.is_searching = false;
+    fn move_to(&mut self, _place: u64) {
+        self.is_searching = true;
     }
 
     fn replay(&mut self, case: &Case) -> anyhow::Result<Option<Trial<Case>>> {

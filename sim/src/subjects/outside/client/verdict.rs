@@ -10,7 +10,7 @@ use super::cases::Case;
 use crate::engine::Violation;
 
 fn broken(rule: Rule, level: Level, message: String) -> Violation {
-    Violation { code: rule.code().into(), level, message }
+    Violation::new(rule.code(), level, message)
 }
 
 /// The faults of a client, as `peer`, that answered `case` with `reply`.

@@ -22,10 +22,9 @@ use super::{
 };
 use crate::{
     actors::client::{response, retyped},
-    engine::{Event, Trial, Violation},
+    engine::{Event, Lane, Trial, Violation},
     judge::Invariant,
     mark::Marks,
-    report::{Lane, Line},
     subjects::outside::link::{Heard, MAX_MESSAGE_BYTES},
     text::clip,
 };
@@ -100,7 +99,7 @@ impl<'a> Call<'a> {
     /// Sends something that the judge is not to go by.
     pub fn send_aside(&mut self, text: String, marks: Marks) {
         self.session.link.send(&text);
-        self.trial.input(Event::Wire(Party::Client, text, marks));
+        self.trial.input(Event::message(Party::Client, text).marked(marks));
     }
 
     /// Waits for the server to ask or to answer. Returns false if it does neither.
@@ -229,7 +228,7 @@ impl<'a> Call<'a> {
     }
 
     fn happen(&mut self, gist: String, violation: Violation) {
-        self.trial.output(Event::Other(Line::new(Lane::Server, Lane::Server, gist, String::new())));
+        self.trial.output(Event::note(Lane::Server, Lane::Server, gist));
         self.trial.blame(violation);
     }
 
@@ -242,12 +241,7 @@ impl<'a> Call<'a> {
             // The session has expired.
             self.session.is_spent |= why.starts_with("HTTP 404");
             let gist = clip(&self.server.conceal(why), 200);
-            self.trial.output(Event::Other(Line::new(
-                Lane::Server,
-                Lane::Client,
-                gist,
-                String::new(),
-            )));
+            self.trial.output(Event::note(Lane::Server, Lane::Client, gist));
         }
     }
 
@@ -293,15 +287,15 @@ impl<'a> Call<'a> {
             faults.extend(self.reused(id));
         }
         if is_sampling && self.has_cancelled && text.contains(LATE_ID) {
-            faults.push(Violation {
-                code: Rule::ResumedAfterCancel.code().into(),
-                level: Level::Should,
-                message: "this request goes on from a reply that came after the cancel".into(),
-            });
+            faults.push(Violation::new(
+                Rule::ResumedAfterCancel.code(),
+                Level::Should,
+                "this request goes on from a reply that came after the cancel",
+            ));
         }
         let is_new = |fault: &Violation| self.trial.find(&fault.code).is_none();
         if is_open || is_sampling || faults.iter().any(is_new) {
-            self.trial.output(Event::Wire(Party::Server, text.clone(), Marks::new()));
+            self.trial.output(Event::message(Party::Server, text.clone()));
             faults.into_iter().for_each(|fault| self.trial.blame(fault));
         }
 
@@ -367,10 +361,12 @@ impl<'a> Call<'a> {
         if ids.len() > 100_000 {
             ids.clear();
         }
-        (!ids.insert(hash(id))).then(|| Violation {
-            code: Rule::DuplicateRequestId.code().into(),
-            level: Level::Must,
-            message: "the server has already used this id in this session".into(),
+        (!ids.insert(hash(id))).then(|| {
+            Violation::new(
+                Rule::DuplicateRequestId.code(),
+                Level::Must,
+                "the server has already used this id in this session",
+            )
         })
     }
 }

@@ -108,7 +108,6 @@ impl<'a> Driver<'a> {
             trial
                 .notes
                 .push(("on", format!("{}, tool {}", script.opening.revision, script.opening.tool)));
-            trial.rewrite(|text| server.conceal(text));
         }
         if is_in_doubt {
             lock(&target.health).note(&trial);

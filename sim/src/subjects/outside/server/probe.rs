@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     actors::inputs::Inputs,
-    engine::{Event, Trial},
+    engine::{Content, Trial},
     mark::Marks,
     subjects::outside::{
         consent::{listed, this_command_with},
@@ -300,7 +300,7 @@ impl Server {
             (_, Some((false, text))) => format!("answers {arguments} without sampling: {text:?}"),
             (None, None) => format!(
                 "is refused: {}",
-                trial.timeline("").lines.pop().map(|line| line.gist).unwrap_or_default()
+                trial.events.last().map(|event| event.to_note(None).gist).unwrap_or_default()
             ),
         };
         with_stderr(cause, &trial.stderr)
@@ -309,7 +309,7 @@ impl Server {
 
 /// Whether the call ended in an error, and the text that it ended with.
 fn last_words(trial: &Trial<Script>) -> Option<(bool, String)> {
-    let line = trial.timeline("").lines.pop()?;
+    let line = trial.events.last()?.to_note(None);
     let message: Value = serde_json::from_str(&line.payload).ok()?;
     let (error, result) = (&message["error"], &message["result"]);
     let text = error["message"].as_str().or(result["content"][0]["text"].as_str());
@@ -322,7 +322,9 @@ fn last_words(trial: &Trial<Script>) -> Option<(bool, String)> {
 
 /// The server's own words in the result of a call.
 fn outer_words(trial: &Trial<Script>) -> Option<Words> {
-    let (Event::Wire(_, text, _), _) = trial.events.last()? else { return None };
+    let Content::Message(_, text) = &trial.events.last()?.content else {
+        return None;
+    };
     let replies = trial
         .script
         .answers

@@ -316,9 +316,9 @@ impl Call<'_> {
     }
 
     fn stay_away(&mut self, marks: Marks) {
-        use crate::report::{Lane, Line};
-        let line = Line::new(Lane::Client, Lane::Client, "does not retry".into(), String::new());
-        self.trial.output(crate::engine::Event::Other(Line { marks: marks.to_vec(), ..line }));
+        use crate::engine::{Event, Lane};
+        let event = Event::note(Lane::Client, Lane::Client, "does not retry");
+        self.trial.output(event.marked(marks.iter().copied()));
     }
 
     fn retry_aside(&mut self, retry: &Retry, marks: Marks) -> anyhow::Result<Option<String>> {

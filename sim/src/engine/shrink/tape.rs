@@ -5,24 +5,23 @@ use std::{collections::BTreeSet, hash::BuildHasher};
 
 use rustc_hash::FxBuildHasher;
 
-use crate::{
-    engine::choice::{Entry, Tape},
-    mark::Mark,
-};
+use super::MAX_ATTEMPTS;
+use crate::engine::choice::{Entry, Tape};
 
-/// A handshake, a call, two rounds and the answer.
-const SHORT: usize = 8;
+pub(super) trait Judge {
+    /// Plays `tape`. If that fails in the same way, returns the choices that were really made, and
+    /// the number of steps.
+    fn attempt(&mut self, tape: &Tape) -> Option<(Tape, usize)>;
 
-/// `attempt` plays a tape. If that fails in the same way, it returns the choices that were really
-/// made, and the number of steps. It is called at most `attempts` times.
-pub(crate) fn shrink(
-    tape: Tape,
-    steps: usize,
-    attempts: usize,
-    attempt: impl FnMut(&Tape) -> Option<(Tape, usize)>,
-) -> Tape {
+    /// What the subject suggests once nothing here helps.
+    fn edits(&self, tape: &Tape, steps: usize) -> Vec<Tape>;
+
+    fn is_over(&self) -> bool;
+}
+
+pub(super) fn shrink(tape: Tape, steps: usize, judge: &mut impl Judge) -> Tape {
     let (cost, tried) = (cost(&tape, steps), BTreeSet::new());
-    let mut shrinker = Shrinker { cost, best: tape.0, attempts, tried, attempt };
+    let mut shrinker = Shrinker { cost, best: tape.0, attempts: MAX_ATTEMPTS, tried, judge };
     loop {
         let before = shrinker.cost;
         shrinker.drop_owners();
@@ -32,11 +31,10 @@ pub(crate) fn shrink(
         shrinker.drop_repeats();
         shrinker.lower_picks();
         if shrinker.cost == before {
-            shrinker.change_server();
-            shrinker.tighten_a_ceiling();
-        }
-        if shrinker.cost == before {
-            return Tape(shrinker.best);
+            let edits = shrinker.judge.edits(&Tape(shrinker.best.clone()), before.0);
+            if !edits.into_iter().any(|edit| shrinker.accept(edit.0)) {
+                return Tape(shrinker.best);
+            }
         }
     }
 }
@@ -59,7 +57,7 @@ fn hash(entries: &[Entry]) -> u64 {
 }
 
 /// `entries` with only the last `count` rows of each series.
-fn last_rows(entries: &[Entry], count: usize) -> Vec<Entry> {
+pub(crate) fn last_rows(entries: &[Entry], count: usize) -> Vec<Entry> {
     let tape = Tape(entries.to_vec());
     let rows: Vec<_> = tape.rows().collect();
     let is_kept = |&index: &usize| {
@@ -68,25 +66,31 @@ fn last_rows(entries: &[Entry], count: usize) -> Vec<Entry> {
     (0..rows.len()).filter(is_kept).flat_map(|index| rows[index]).copied().collect()
 }
 
-struct Shrinker<F> {
+struct Shrinker<'a, J> {
     best: Vec<Entry>,
     cost: (usize, usize, usize),
     attempts: usize,
     /// Hashes of the candidates so far. Different edits often give the same one.
     tried: BTreeSet<u64>,
-    attempt: F,
+    judge: &'a mut J,
 }
 
-impl<F: FnMut(&Tape) -> Option<(Tape, usize)>> Shrinker<F> {
+impl<J: Judge> Shrinker<'_, J> {
     fn accept(&mut self, candidate: Vec<Entry>) -> bool {
+        if self.judge.is_over() {
+            self.attempts = 0;
+        }
         if self.attempts == 0 || candidate == self.best || !self.tried.insert(hash(&candidate)) {
             return false;
         }
         self.attempts -= 1;
-        let better = (self.attempt)(&Tape(candidate))
-            .map(|(tape, steps)| (cost(&tape, steps), tape))
-            .filter(|(cost, _)| *cost < self.cost);
-        better.map(|(cost, tape)| (self.cost, self.best) = (cost, tape.0)).is_some()
+        let Some((tape, steps)) = self.judge.attempt(&Tape(candidate)) else { return false };
+        let cost = cost(&tape, steps);
+        let is_better = cost < self.cost;
+        if is_better {
+            (self.cost, self.best) = (cost, tape.0);
+        }
+        is_better
     }
 
     fn without(&mut self, start: usize, end: usize) -> bool {
@@ -185,55 +189,6 @@ impl<F: FnMut(&Tape) -> Option<(Tape, usize)>> Shrinker<F> {
                 lower.any(|value| self.accept(self.with_pick(index, label, value)));
             }
             index += 1;
-        }
-    }
-
-    /// Another server can make for fewer steps, as a tighter budget does. The rounds that led up to
-    /// the old ceiling have to go in the same edit. The binding stays, as part of what was found.
-    fn change_server(&mut self) {
-        let tape = Tape(self.best.clone());
-        let is_server = |row: &&[Entry]| matches!(row, [Entry::Row { topic: "scenario", .. }, ..]);
-        for (index, &entry) in
-            tape.rows().next().filter(is_server).into_iter().flatten().enumerate()
-        {
-            if let Entry::Pick { label, value: value @ 0..=3 } = entry
-                && !["stateless", Mark::Direct.name()].contains(&label)
-            {
-                let changed = self.with_pick(index, label, value + 1);
-                if [1, 2, usize::MAX]
-                    .into_iter()
-                    .any(|count| self.accept(last_rows(&changed, count)))
-                {
-                    return;
-                }
-            }
-        }
-    }
-
-    /// A run that is still long is most often using up a ceiling, such as the deadline. This tries
-    /// its last round alone under each ceiling at its lowest, with its last incident at each step.
-    fn tighten_a_ceiling(&mut self) {
-        let end = Tape(last_rows(&self.best, 1));
-        for (ceiling, delay) in
-            (0..16).flat_map(|ceiling| (0..5).map(move |delay| (ceiling, delay)))
-        {
-            if self.cost.0 <= SHORT {
-                return;
-            }
-            let tight = [(Mark::TightBudget.name(), 1), ("ceiling", ceiling), ("ceiling value", 0)];
-            let mut candidate = Vec::new();
-            for (&head, picks) in end.rows().filter_map(<[_]>::split_first) {
-                candidate.push(head);
-                match head {
-                    Entry::Row { topic: "scenario", .. } => {
-                        candidate.extend(tight.map(|(label, value)| Entry::Pick { label, value }))
-                    }
-                    Entry::Row { topic: "incident", .. } => candidate.extend(vec![head; delay]),
-                    _ => {}
-                }
-                candidate.extend(picks);
-            }
-            self.accept(candidate);
         }
     }
 }

@@ -10,7 +10,7 @@ use super::Lane;
 use crate::text::clip;
 
 /// The lane at the client's end of a message from `sender`, and the gist of the message.
-pub(crate) fn describe(sender: Party, text: &str) -> (Lane, String) {
+pub(super) fn describe(sender: Party, text: &str) -> (Lane, String) {
     let Ok(document) = Document::parse(text) else {
         return (Lane::Client, format!("not JSON: {text:.60}"));
     };
@@ -52,7 +52,7 @@ pub(crate) fn describe(sender: Party, text: &str) -> (Lane, String) {
     }
 }
 
-fn word(text: Json<'_>) -> String {
+pub(super) fn word(text: Json<'_>) -> String {
     text.as_str().map_or_else(|| text.raw().into(), Into::into)
 }
 
@@ -117,7 +117,12 @@ fn reply(result: Json<'_>) -> String {
 /// `room` is for a text that stands alone. Beside other blocks, their ids matter more.
 fn blocks(content: Json<'_>, room: usize) -> String {
     let room = if content.one_or_many().nth(1).is_some() { 16 } else { room };
-    let gist = |block: Json<'_>| match Block::read(block) {
+    let gists: Vec<_> = content.one_or_many().take(32).map(|part| block(part, room)).collect();
+    if gists.is_empty() { "an empty message".into() } else { gists.join(", ") }
+}
+
+pub(super) fn block(block: Json<'_>, room: usize) -> String {
+    match Block::read(block) {
         Block::Text { text } => match text.raw().strip_suffix('"') {
             Some(unclosed) => clip(unclosed, room) + "\"",
             None => clip(text.raw(), room),
@@ -128,7 +133,5 @@ fn blocks(content: Json<'_>, room: usize) -> String {
         }
         Block::Media { mime_type, .. } => word(mime_type),
         Block::Other { .. } => format!("{:.30}", block.raw()),
-    };
-    let gists: Vec<_> = content.one_or_many().take(32).map(gist).collect();
-    if gists.is_empty() { "an empty message".into() } else { gists.join(", ") }
+    }
 }

@@ -1,0 +1,74 @@
+//! Edits that shorten a run by changing its server, which no general shrinker would try.
+
+use crate::{
+    actors::server::CEILINGS,
+    engine::{
+        choice::{Entry, Tape},
+        shrink::last_rows,
+    },
+    mark::Mark,
+};
+
+/// A handshake, a call, two rounds and the answer.
+const SHORT: usize = 8;
+
+pub(super) fn of(tape: &Tape, steps: usize) -> Vec<Tape> {
+    let mut edits = other_servers(tape);
+    if steps > SHORT {
+        edits.extend(tighter_ceilings(tape));
+    }
+    edits
+}
+
+/// Another server can make for fewer steps, as a tighter budget does. The rounds that led up to the
+/// old ceiling have to go in the same edit. The binding stays, as part of what was found.
+fn other_servers(tape: &Tape) -> Vec<Tape> {
+    let is_server = |row: &&[Entry]| matches!(row, [Entry::Row { topic: "scenario", .. }, ..]);
+    let server = tape.rows().next().filter(is_server).unwrap_or_default();
+    let mut edits = Vec::new();
+    for (index, &entry) in server.iter().enumerate() {
+        if let Entry::Pick { label, value: value @ 0..=3 } = entry
+            && !["stateless", Mark::Direct.name()].contains(&label)
+        {
+            let mut changed = tape.0.clone();
+            changed[index] = Entry::Pick { label, value: value + 1 };
+            edits.extend([1, 2, usize::MAX].map(|count| Tape(last_rows(&changed, count))));
+        }
+    }
+    edits
+}
+
+/// A run that is still long is most often using up a ceiling, such as the deadline. These are its
+/// last round alone under each ceiling at its lowest, with its last incident at each step.
+fn tighter_ceilings(tape: &Tape) -> Vec<Tape> {
+    let end = Tape(last_rows(&tape.0, 1));
+    let edit = |ceiling, delay| {
+        let tight = [(Mark::TightBudget.name(), 1), ("ceiling", ceiling), ("ceiling value", 0)];
+        let mut edit = Vec::new();
+        for (&head, picks) in end.rows().filter_map(<[_]>::split_first) {
+            edit.push(head);
+            match head {
+                Entry::Row { topic: "scenario", .. } => {
+                    edit.extend(tight.map(|(label, value)| Entry::Pick { label, value }))
+                }
+                Entry::Row { topic: "incident", .. } => edit.extend(vec![head; delay]),
+                _ => {}
+            }
+            edit.extend(picks);
+        }
+        Tape(edit)
+    };
+    (0..CEILINGS).flat_map(|ceiling| (0..5).map(move |delay| edit(ceiling, delay))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_ceiling_is_tried() {
+        let tape = Tape(vec![Entry::Row { topic: "scenario", owner: 0 }]);
+        let last = Entry::Pick { label: "ceiling", value: CEILINGS - 1 };
+        assert!(of(&tape, SHORT + 1).iter().any(|edit| edit.0.contains(&last)));
+    }
+}

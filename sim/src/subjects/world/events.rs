@@ -1,0 +1,92 @@
+//! A trace as the events of a trial.
+
+use std::collections::BTreeMap;
+
+use samploop::{ToolResult, admit::Party};
+
+use super::{Exchange, Script, Trace};
+use crate::{
+    engine::{Event, Lane, Trial},
+    subjects::machine::{Input, Output},
+};
+
+/// The id of each call, by its handle.
+type Calls = BTreeMap<u64, String>;
+
+pub(super) fn record(trace: &Trace, trial: &mut Trial<Script>) {
+    let (mut calls, mut at_fault) = (Calls::new(), 0);
+    for (number, Exchange { step, outputs }) in (1..).zip(&trace.exchanges) {
+        let event = input(&step.input, &calls).marked(step.marks.iter().copied());
+        trial.input(Event { at: step.at, ..event });
+        // With no output at fault, the fault is that nothing followed from the input.
+        at_fault = trial.events.len();
+        for (index, made) in outputs.iter().enumerate() {
+            let is_culprit = number == trace.exchanges.len() && trace.culprit == Some(index);
+            if is_culprit || !matches!(made, Output::Audit(_)) {
+                trial.output(Event { at: step.at, ..output(made, &mut calls) });
+            }
+            if is_culprit {
+                at_fault = trial.events.len();
+            }
+            if let Output::Record(record) = made {
+                trial.records.push((**record).clone());
+            }
+        }
+    }
+    trial.violations.extend(trace.violation.clone().map(|violation| (violation, at_fault)));
+}
+
+fn call<'a>(calls: &'a Calls, handle: &u64) -> &'a str {
+    calls.get(handle).map_or("a call", String::as_str)
+}
+
+fn input(input: &Input, calls: &Calls) -> Event {
+    let (from, to, gist) = match input {
+        Input::Wire { text, .. } => return Event::message(Party::Client, text),
+        Input::ToolDone { handle, result } => {
+            let outcome = match result {
+                ToolResult::Text(text) => format!("returns {text:.80?}"),
+                ToolResult::Json(value) => format!("returns {value}"),
+                ToolResult::Error(text) => format!("fails: {text:.80?}"),
+                ToolResult::Internal(text) => format!("crashes: {text:.80?}"),
+                _ => "returns an image".into(),
+            };
+            (Lane::Tool, Lane::Server, format!("{} {outcome}", call(calls, handle)))
+        }
+        Input::Approval { handle, granted } => {
+            let verdict = if *granted { "approved" } else { "not approved" };
+            (Lane::Tool, Lane::Server, format!("{} is {verdict}", call(calls, handle)))
+        }
+        Input::Disconnect => (Lane::Client, Lane::Client, "disconnects".into()),
+        Input::Crash(replica) => {
+            (Lane::Server, Lane::Server, format!("replica {replica} restarts"))
+        }
+        Input::Tick => (Lane::Server, Lane::Server, "wakes".into()),
+    };
+    Event::note(from, to, gist).with_payload(json(input))
+}
+
+fn output(output: &Output, calls: &mut Calls) -> Event {
+    let (to, gist, payload) = match output {
+        Output::Wire(text) => return Event::message(Party::Server, text),
+        Output::Execute(call) | Output::Approve(call) => {
+            calls.insert(call.handle, format!("{:?}", call.id));
+            let verb =
+                if matches!(output, Output::Execute(_)) { "run" } else { "ask approval for" };
+            let gist = format!("{verb} {:?}: {} {}", call.id, call.tool, call.input);
+            (Lane::Tool, gist, call.input.clone())
+        }
+        Output::Abort(handle) => {
+            (Lane::Tool, format!("abort {}", call(calls, handle)), String::new())
+        }
+        Output::Record(record) => {
+            (Lane::Server, format!("record: {}", record.reason.name()), json(record))
+        }
+        Output::Audit(audit) => (Lane::Server, format!("log: {:?}", audit.event), json(audit)),
+    };
+    Event::note(Lane::Server, to, gist).with_payload(payload)
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
