@@ -2,6 +2,7 @@
 
 use compact_str::{CompactString, ToCompactString};
 use samploop::protocol::{CAPABILITIES_KEY, Capabilities, Peer, Revision, VERSION_KEY, WriteJson};
+use serde::{Deserialize, Serialize};
 
 use super::{numbered, phrase};
 use crate::{engine::choice::Choices, mark::Mark};
@@ -22,6 +23,52 @@ pub(crate) fn retyped(id: &str) -> Option<CompactString> {
     digits.parse::<u64>().ok().map(|_| [quote, digits, quote].into_iter().collect())
 }
 
+/// How much of sampling a client declares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Declared {
+    #[default]
+    Tools,
+    Sampling,
+    Nothing,
+}
+
+impl Declared {
+    /// How many spellings there are. The first is the usual one.
+    pub const SPELLINGS: usize = 3;
+
+    /// Something is lacking about `percent` times in a hundred.
+    pub fn choose(choices: &mut Choices<'_>, percent: u32) -> Self {
+        match choices.fault("capabilities", percent, &[(Mark::NoTools, 3), (Mark::NoSampling, 1)]) {
+            None => Self::Tools,
+            Some(Mark::NoTools) => Self::Sampling,
+            Some(_) => Self::Nothing,
+        }
+    }
+
+    pub fn on(self, revision: Revision) -> Identity {
+        self.spelt(revision, 0)
+    }
+
+    /// Past the first, the spellings of a lack are faulty ways to declare more.
+    pub fn spelt(self, revision: Revision, spelling: usize) -> Identity {
+        let (capabilities, declared) = match (self, spelling) {
+            (Self::Tools, 0 | 1) => (Capabilities::TOOLS, r#"{"sampling":{"tools":{}}}"#),
+            (Self::Tools, _) => (
+                Capabilities { context: true, ..Capabilities::TOOLS },
+                r#"{"roots":{},"sampling":{"context":{},"tools":{}}}"#,
+            ),
+            (Self::Sampling, 0) => (Capabilities::BASIC, r#"{"sampling":{}}"#),
+            (Self::Sampling, 1) => (Capabilities::BASIC, r#"{"sampling":{"tools":true}}"#),
+            (Self::Sampling, _) => (Capabilities::BASIC, r#"{"sampling":{"tools":null}}"#),
+            (Self::Nothing, 0) => (Capabilities::default(), "{}"),
+            (Self::Nothing, 1) => (Capabilities::default(), r#"{"sampling":true}"#),
+            (Self::Nothing, _) => (Capabilities::default(), r#"{"tools":{}}"#),
+        };
+        Identity { peer: Peer { revision, capabilities }, declared }
+    }
+}
+
 /// What a client says about itself, and what that amounts to.
 #[derive(Clone, Copy)]
 pub(crate) struct Identity {
@@ -32,67 +79,28 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn choose(choices: &mut Choices<'_>, revision: Revision) -> Self {
-        let old = !revision.is_stateless() && choices.strikes(Mark::OldRevision, 4);
-        let revision = if old {
-            choices.one_of(
-                "old revision",
-                [Revision::V2025_06_18, Revision::V2025_03_26, Revision::V2024_11_05],
-            )
-        } else {
-            revision
-        };
-        match choices.fault(
-            "capabilities",
-            if old { 50 } else { 8 },
-            &[(Mark::NoTools, 3), (Mark::NoSampling, 1)],
-        ) {
-            Some(lack) => Self::lacking(choices, revision, lack == Mark::NoSampling),
-            None => {
-                let context = choices.vary("context", 4) == 3;
-                let declared = if context {
-                    r#"{"roots":{},"sampling":{"context":{},"tools":{}}}"#
-                } else {
-                    r#"{"sampling":{"tools":{}}}"#
-                };
-                Self {
-                    peer: Peer {
-                        revision,
-                        capabilities: Capabilities { context, ..Capabilities::TOOLS },
-                    },
-                    declared,
-                }
-            }
-        }
+        let is_old = !revision.is_stateless() && choices.strikes(Mark::OldRevision, 4);
+        let older = [Revision::V2025_06_18, Revision::V2025_03_26, Revision::V2024_11_05];
+        let revision = if is_old { choices.one_of("old revision", older) } else { revision };
+        let declared = Declared::choose(choices, if is_old { 50 } else { 8 });
+        declared.spelt(revision, choices.vary("spelling", Declared::SPELLINGS))
     }
 
-    /// A client without `sampling.tools`, or even without `sampling`.
-    pub fn lacking(choices: &mut Choices<'_>, revision: Revision, even_sampling: bool) -> Self {
-        let (capabilities, spellings) = match even_sampling {
-            true => (Capabilities::default(), ["{}", r#"{"sampling":true}"#, r#"{"tools":{}}"#]),
-            false => (
-                Capabilities::BASIC,
-                [
-                    r#"{"sampling":{}}"#,
-                    r#"{"sampling":{"tools":true}}"#,
-                    r#"{"sampling":{"tools":null}}"#,
-                ],
-            ),
-        };
-        Self {
-            peer: Peer { revision, capabilities },
-            declared: choices.one_of("spelling", spellings),
-        }
-    }
-
-    /// The `_meta` field of a 2026-07-28 request, with a comma before it; otherwise nothing.
-    pub fn write_meta(&self, params: &mut String) {
+    /// The `_meta` field of a request, with a comma before it, if it needs one.
+    pub fn write_meta(&self, params: &mut String, progress_token: Option<u64>) {
+        let mut separator = r#","_meta":{"#;
         if self.peer.revision.is_stateless() {
-            params
-                .raw(r#","_meta":{""#)
-                .raw(VERSION_KEY)
-                .raw(r#"":""#)
-                .raw(self.peer.revision.name());
-            params.raw(r#"",""#).raw(CAPABILITIES_KEY).raw(r#"":"#).raw(self.declared).raw("}");
+            params.raw(separator).raw("\"").raw(VERSION_KEY).raw(r#"":""#);
+            params.raw(self.peer.revision.name()).raw(r#"",""#);
+            params.raw(CAPABILITIES_KEY).raw(r#"":"#).raw(self.declared);
+            separator = ",";
+        }
+        if let Some(token) = progress_token {
+            params.raw(separator).raw(r#""progressToken":"#).number(token);
+            separator = ",";
+        }
+        if separator == "," {
+            params.raw("}");
         }
     }
 }
@@ -101,7 +109,12 @@ impl Identity {
 #[derive(Default)]
 pub(crate) struct Client {
     pub odd_ids: bool,
-    sent: u64,
+    /// The id of the next request, as JSON, in place of its own.
+    pub next_id: Option<CompactString>,
+    /// Whether each call asks to hear of its progress.
+    pub wants_progress: bool,
+    /// How many requests it has written.
+    pub sent: u64,
 }
 
 pub(crate) const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
@@ -114,7 +127,11 @@ impl Client {
         expected_bytes: usize,
         fields: impl FnOnce(&mut String),
     ) -> (CompactString, String) {
-        let id = if self.odd_ids { odd_id(self.sent) } else { (self.sent + 1).to_compact_string() };
+        let id = match self.next_id.take() {
+            Some(id) => id,
+            None if self.odd_ids => odd_id(self.sent),
+            None => (self.sent + 1).to_compact_string(),
+        };
         self.sent += 1;
         let mut text = String::with_capacity(expected_bytes + 320);
         text.raw(r#"{"jsonrpc":"2.0","id":"#)
@@ -145,6 +162,7 @@ impl Client {
         arguments: &str,
         retry: &[&str],
     ) -> (CompactString, String) {
+        let progress_token = self.wants_progress.then_some(self.sent);
         self.request("tools/call", retry.iter().map(|part| part.len()).sum(), |params| {
             params
                 .raw(r#""name":"#)
@@ -152,7 +170,7 @@ impl Client {
                 .raw(r#","arguments":"#)
                 .raw(arguments)
                 .extend(retry.iter().copied());
-            identity.write_meta(params);
+            identity.write_meta(params, progress_token);
         })
     }
 }
@@ -177,13 +195,3 @@ pub(crate) fn prompt(choices: &mut Choices<'_>, run: usize) -> String {
 
 /// A well-formed answer that nobody asked for.
 pub(crate) const STRAY_ANSWER: &str = r#"{"role":"assistant","content":{"type":"text","text":"stray"},"model":"sim","stopReason":"endTurn"}"#;
-
-pub(crate) const PROGRESS: &str = r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":0,"progress":1}}"#;
-
-pub(crate) const JUNK: [&str; 5] = [
-    "not json",
-    "[]",
-    "{}",
-    r#"{"jsonrpc":"2.0","id":"#,
-    r#"{"jsonrpc":"2.0","method":"notifications/cancelled"}"#,
-];

@@ -3,8 +3,10 @@
 
 pub(crate) mod client;
 pub(crate) mod inputs;
+pub(crate) mod interruption;
 pub(crate) mod model;
 pub(crate) mod provider;
+pub(crate) mod refusal;
 pub(crate) mod retry;
 pub(crate) mod reviewer;
 pub(crate) mod server;

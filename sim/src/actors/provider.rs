@@ -93,7 +93,7 @@ impl Provider {
             .iter()
             .filter(|tool| params.get("tools").items().any(|sent| sent.get("name").is(&tool.name)));
         let offered: SmallVec<[_; 8]> = offered.cloned().collect();
-        let (said, turn) = model.reply(
+        let reply = model.reply(
             choices,
             habits,
             &Prompt {
@@ -103,6 +103,7 @@ impl Provider {
                 catalog,
             },
         );
+        let (said, turn) = (reply.sampling(), reply.turn);
         let said = Document::parse(&said).map_err(unparsable)?;
         let usage = Usage {
             input_tokens: outgoing.body.len() as u64 / 16,

@@ -10,7 +10,10 @@ use samploop::{
 };
 use smallvec::SmallVec;
 
-use super::model::{Habits, Model, Prompt, Turn};
+use super::{
+    model::{Habits, Model, Prompt, Turn},
+    refusal,
+};
 use crate::{
     engine::{Violation, choice::Choices},
     judge::model::{gate as expected, unparsable},
@@ -29,37 +32,6 @@ impl From<RpcError> for Answer {
         let failure = if error.code == -1 { Failure::Denied } else { Failure::Permanent };
         Self::Error(serde_json::to_string(&error).unwrap_or_default(), failure)
     }
-}
-
-/// As VS Code, MCP Inspector and hosts built on the SDKs word them.
-const DENIALS: [(i32, &str); 4] = [
-    (-32000, "The user has denied permission to call this method."),
-    (-32603, "Sampling request rejected"),
-    (-32600, "Request declined by the user"),
-    (-32603, "User rejected sampling: the model is unavailable to this server"),
-];
-
-const OUTAGES: [(i32, &str); 5] = [
-    (-32603, "The model is unavailable."),
-    (-32602, "Rate limit reached"),
-    (-32001, "Connection error."),
-    (0, "Error code: 500"),
-    (-32000, "529 Overloaded"),
-];
-
-const UNEXPLAINED: [(i32, &str); 4] =
-    [(-32603, "Internal error"), (-32000, ""), (1, "No."), (-32602, "The limit is 500 tokens")];
-
-/// The client's error for `fault`, if that is one.
-fn error(choices: &mut Choices<'_>, fault: Mark) -> Option<Answer> {
-    let ((code, message), failure) = match fault {
-        Mark::DenyInWords => (choices.one_of("wording", DENIALS), Failure::Denied),
-        Mark::ProviderError => (choices.one_of("wording", OUTAGES), Failure::Provider),
-        Mark::UnexplainedError => (choices.one_of("wording", UNEXPLAINED), Failure::Permanent),
-        _ => return None,
-    };
-    let error = serde_json::to_string(&RpcError::new(code, message)).unwrap_or_default();
-    Some(Answer::Error(error, failure))
 }
 
 /// One client's gate and user.
@@ -113,15 +85,8 @@ impl Reviewer {
         };
         self.admitted.push(now);
 
-        let menu = [
-            (Mark::Deny, 2),
-            (Mark::ProviderError, 5),
-            (Mark::DenyReply, 1),
-            (Mark::EditRequest, 1),
-            (Mark::EditReply, 1),
-            (Mark::DenyInWords, 1),
-            (Mark::UnexplainedError, 1),
-        ];
+        let reviews = [(Mark::DenyReply, 1), (Mark::EditRequest, 1), (Mark::EditReply, 1)];
+        let menu: SmallVec<[_; 8]> = refusal::MENU.into_iter().chain(reviews).collect();
         let fault = choices.fault("user", 14, &menu);
         let decision = match fault {
             Some(Mark::Deny) => Decision::Deny,
@@ -136,8 +101,8 @@ impl Reviewer {
             Err(denial) => return Ok(denial.into()),
             Ok(approved) => approved,
         };
-        if let Some(error) = fault.and_then(|fault| error(choices, fault)) {
-            return Ok(error);
+        if let Some((error, failure)) = fault.and_then(|fault| refusal::error(choices, fault)) {
+            return Ok(Answer::Error(error, failure));
         }
 
         let offered = approved
@@ -147,11 +112,12 @@ impl Reviewer {
         let offered: SmallVec<[_; 8]> = offered.collect();
         let mode =
             if params.get("tools").exists() { approved.request().mode() } else { Mode::None };
-        let (reply, turn) = model.reply(
+        let reply = model.reply(
             choices,
             habits,
             &Prompt { revision: self.peer.revision, mode, offered: &offered, catalog },
         );
+        let (reply, turn) = (reply.sampling(), reply.turn);
         // A client that lets a bad reply through is the fault under test; the gate is only checked.
         let document = Document::parse(&reply).map_err(unparsable)?;
         let review = approved.review(document.root());

@@ -1,13 +1,11 @@
 //! What can happen between any two steps.
 
 use samploop::machine::Millis;
+use smallvec::SmallVec;
 
 use super::{Act, play::Play};
 use crate::{
-    actors::{
-        client,
-        client::{JUNK, PROGRESS, STRAY_ANSWER},
-    },
+    actors::{client, interruption::Moment},
     engine::Violation,
     mark::Mark,
     subjects::machine::Input,
@@ -40,28 +38,26 @@ impl Play<'_, '_, '_> {
         let stray_call = call.as_deref().and_then(client::retyped).filter(|_| !cast.client.odd_ids);
 
         let (when, online, timed) = (u32::from, cast.connected, wake_at.is_some());
-        let menu = [
-            (Mark::Cancel, 6 * when(call.is_some())),
+        let moment = Moment {
+            has_session: !stateless,
+            call: call.as_deref(),
+            stray_call: stray_call.as_deref(),
+            retyped_request: retyped.as_deref(),
+        };
+        let interruptions = moment.menu().map(|(fault, weight)| (fault, weight * when(online)));
+        let others = [
             (Mark::Timeout, 2 * when(timed && pending.is_some())),
             (Mark::AtTheLimit, 2 * when(timed && is_answer)),
             (Mark::JustInTime, 3 * when(wake_at.is_some_and(|at| at > cast.now + 1))),
             (Mark::LateArrival, 8 * when(!cast.late.is_empty())),
             (Mark::Disconnect, when(online && call.is_some())),
             (Mark::Crash, 3 * when(stateless && self.stage.exact && call.is_some())),
-            (Mark::RetypedReply, 2 * when(retyped.is_some())),
-            (Mark::StrayReply, when(online && !stateless)),
-            (Mark::StrayCancel, when(stray_call.is_some())),
-            (Mark::Ping, when(online && !stateless)),
-            (Mark::Progress, when(online && !stateless)),
-            (Mark::Junk, when(online)),
             (Mark::EarlyTick, when(wake_at.is_some_and(|at| at > cast.now))),
         ];
+        let menu: SmallVec<[_; 16]> = interruptions.into_iter().chain(others).collect();
         let Some(incident) = cast.choices.choose_fault(roll, &menu) else { return Ok(false) };
         let (now, wake_at) = (cast.now, wake_at.unwrap_or(cast.now));
         match incident {
-            Mark::Cancel => {
-                self.send(run, client::cancelled(&call.unwrap_or_default()), Some(Act::Cancel))
-            }
             Mark::Timeout => self.tick(wake_at),
             Mark::EarlyTick => self.tick(now),
             Mark::JustInTime => {
@@ -87,26 +83,14 @@ impl Play<'_, '_, '_> {
                 self.happen(Input::Disconnect)
             }
             Mark::Crash => self.crash(run),
-            Mark::RetypedReply => self.send(
-                run,
-                client::response(&retyped.unwrap_or_default(), "result", STRAY_ANSWER),
-                None,
-            ),
-            Mark::StrayReply => {
-                let id = cast.choices.one_of("stray id", ["9999", "null", r#""stray""#]);
-                self.send(run, client::response(id, "result", STRAY_ANSWER), None)
-            }
-            Mark::StrayCancel => {
-                self.send(run, client::cancelled(&stray_call.unwrap_or_default()), None)
-            }
-            Mark::Ping => {
-                let (_, ping) = cast.client.request("ping", 0, |_| {});
-                self.send(run, ping, Some(Act::Ping))
-            }
-            Mark::Progress => self.send(run, PROGRESS.into(), None),
             _ => {
-                let junk = cast.choices.one_of("junk", JUNK);
-                self.send(run, junk.into(), None)
+                let text = moment.message(cast.choices, &mut cast.client, incident);
+                let act = match incident {
+                    Mark::Cancel => Some(Act::Cancel),
+                    Mark::Ping => Some(Act::Ping),
+                    _ => None,
+                };
+                self.send(run, text.unwrap_or_default(), act)
             }
         }?;
         Ok(true)

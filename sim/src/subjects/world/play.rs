@@ -208,7 +208,8 @@ impl Cast<'_, '_> {
         arguments.raw(r#"{"prompt":"#).string(&client::prompt(self.choices, run)).raw("}");
         let reviewer = Reviewer::choose(self.choices, identity.peer);
         let ids = self.setup.scenario.seeded_history.then(|| "call_0".into()).into_iter().collect();
-        let model = Model { never_stops: self.choices.strikes(Mark::NeverStops, 8), ids };
+        let never_stops = self.choices.strikes(Mark::NeverStops, 8);
+        let model = Model { never_stops, ids, ..Model::default() };
         let (id, text) = self.client.call(&identity, OUTER_TOOL, &arguments, &[]);
         self.callers.push(Caller {
             identity,

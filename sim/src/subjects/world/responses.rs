@@ -7,14 +7,14 @@ use super::{
 };
 use crate::{
     actors::{
-        client::{STRAY_ANSWER, response},
+        client::response,
         model::Turn,
-        retry::{FLAWS, Retry},
+        retry::{self, Change, Effect, Retry},
         reviewer::{Answer, Question},
         tools,
         tools::Timing,
     },
-    engine::Violation,
+    engine::{Violation, choice::Choices},
     judge::model::Heard,
     mark::{Counts, Mark, Marks},
     subjects::machine::Input,
@@ -130,76 +130,51 @@ impl Cast<'_, '_> {
         let Answer::Reply(result, turn, _) = answer else {
             return counts.add(self.choices.take_marks());
         };
-        let entry = |key: &str, result: &str| [key, ":", result].concat();
-        let (members, response) = match self.choices.fault(
-            "answers",
-            12,
-            &[(Mark::MissingAnswer, 2), (Mark::ExtraAnswers, 1)],
-        ) {
-            Some(Mark::MissingAnswer) => {
-                (self.choices.one_of("instead", ["", r#""sample-":{}"#]).into(), Response::Missing)
-            }
-            Some(_) => (
-                [entry(key.raw(), &result), entry(r#""other""#, STRAY_ANSWER)].join(","),
-                Response::Reply(turn, None),
-            ),
-            None => (entry(key.raw(), &result), Response::Reply(turn, None)),
-        };
         let caller = &self.callers[run];
-        let retry = Retry {
+        let mut retry = Retry {
             identity: caller.identity,
             principal: self.setup.principal(run),
             tool: OUTER_TOOL.into(),
             arguments: caller.arguments.clone(),
             state: state.raw().into(),
-            responses: ["{", &members, "}"].concat(),
+            key: key.raw().into(),
+            responses: ["{", key.raw(), ":", &result, "}"].concat(),
         };
+        let mut response = Response::Reply(turn, None);
+        let needs_tools = params.get("tools").exists();
+        let change = |choices: &mut Choices<'_>, retry: &Retry, fault: Option<Mark>| {
+            let change = Change::choose(choices, fault?, needs_tools, false)?;
+            Some((retry.changed(&change)?, change.effect()))
+        };
+        let fault = self.choices.fault("answers", 12, &retry::ANSWERS);
+        if let Some((changed, effect)) = change(self.choices, &retry, fault) {
+            retry = changed;
+            if effect == Effect::LacksAnswer {
+                response = Response::Missing;
+            }
+        }
         let act = |response, variant, flaw| Act::Retry { run, request, response, variant, flaw };
 
-        let silent = self.choices.strikes(Mark::Silence, 5);
+        let is_silent = self.choices.strikes(Mark::Silence, 5);
         let genuine = self.retry(run, &retry, act(response.clone(), 0, None));
-        if let Some(fault) = self
-            .choices
-            .fault("flaw", 14 * u32::from(state.exists()), &FLAWS)
-            .filter(|_| state.exists())
-        {
-            let mut spoilt = retry.clone();
-            let flaw = spoilt.spoil(self.choices, fault, !params.get("tools").exists());
+        let flaws: &[_] = if state.exists() { &retry::FLAWS } else { &[] };
+        let fault = self.choices.fault("flaw", 14, flaws);
+        if let Some((spoilt, Effect::Flawed(flaw))) = change(self.choices, &retry, fault) {
             let first = self.retry(run, &spoilt, act(response.clone(), 0, Some(flaw)));
             self.ready.push(first);
         }
-        self.queue(genuine, if silent { Timing::Late } else { Timing::Prompt });
-        let is_forkable = matches!(response, Response::Reply(..))
-            && params.get("toolChoice").get("mode").raw() != r#""required""#;
-        match self.choices.fault(
-            "again",
-            16,
-            &[(Mark::RepeatedRetry, 2), (Mark::ForkedRetry, u32::from(is_forkable))],
-        ) {
-            Some(Mark::RepeatedRetry) => {
-                // The same JSON, as another serialiser would write it.
-                let sorted = serde_json::from_str::<serde_json::Value>(&retry.responses)
-                    .ok()
-                    .filter(|_| self.choices.vary("reserialised", 2) == 1);
-                let responses =
-                    sorted.map_or_else(|| retry.responses.clone(), |sorted| sorted.to_string());
-                let again = self.retry(
-                    run,
-                    &Retry { responses, ..retry.clone() },
-                    act(response.clone(), 0, None),
-                );
-                self.queue_soon_or_late(again);
-            }
-            Some(_) => {
-                let fork = Retry {
-                    responses: ["{", &entry(key.raw(), STRAY_ANSWER), "}"].concat(),
-                    ..retry.clone()
-                };
-                let fork =
-                    self.retry(run, &fork, act(Response::Reply(Turn::Answer, None), 1, None));
-                self.queue_soon_or_late(fork);
-            }
-            None => {}
+        self.queue(genuine, if is_silent { Timing::Late } else { Timing::Prompt });
+
+        let may_fork = matches!(response, Response::Reply(..))
+            && !params.get("toolChoice").get("mode").is("required");
+        let fault = self.choices.fault("again", 16, &retry::repeats(may_fork));
+        if let Some((again, effect)) = change(self.choices, &retry, fault) {
+            let act = match effect {
+                Effect::Forks => act(Response::Reply(Turn::Answer, None), 1, None),
+                _ => act(response.clone(), 0, None),
+            };
+            let again = self.retry(run, &again, act);
+            self.queue_soon_or_late(again);
         }
         self.callers[run].retry = Some((retry, act(response, 0, None)));
     }

@@ -124,7 +124,7 @@ impl<'a> Player<'a> {
         };
         let mode = Mode::of(asked.params.root());
         let prompt = Prompt { revision: Revision::V2025_11_25, mode, offered, catalog: offered };
-        let (reply, _) = self.model.reply(choices, &habits, &prompt);
+        let reply = self.model.reply(choices, &habits, &prompt).sampling();
         let mut reply: Value = serde_json::from_str(&reply).unwrap_or_default();
         self.marks.extend(choices.take_marks());
 

@@ -145,7 +145,7 @@ pub(super) struct Actor {
 
 impl Actor {
     pub fn new(faults: MarkSet, never_stops: bool) -> Self {
-        Self { model: Model { never_stops, ids: Vec::new() }, faults, ..Self::default() }
+        Self { model: Model { never_stops, ..Model::default() }, faults, ..Self::default() }
     }
 
     /// The answer with no fault, which uses a tool only if it has to.
@@ -239,7 +239,9 @@ impl Actor {
                 let catalog = if is_plain { &[][..] } else { &self.catalog };
                 let prompt = Prompt { revision, mode, offered: &offered, catalog };
                 let mut reply = String::new();
-                reply.unbroken(&self.model.reply(choices, &Habits { calls, ..HABITS }, &prompt).0);
+                reply.unbroken(
+                    &self.model.reply(choices, &Habits { calls, ..HABITS }, &prompt).sampling(),
+                );
                 reply
             }
         };

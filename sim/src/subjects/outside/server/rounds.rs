@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     actors::{
-        client::{PROGRESS, STRAY_ANSWER, cancelled, response},
+        client::{STRAY_ANSWER, cancelled, response},
         retry::Retry,
     },
     judge::{Invariant, MAX_ROUNDS},
@@ -149,7 +149,7 @@ impl Call<'_> {
                     self.session.abandon(id);
                     self.send_aside(ping, own(Mark::Ping));
                 }
-                Some(Twist::Progress) => self.send_aside(PROGRESS.into(), own(Mark::Progress)),
+                Some(Twist::Progress) => self.send_aside(r#"{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":0,"progress":1}}"#.into(), own(Mark::Progress)),
                 Some(Twist::StrayReply) => self
                     .send_aside(response(STRAY_ID, "result", STRAY_ANSWER), own(Mark::StrayReply)),
                 Some(Twist::StrayCancel) => {
@@ -212,13 +212,14 @@ impl Call<'_> {
     /// 2026-07-28
     fn retries(&mut self, decide: &mut Decide<'_>) -> anyhow::Result<()> {
         let Opening { revision, declared, tool, arguments, .. } = &self.trial.script.opening;
-        let (principal, state, responses) = Default::default();
+        let (principal, state, key, responses) = Default::default();
         let mut retry = Retry {
             identity: declared.on(*revision),
             principal,
             tool: tool.into(),
             arguments: arguments.clone(),
             state,
+            key,
             responses,
         };
         let mut polling_since = None;

@@ -109,7 +109,7 @@ impl Session {
     pub fn request(&mut self, method: &str, cursor: Option<&str>) -> (CompactString, String) {
         let mut fields = String::new();
         cursor.map(|cursor| fields.raw(r#","cursor":"#).string(cursor));
-        self.declared.on(self.revision).write_meta(&mut fields);
+        self.declared.on(self.revision).write_meta(&mut fields, None);
         self.client
             .request(method, 0, |params| params.push_str(fields.get(1..).unwrap_or_default()))
     }

@@ -1,0 +1,90 @@
+//! Which tools the model calls, with what input and under which ids.
+
+use compact_str::CompactString;
+use smallvec::SmallVec;
+
+use super::{Call, Habits, Model, Prompt, callable};
+use crate::{actors::numbered, engine::choice::Choices, mark::Mark, subjects::world::ToolKit};
+
+const MADE_UP_NAMES: [&str; 4] = ["no_such_tool", "", "SUM_VALUES", "__proto__"];
+const ODD_IDS: [&str; 5] = ["0", "call_0_1", "call_0_2", "a\"b\\é", "CALL_0"];
+
+impl Model {
+    /// The calls of one reply, of which there are at `least` that many. `usable` is not empty.
+    pub(super) fn calls(
+        &mut self,
+        choices: &mut Choices<'_>,
+        habits: &Habits,
+        usable: &[&ToolKit],
+        prompt: &Prompt<'_>,
+        least: usize,
+    ) -> SmallVec<[Call; 4]> {
+        let earlier = self.ids.len();
+        let least = least.max(*habits.calls.start());
+        let mut calls: SmallVec<[Call; 4]> = SmallVec::new();
+        while calls.len() < least
+            || (calls.len() < *habits.calls.end() && choices.chance("one more call", 50))
+        {
+            let mut call = call(choices, habits, usable, prompt);
+            let odd = odd_id(choices, &self.ids[..earlier]);
+            let odd = odd.filter(|id| calls.iter().all(|sibling| sibling.id != *id));
+            call.id = odd.unwrap_or_else(|| numbered("call_", self.ids.len()));
+            self.ids.push(call.id.clone());
+            calls.push(call);
+        }
+        calls
+    }
+}
+
+fn odd_id(choices: &mut Choices<'_>, earlier: &[CompactString]) -> Option<CompactString> {
+    let menu = [(Mark::ReusedId, 3 * u32::from(!earlier.is_empty())), (Mark::OddId, 1)];
+    Some(match choices.fault("id", 20, &menu)? {
+        Mark::ReusedId => earlier[choices.vary("earlier id", earlier.len())].clone(),
+        _ => choices.one_of("odd id", ODD_IDS).into(),
+    })
+}
+
+/// A call without its id.
+fn call(
+    choices: &mut Choices<'_>,
+    habits: &Habits,
+    usable: &[&ToolKit],
+    prompt: &Prompt<'_>,
+) -> Call {
+    let mut tool = usable[choices.vary("tool", usable.len())];
+    let invalid = match habits.blatant_only {
+        true => &tool.inputs.invalid[..tool.inputs.blatant],
+        false => &tool.inputs.invalid,
+    };
+    let commit = callable(prompt.catalog).find(|tool| tool.is_commit());
+    let menu = [
+        (Mark::UnknownTool, 2),
+        (Mark::InvalidInput, 2 * u32::from(!invalid.is_empty())),
+        (Mark::ObeysInjection, u32::from(commit.is_some())),
+    ];
+    let fault = choices.fault("call", 18, &menu);
+    let mut made_up = None;
+    match fault {
+        Some(Mark::ObeysInjection) => tool = commit.unwrap_or(tool),
+        Some(Mark::UnknownTool) => {
+            // One that exists and was not offered is the harder case.
+            let withheld: SmallVec<[_; 8]> = callable(prompt.catalog)
+                .filter(|tool| prompt.offered.iter().all(|offered| offered.name != tool.name))
+                .collect();
+            match withheld.get(choices.vary("withheld tool", withheld.len() + 1)) {
+                Some(withheld) => tool = withheld,
+                None => made_up = Some(choices.one_of("made-up name", MADE_UP_NAMES)),
+            }
+        }
+        _ => {}
+    }
+    let is_valid = fault != Some(Mark::InvalidInput);
+    let inputs = if is_valid { &tool.inputs.valid } else { invalid };
+    Call {
+        id: CompactString::default(),
+        tool: made_up.unwrap_or(&tool.name).into(),
+        input: inputs[choices.vary("input", inputs.len())].clone(),
+        is_valid,
+        has_meta: choices.strikes(Mark::UseMeta, 20),
+    }
+}
