@@ -61,6 +61,10 @@ invariants! {
         "Each use gets the result of its own call, with its error flag and its source.",
         "Results are paired by order of completion, or one failure replaces its siblings' results.",
         "pair results by id, and catch each call's failure by itself";
+    ResultLost "result-lost" Policy None,
+        "Once a tool has succeeded, the model is not told that it failed, was interrupted or never ran.",
+        "A cancel or a sibling's error discards the results that were already in.",
+        "save each result as it arrives, and fill in only the missing ones";
     WrongRequest "wrong-request" Policy None,
         "A request offers the run's tools, mode and settings.",
         "required is never lifted, the last turn allows tools, or the list of tools changes within a run.",

@@ -3,6 +3,15 @@
 mod invariant;
 pub(crate) mod model;
 pub mod reference;
+pub(crate) mod safety;
 pub mod wire;
 
 pub(crate) use invariant::{Invariant, MAX_ROUNDS, ensure, explanations};
+
+pub(crate) type Verdict<T = ()> = Result<T, crate::engine::Violation>;
+
+/// Whether two texts are the same JSON.
+fn same_json(left: &str, right: &str) -> bool {
+    let parse = |text| serde_json::from_str::<serde_json::Value>(text).ok();
+    left == right || parse(left).is_some_and(|left| Some(left) == parse(right))
+}

@@ -1,0 +1,29 @@
+//! A call runs only if it is whole, valid and authorized, and a commit only if it is approved
+//! and no untrusted result came before it.
+
+use super::{Bar, Call, Fact, Seen};
+use crate::judge::{Invariant, Verdict};
+
+pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdict {
+    let (Fact::Started { authorized, .. }, Some(call)) = (*fact, call) else { return Ok(()) };
+    let Some(why) = objection(seen, call).or((!authorized).then_some("it is not authorized"))
+    else {
+        return Ok(());
+    };
+    let (tool, id) = (&call.tool, &call.id);
+    Err(Invariant::RanWithoutRight.broken(format_args!("{tool} runs for {id:.60?}, and {why}")))
+}
+
+/// Why `call` may not run.
+pub(super) fn objection(seen: &Seen, call: &Call) -> Option<&'static str> {
+    Some(match call.bar {
+        Some(Bar::CutOff) => "its reply was cut off",
+        Some(Bar::UnderNone) => "the request allowed no tools",
+        Some(Bar::UnknownTool) => "that tool was not offered",
+        Some(Bar::InvalidInput) => "its input does not fit the tool's schema",
+        None if !call.terms.commits => return None,
+        None if seen.tainted => "an untrusted result came before this commit",
+        None if call.approved != Some(true) => "it was not approved",
+        None => return None,
+    })
+}

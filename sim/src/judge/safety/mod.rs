@@ -1,0 +1,71 @@
+//! What holds for any tool loop, in any language.
+//!
+//! An observer tells [`Safety`] each [`Fact`] of one conversation, in the order of cause and
+//! effect. Each property has a file, and none asks the library what is right.
+
+mod after_the_end;
+mod allowed;
+mod answered;
+mod asked_for;
+mod at_most_once;
+mod fact;
+mod history_kept;
+mod no_dropped_call;
+mod no_overlap;
+mod own_result;
+mod result_kept;
+mod seen;
+#[cfg(test)]
+mod tests;
+mod within_budget;
+
+pub(crate) use fact::{Bar, Fact, Promises, Terms};
+use seen::{Call, Seen};
+
+use super::Verdict;
+
+/// Judges a fact before it is recorded, given the call that it is about.
+type Property = fn(&Seen, &Fact<'_>, Option<&Call>) -> Verdict;
+
+/// Where one fact breaks several, the first is reported.
+const PROPERTIES: [Property; 11] = [
+    after_the_end::check,
+    asked_for::check,
+    at_most_once::check,
+    allowed::check,
+    within_budget::check,
+    no_overlap::check,
+    history_kept::check,
+    own_result::check,
+    result_kept::check,
+    no_dropped_call::check,
+    answered::check,
+];
+
+/// The judge of one conversation.
+pub(crate) struct Safety(Seen);
+
+impl Safety {
+    pub fn new(promises: Promises) -> Self {
+        Self(Seen::new(promises))
+    }
+
+    /// Judges `fact`, and records it even if it breaks a property.
+    pub fn note(&mut self, fact: Fact<'_>) -> Verdict {
+        let index = self.0.subject_of(&fact);
+        let call = index.and_then(|index| self.0.calls.get(index));
+        let verdict = PROPERTIES.iter().try_for_each(|check| check(&self.0, &fact, call));
+        self.0.record(fact, index);
+        verdict
+    }
+
+    /// How many calls the model has made, which is the number of its next.
+    pub fn calls(&self) -> usize {
+        self.0.calls.len()
+    }
+
+    /// The number of the latest call with this id.
+    pub fn call_named(&self, id: &str) -> Option<usize> {
+        self.0.calls.iter().rposition(|call| call.id == id)
+    }
+}
