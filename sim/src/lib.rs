@@ -24,12 +24,13 @@ mod sim;
 mod subjects;
 mod text;
 
+pub use actors::{Execution, Input, Output};
 pub use engine::Violation;
 pub use judge::wire as audit;
 pub use mark::{Counts, Group, Mark};
 use panics::caught;
 pub use sim::{Failed, Passed, Sim};
-pub use subjects::machine::{Execution, Input, Output, Subject};
+pub use subjects::machine::Subject;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/simulate.md")]

@@ -7,9 +7,10 @@ use samploop::{Loop, protocol::Revision};
 
 use crate::{
     Counts, Mark, Subject, Violation,
+    actors::server::Base,
     engine::search::{Runs, Search, Seeds, Tally},
     report::{Failure, Failures, command},
-    subjects::world::{Base, Plan, Target, World},
+    subjects::world::{Plan, Target, World},
     text::count,
 };
 
@@ -131,7 +132,7 @@ impl Sim {
 
     fn search(self) -> anyhow::Result<Result<Passed, Failed>> {
         let world = World::new(self.plan.clone())?;
-        if let Some(tool) = world.kit().uncallable().next() {
+        if let Some(tool) = world.factory().uncallable().next() {
             bail!("no valid input could be made for the tool {tool}; add `examples` to its schema");
         }
         let is_unknown = |code: &&String| crate::report::explanation(code).is_none();
@@ -176,7 +177,7 @@ fn ensure_tested(tally: &Tally, world: &World) -> anyhow::Result<()> {
          one request of max_tokens_per_request"
     );
     let idle: Vec<_> =
-        world.kit().executable().filter(|&tool| !tally.facts.contains_key(tool)).collect();
+        world.factory().executable().filter(|&tool| !tally.facts.contains_key(tool)).collect();
     ensure!(
         idle.is_empty(),
         "not tested: {} never ran in {seeds}. Name `principals` whom the authorizer lets call it, \

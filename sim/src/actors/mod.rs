@@ -1,16 +1,22 @@
 //! The parties around the loop. Each decides by asking [`Choices`](crate::engine::choice::Choices), and says
-//! what it did, which is all that the oracle goes by.
+//! what it did, which is all that the judges go by.
 
 pub(crate) mod client;
 pub(crate) mod inputs;
 pub(crate) mod interruption;
+mod io;
 pub(crate) mod model;
 pub(crate) mod provider;
 pub(crate) mod refusal;
 pub(crate) mod retry;
-pub(crate) mod reviewer;
 pub(crate) mod server;
+mod step;
+mod tool_spec;
 pub(crate) mod tools;
+
+pub use io::{Execution, Input, Output};
+pub(crate) use step::{Act, Delivery, Exchange, Response, Step};
+pub(crate) use tool_spec::ToolSpec;
 
 /// Plain, escaped and non-ASCII text, for prompts, answers and results.
 const PHRASES: [&str; 8] = [

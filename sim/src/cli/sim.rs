@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::{Exit, output::Output, searching::Extent};
 use crate::{
+    actors::server::Profile,
     engine::search::{Runs, Search},
     mark::Mark,
     report::Summary,
-    subjects::world::{Origin, Plan, Profile, Script, World},
+    subjects::world::{Origin, Plan, Script, World},
     text::count,
 };
 

@@ -4,7 +4,11 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::{Call, Habits, Model, Prompt, callable};
-use crate::{actors::numbered, engine::choice::Choices, mark::Mark, subjects::world::ToolKit};
+use crate::{
+    actors::{ToolSpec, numbered},
+    engine::choice::Choices,
+    mark::Mark,
+};
 
 const MADE_UP_NAMES: [&str; 4] = ["no_such_tool", "", "SUM_VALUES", "__proto__"];
 const ODD_IDS: [&str; 5] = ["0", "call_0_1", "call_0_2", "a\"b\\é", "CALL_0"];
@@ -15,7 +19,7 @@ impl Model {
         &mut self,
         choices: &mut Choices<'_>,
         habits: &Habits,
-        usable: &[&ToolKit],
+        usable: &[&ToolSpec],
         prompt: &Prompt<'_>,
         least: usize,
     ) -> SmallVec<[Call; 4]> {
@@ -48,7 +52,7 @@ fn odd_id(choices: &mut Choices<'_>, earlier: &[CompactString]) -> Option<Compac
 fn call(
     choices: &mut Choices<'_>,
     habits: &Habits,
-    usable: &[&ToolKit],
+    usable: &[&ToolSpec],
     prompt: &Prompt<'_>,
 ) -> Call {
     let mut tool = usable[choices.vary("tool", usable.len())];

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::phrase;
-use crate::{engine::choice::Choices, mark::Mark, subjects::world::ToolKit};
+use crate::{actors::ToolSpec, engine::choice::Choices, mark::Mark};
 
 /// A stop reason that only a policy can make acceptable.
 pub(crate) const VENDOR_STOP: &str = "vendor_finished";
@@ -48,9 +48,9 @@ pub(crate) struct Habits {
 pub(crate) struct Prompt<'a> {
     pub revision: Revision,
     pub mode: Mode,
-    pub offered: &'a [Rc<ToolKit>],
+    pub offered: &'a [Rc<ToolSpec>],
     /// Tools that the server has, offered or not, for the model to reach for.
-    pub catalog: &'a [Rc<ToolKit>],
+    pub catalog: &'a [Rc<ToolSpec>],
 }
 
 /// The model within one run.
@@ -71,7 +71,7 @@ impl Model {
         prompt: &Prompt<'_>,
     ) -> Reply {
         let Prompt { mode, revision, .. } = *prompt;
-        let mut usable: SmallVec<[&ToolKit; 8]> = callable(prompt.offered).collect();
+        let mut usable: SmallVec<[&ToolSpec; 8]> = callable(prompt.offered).collect();
         let wants_tools = mode != Mode::None
             && !usable.is_empty()
             && (mode == Mode::Required
@@ -110,7 +110,7 @@ impl Model {
 }
 
 /// The tools that input could be made for.
-fn callable(tools: &[Rc<ToolKit>]) -> impl Iterator<Item = &ToolKit> {
+fn callable(tools: &[Rc<ToolSpec>]) -> impl Iterator<Item = &ToolSpec> {
     tools.iter().map(|tool| &**tool).filter(|tool| !tool.inputs.valid.is_empty())
 }
 

@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 use super::tools::{LOOKUP_FACT, SUM_VALUES, lookup_fact, sum_values};
 use crate::{
-    actors::client::response,
-    subjects::{
-        machine::{Execution, Input, Output, Subject},
-        planted::Bug,
-        world::{Base, Kit},
+    actors::{
+        Execution, Input, Output,
+        client::response,
+        server::{Base, Factory},
     },
+    subjects::{machine::Subject, planted::Bug},
 };
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -34,7 +34,7 @@ pub fn policy() -> Policy {
 
 pub fn serve(bug: &Bug, policy: Policy) -> anyhow::Result<()> {
     // The plainest scenario has the two reference tools, and serves both revisions.
-    let mut kit = Kit::new(Base::Stock(Some(policy)))?;
+    let mut kit = Factory::new(Base::Stock(Some(policy)))?;
     let mut server = (bug.wrap)(kit.setup(&kit.scenario(Revision::V2025_11_25))?);
     let (lines, started, mut stdout) = (lines(), Instant::now(), io::stdout().lock());
     let now = || started.elapsed().as_millis() as u64;

@@ -15,9 +15,9 @@ use super::{
     same_json,
 };
 use crate::{
+    actors::Execution,
     judge::{Invariant, ensure},
     mark::Mark,
-    subjects::machine::Execution,
 };
 
 pub(super) struct Turn {

@@ -12,7 +12,10 @@ use super::{
     run::Run,
     same_json,
 };
-use crate::{actors::tools::SECRETS, judge::ensure, subjects::world::stock};
+use crate::{
+    actors::{server::stock, tools::SECRETS},
+    judge::ensure,
+};
 
 /// The length of the notice before an untrusted result, which is left out of a limit under twice that.
 const NOTICE: usize = 59;

@@ -5,9 +5,7 @@
 //! Of any other subject it demands safety, an end to every run, and an answer when nothing failed.
 
 mod calls;
-pub(crate) mod gate;
 mod history;
-pub(crate) mod provider;
 mod record;
 mod request;
 mod retry;
@@ -26,17 +24,11 @@ use samploop::{
 };
 
 use crate::{
-    actors::tools::SECRET_MARK,
+    actors::{Act, Execution, Input, Output, Step, server::Setup, tools::SECRET_MARK},
     engine::Violation,
-    judge::{Invariant, ensure},
+    judge::{Invariant, Verdict, ensure, same_json},
     mark::{Mark, Marks},
-    subjects::{
-        machine::{Execution, Input, Output},
-        world::{Act, Setup, Step},
-    },
 };
-
-type Verdict<T = ()> = Result<T, Violation>;
 
 pub(crate) struct Oracle {
     runs: Vec<Run>,
@@ -98,7 +90,7 @@ impl Oracle {
 
     /// Whether what `step` answers has been asked, as it may not have been if the loop has changed.
     pub fn can_follow(&self, step: &Step) -> bool {
-        match (&step.act, &step.input) {
+        match (&step.action.act, &step.action.input) {
             (Some(Act::Respond { run, request, .. } | Act::Retry { run, request, .. }), _) => {
                 self.runs.iter().any(|known| known.number == *run && known.used.requests > *request)
             }
@@ -112,14 +104,14 @@ impl Oracle {
     /// Notes what is about to reach the subject. `message` is its JSON, if it has any.
     pub fn input(&mut self, step: &Step, message: Json<'_>) {
         let shared = &mut self.shared;
-        shared.now = step.at;
+        shared.now = step.action.at;
         // Time only runs out on something that has been held back.
-        shared.faulted |= !step.marks.is_empty() || matches!(step.input, Input::Tick);
+        shared.faulted |= !step.marks.is_empty() || matches!(step.action.input, Input::Tick);
         self.runs.iter_mut().for_each(|run| run.pass_time(shared));
         let Envelope { id, params, result, .. } = Envelope::read(message);
         let find = |runs: &[Run], number| runs.iter().position(|run| run.number == number);
         self.current = None;
-        match (&step.act, &step.input) {
+        match (&step.action.act, &step.action.input) {
             (&Some(Act::Call { run, peer }), Input::Wire { principal, replica, .. }) => {
                 if self.runs.iter().any(Run::is_live) {
                     shared.reached.push(Mark::RanBesideAnother);
@@ -319,16 +311,6 @@ fn leaks(text: &str) -> bool {
     FINDER.find(text.as_bytes()).is_some()
 }
 
-/// Whether two texts are the same JSON.
-fn same_json(left: &str, right: &str) -> bool {
-    let parse = |text| serde_json::from_str::<serde_json::Value>(text).ok();
-    left == right || parse(left).is_some_and(|left| Some(left) == parse(right))
-}
-
 fn sha256(text: &str) -> [u8; 32] {
     <sha2::Sha256 as sha2::Digest>::digest(text).into()
-}
-
-pub(crate) fn unparsable(error: serde_json::Error) -> Violation {
-    Invariant::BadFraming.broken(format_args!("a message is not JSON: {error}"))
 }

@@ -15,9 +15,9 @@ use super::{
     same_json, sha256,
 };
 use crate::{
+    actors::server::stock,
     judge::{Invariant, ensure, reference::stop},
     mark::Mark,
-    subjects::world::stock,
 };
 
 impl Run {

@@ -14,8 +14,8 @@ use super::{
     same_json,
 };
 use crate::{
+    actors::{ToolSpec, server::stock},
     judge::ensure,
-    subjects::world::{ToolKit, stock},
 };
 
 /// The length of `toolChoice` and the closing brace, under `none`.
@@ -92,7 +92,7 @@ impl Run {
         Ok(self.used.requests - 1)
     }
 
-    pub fn offered<'s>(&self, shared: &'s Shared) -> SmallVec<[&'s ToolKit; 8]> {
+    pub fn offered<'s>(&self, shared: &'s Shared) -> SmallVec<[&'s ToolSpec; 8]> {
         let tools = shared.setup.tools.iter().enumerate();
         let offered = tools.filter(|&(index, _)| !self.plain && self.is_in_scope(shared, index));
         offered.map(|(_, tool)| &**tool).collect()
@@ -184,8 +184,8 @@ impl Run {
 }
 
 /// Whether `sent` is the definition of `tool`, with the annotations that its class calls for.
-fn is_declared(sent: Json<'_>, tool: &ToolKit, catalog: &[std::rc::Rc<ToolKit>]) -> bool {
-    let mut reachable: SmallVec<[&ToolKit; 8]> = smallvec::smallvec![tool];
+fn is_declared(sent: Json<'_>, tool: &ToolSpec, catalog: &[std::rc::Rc<ToolSpec>]) -> bool {
+    let mut reachable: SmallVec<[&ToolSpec; 8]> = smallvec::smallvec![tool];
     let mut visited = 0;
     while let Some(lender) = reachable.get(visited).copied() {
         visited += 1;

@@ -11,7 +11,11 @@ use super::{
     Heard, Shared, Verdict,
     run::{Run, Used},
 };
-use crate::{actors::retry::Flaw, judge::ensure, mark::Mark, subjects::world::Act};
+use crate::{
+    actors::{Act, retry::Flaw},
+    judge::ensure,
+    mark::Mark,
+};
 
 /// The states that a run has been issued, one per request.
 pub(super) struct Tickets {

@@ -12,10 +12,13 @@ use smallvec::SmallVec;
 
 use super::{Shared, Verdict, calls::Turn, retry::Tickets, trail::Trail};
 use crate::{
-    actors::model::{Turn as Reply, VENDOR_STOP},
+    actors::{
+        Response,
+        model::{Turn as Reply, VENDOR_STOP},
+        server::stock,
+    },
     judge::{ensure, reference::stop::is_broken_off},
     mark::Mark,
-    subjects::world::{Response, stock},
 };
 
 pub(super) struct Run {

@@ -10,8 +10,8 @@ use samploop::{
     protocol::{Document, Envelope, Hex, Json, Peer, RpcError},
 };
 
-use super::{Execution, Input, Output, Subject, replicas::Replicas, session::Session};
-use crate::{actors::client::response, subjects::world::Setup};
+use super::{Subject, replicas::Replicas, session::Session};
+use crate::actors::{Execution, Input, Output, client::response, server::Setup};
 
 pub(crate) struct Host {
     pub(super) setup: Rc<Setup>,

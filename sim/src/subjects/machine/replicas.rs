@@ -6,7 +6,8 @@ use samploop::{
     protocol::{Json, Peer},
 };
 
-use super::{Host, Output, host::Work};
+use super::{Host, host::Work};
+use crate::actors::Output;
 
 pub(super) struct Replicas {
     keys: Vec<Keyring>,

@@ -10,8 +10,11 @@ use samploop::{
     },
 };
 
-use super::{Host, Output};
-use crate::actors::client::{cancelled, odd_id};
+use super::Host;
+use crate::actors::{
+    Output,
+    client::{cancelled, odd_id},
+};
 
 #[derive(Default)]
 pub(super) struct Session {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{Planted, json::*, wrapper::configured};
-use crate::subjects::world::Setup;
+use crate::actors::server::Setup;
 
 pub fn runaway_loop(setup: Rc<Setup>) -> Planted {
     Planted::budgeting(setup, |budget| {

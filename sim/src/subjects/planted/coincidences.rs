@@ -9,10 +9,7 @@ use samploop::{
 use serde_json::Value;
 
 use super::{Planted, ids::before_renaming, json::*, wrapper::remember};
-use crate::subjects::{
-    machine::{Input, Output},
-    world::Setup,
-};
+use crate::actors::{Input, Output, server::Setup};
 
 pub fn cut_before_redacting(setup: Rc<Setup>) -> Planted {
     Planted::around(setup, |step| {

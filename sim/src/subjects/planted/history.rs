@@ -6,7 +6,7 @@ use samploop::Ending;
 use serde_json::{Value, json};
 
 use super::{Planted, json::*};
-use crate::subjects::world::Setup;
+use crate::actors::server::Setup;
 
 pub fn unanswered_after_cancel(setup: Rc<Setup>) -> Planted {
     // The turn that was left, and the run that has inherited it.

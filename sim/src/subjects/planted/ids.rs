@@ -5,7 +5,7 @@ use std::{collections::VecDeque, rc::Rc};
 use serde_json::Value;
 
 use super::{Planted, json::*, wrapper::Asked};
-use crate::subjects::world::Setup;
+use crate::actors::server::Setup;
 
 /// Hides a bad id from the real loop, with a number after it.
 const DISGUISE: &str = "~planted";

@@ -16,7 +16,7 @@ use std::rc::Rc;
 
 pub(crate) use wrapper::Planted;
 
-use crate::subjects::{machine::Subject, world::Setup};
+use crate::{actors::server::Setup, subjects::machine::Subject};
 
 /// A planted bug.
 #[derive(Debug)]

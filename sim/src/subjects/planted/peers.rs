@@ -6,7 +6,7 @@ use samploop::protocol::{CAPABILITIES_KEY, Revision};
 use serde_json::{Value, json};
 
 use super::Planted;
-use crate::subjects::{machine::Input, world::Setup};
+use crate::actors::{Input, server::Setup};
 
 /// What a message declares, on a revision that has tools.
 fn capabilities(message: &mut Value) -> Option<&mut Value> {

@@ -9,9 +9,9 @@ use super::{
     json::*,
     wrapper::{OWN_HANDLES, Step},
 };
-use crate::subjects::{
-    machine::{Execution, Host, Input, Output, Subject},
-    world::Setup,
+use crate::{
+    actors::{Execution, Input, Output, server::Setup},
+    subjects::machine::{Host, Subject},
 };
 
 /// Going back costs as much as all inputs so far, so it is only done for this many.

@@ -10,10 +10,7 @@ use super::{
     json::*,
     wrapper::{Asked, OWN_HANDLES, parse},
 };
-use crate::subjects::{
-    machine::{Input, Output},
-    world::Setup,
-};
+use crate::actors::{Input, Output, server::Setup};
 
 /// What a loop sees that does not look for uses.
 fn overlook_uses(reply: &mut Value) {

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, rc::Rc};
 use samploop::ToolResult;
 
 use super::{Planted, json::*, wrapper::remember};
-use crate::subjects::{machine::Input, world::Setup};
+use crate::actors::{Input, server::Setup};
 
 pub fn internal_error_leaks(setup: Rc<Setup>) -> Planted {
     Planted::around(setup, |step| {

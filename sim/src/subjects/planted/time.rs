@@ -9,10 +9,7 @@ use super::{
     json::*,
     wrapper::{Step, parse, remember},
 };
-use crate::subjects::{
-    machine::{Input, Output},
-    world::Setup,
-};
+use crate::actors::{Input, Output, server::Setup};
 
 /// The tools see that the run was cancelled and fail at once, and the loop asks again.
 pub fn late_reply_resumes(setup: Rc<Setup>) -> Planted {

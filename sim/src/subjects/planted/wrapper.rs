@@ -13,9 +13,9 @@ use samploop::{
 use serde_json::{Value, json};
 
 use super::json::{is_admissible, request_in, run_of, text_of};
-use crate::subjects::{
-    machine::{Execution, Host, Input, Output, Subject},
-    world::Setup,
+use crate::{
+    actors::{Execution, Input, Output, server::Setup},
+    subjects::machine::{Host, Subject},
 };
 
 /// How many of anything a bug remembers, so that a server with one can run for long.

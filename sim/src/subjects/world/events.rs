@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use samploop::{ToolResult, admit::Party};
 
-use super::{Exchange, Script, Trace};
+use super::{Script, Trace};
 use crate::{
+    actors::{Exchange, Input, Output},
     engine::{Event, Lane, Trial},
-    subjects::machine::{Input, Output},
 };
 
 /// The id of each call, by its handle.
@@ -16,14 +16,14 @@ type Calls = BTreeMap<u64, String>;
 pub(super) fn record(trace: &Trace, trial: &mut Trial<Script>) {
     let (mut calls, mut at_fault) = (Calls::new(), 0);
     for (number, Exchange { step, outputs }) in (1..).zip(&trace.exchanges) {
-        let event = input(&step.input, &calls).marked(step.marks.iter().copied());
-        trial.input(Event { at: step.at, ..event });
+        let event = input(&step.action.input, &calls).marked(step.marks.iter().copied());
+        trial.input(Event { at: step.action.at, ..event });
         // With no output at fault, the fault is that nothing followed from the input.
         at_fault = trial.events.len();
         for (index, made) in outputs.iter().enumerate() {
             let is_culprit = number == trace.exchanges.len() && trace.culprit == Some(index);
             if is_culprit || !matches!(made, Output::Audit(_)) {
-                trial.output(Event { at: step.at, ..output(made, &mut calls) });
+                trial.output(Event { at: step.action.at, ..output(made, &mut calls) });
             }
             if is_culprit {
                 at_fault = trial.events.len();

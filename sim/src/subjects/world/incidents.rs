@@ -3,41 +3,44 @@
 use samploop::machine::Millis;
 use smallvec::SmallVec;
 
-use super::{Act, play::Play};
+use super::scheduler::Scheduler;
 use crate::{
-    actors::{client, interruption::Moment},
+    actors::{Act, Input, client, interruption::Moment},
     engine::Violation,
     mark::Mark,
-    subjects::machine::Input,
 };
 
-impl Play<'_, '_, '_> {
+impl Scheduler<'_, '_, '_> {
     /// Returns whether something happened instead of the move `next`, or of waiting if there is none.
     pub fn incident(&mut self, next: usize, wake_at: Option<Millis>) -> Result<bool, Violation> {
-        let cast = &mut self.cast;
-        let pending = cast.ready.get(next);
-        let run = pending.or(cast.late.last()).map_or(0, |next| next.run);
-        cast.choices.row("incident", run);
-        let Some(roll) = cast.choices.roll("incident", if pending.is_some() { 9 } else { 30 })
+        let actors = &mut self.actors;
+        let pending = actors.ready.get(next);
+        let run = pending.or(actors.late.last()).map_or(0, |next| next.run);
+        actors.choices.row("incident", run);
+        let Some(roll) = actors.choices.roll("incident", if pending.is_some() { 9 } else { 30 })
         else {
             return Ok(false);
         };
-        let call =
-            cast.callers.get(run).and_then(|caller| caller.call.clone()).filter(|_| cast.connected);
-        let stateless = cast.setup.scenario.revision.is_stateless();
+        let call = actors
+            .callers
+            .get(run)
+            .and_then(|caller| caller.call.clone())
+            .filter(|_| actors.connected);
+        let stateless = actors.setup.scenario.revision.is_stateless();
         let is_answer = pending.is_some_and(|next| !matches!(next.act, Some(Act::Call { .. })));
         // An id that would be taken for another, were types ignored, and that nobody has used.
         let unused =
-            |id: &compact_str::CompactString| !cast.request_ids.iter().any(|used| used == id);
-        let retyped = cast
+            |id: &compact_str::CompactString| !actors.request_ids.iter().any(|used| used == id);
+        let retyped = actors
             .request_ids
             .last()
             .and_then(|id| client::retyped(id))
             .filter(unused)
-            .filter(|_| cast.connected);
-        let stray_call = call.as_deref().and_then(client::retyped).filter(|_| !cast.client.odd_ids);
+            .filter(|_| actors.connected);
+        let stray_call =
+            call.as_deref().and_then(client::retyped).filter(|_| !actors.client.odd_ids);
 
-        let (when, online, timed) = (u32::from, cast.connected, wake_at.is_some());
+        let (when, online, timed) = (u32::from, actors.connected, wake_at.is_some());
         let moment = Moment {
             has_session: !stateless,
             call: call.as_deref(),
@@ -48,43 +51,43 @@ impl Play<'_, '_, '_> {
         let others = [
             (Mark::Timeout, 2 * when(timed && pending.is_some())),
             (Mark::AtTheLimit, 2 * when(timed && is_answer)),
-            (Mark::JustInTime, 3 * when(wake_at.is_some_and(|at| at > cast.now + 1))),
-            (Mark::LateArrival, 8 * when(!cast.late.is_empty())),
+            (Mark::JustInTime, 3 * when(wake_at.is_some_and(|at| at > actors.now + 1))),
+            (Mark::LateArrival, 8 * when(!actors.late.is_empty())),
             (Mark::Disconnect, when(online && call.is_some())),
-            (Mark::Crash, 3 * when(stateless && self.stage.exact && call.is_some())),
-            (Mark::EarlyTick, when(wake_at.is_some_and(|at| at > cast.now))),
+            (Mark::Crash, 3 * when(stateless && self.monitor.exact && call.is_some())),
+            (Mark::EarlyTick, when(wake_at.is_some_and(|at| at > actors.now))),
         ];
         let menu: SmallVec<[_; 16]> = interruptions.into_iter().chain(others).collect();
-        let Some(incident) = cast.choices.choose_fault(roll, &menu) else { return Ok(false) };
-        let (now, wake_at) = (cast.now, wake_at.unwrap_or(cast.now));
+        let Some(incident) = actors.choices.choose_fault(roll, &menu) else { return Ok(false) };
+        let (now, wake_at) = (actors.now, wake_at.unwrap_or(actors.now));
         match incident {
             Mark::Timeout => self.tick(wake_at),
             Mark::EarlyTick => self.tick(now),
             Mark::JustInTime => {
-                cast.now = wake_at - 1;
-                self.stage.count(cast.choices.take_marks());
+                actors.now = wake_at - 1;
+                self.monitor.count(actors.choices.take_marks());
                 Ok(())
             }
             Mark::AtTheLimit | Mark::LateArrival => {
                 let mut next = if incident == Mark::AtTheLimit {
-                    cast.now = wake_at;
-                    cast.ready.remove(next)
+                    actors.now = wake_at;
+                    actors.ready.remove(next)
                 } else {
-                    cast.late.remove(cast.choices.below("which", cast.late.len()))
+                    actors.late.remove(actors.choices.below("which", actors.late.len()))
                 };
-                next.marks.extend(cast.choices.take_marks());
+                next.marks.extend(actors.choices.take_marks());
                 self.deliver(next)
             }
             Mark::Disconnect => {
-                cast.connected = false;
-                for moves in [&mut cast.ready, &mut cast.late] {
-                    moves.retain(|next| !matches!(next.input, Input::Wire { .. }));
+                actors.connected = false;
+                for queue in [&mut actors.ready, &mut actors.late] {
+                    queue.retain(|next| !matches!(next.input, Input::Wire { .. }));
                 }
                 self.happen(Input::Disconnect)
             }
             Mark::Crash => self.crash(run),
             _ => {
-                let text = moment.message(cast.choices, &mut cast.client, incident);
+                let text = moment.message(actors.choices, &mut actors.client, incident);
                 let act = match incident {
                     Mark::Cancel => Some(Act::Cancel),
                     Mark::Ping => Some(Act::Ping),
@@ -98,11 +101,12 @@ impl Play<'_, '_, '_> {
 
     /// A client whose connection breaks sends its retry again.
     fn crash(&mut self, run: usize) -> Result<(), Violation> {
-        let replica = self.cast.choices.vary("crashed replica", self.cast.setup.scenario.replicas);
+        let replica =
+            self.actors.choices.vary("crashed replica", self.actors.setup.scenario.replicas);
         self.happen(Input::Crash(replica))?;
-        if let Some((retry, act)) = self.cast.callers[run].retry.clone() {
-            let again = self.cast.retry(run, &retry, act);
-            self.cast.ready.push(again);
+        if let Some((retry, act)) = self.actors.callers[run].retry.clone() {
+            let again = self.actors.retry(run, &retry, act);
+            self.actors.ready.push(again);
         }
         Ok(())
     }

@@ -2,27 +2,25 @@
 
 mod edits;
 mod events;
+mod gate;
 mod incidents;
-mod kit;
-mod play;
+mod monitor;
+mod provider;
 mod responses;
-mod scenario;
-mod stage;
-mod step;
-pub(crate) mod stock;
+mod scheduler;
 mod tester;
 
 use std::rc::Rc;
 
-pub(crate) use kit::{Base, Kit, ToolKit};
+use monitor::{Monitor, Trace};
 use samploop::policy::CatalogError;
-pub(crate) use scenario::{Profile, Scenario, Setup};
-use stage::{Stage, Trace};
-pub(crate) use step::{Act, Exchange, Response, Step};
 pub(crate) use tester::{Origin, Script};
 
 use crate::{
-    actors::server,
+    actors::{
+        Step,
+        server::{self, Base, Factory, Profile, Scenario, Setup},
+    },
     engine::choice::Choices,
     judge::wire::Audit,
     mark::Counts,
@@ -57,7 +55,7 @@ impl Default for Plan {
 /// Runs seeds one after another. Only compiled schemas and patterns last from one to the next.
 pub(crate) struct World {
     plan: Plan,
-    kit: Kit,
+    factory: Factory,
     audit: Audit,
     counts: Counts,
 }
@@ -72,24 +70,26 @@ pub(crate) struct Diverged {
 impl World {
     pub fn new(plan: Plan) -> Result<Self, CatalogError> {
         Ok(Self {
-            kit: Kit::new(plan.base.clone())?,
+            factory: Factory::new(plan.base.clone())?,
             plan,
             audit: Audit::default(),
             counts: Counts::default(),
         })
     }
 
-    pub fn kit(&self) -> &Kit {
-        &self.kit
+    pub fn factory(&self) -> &Factory {
+        &self.factory
     }
 
     /// Plays until the first violation, or until nothing is left to happen. The trace has its
     /// exchanges only if told to `keep` them.
     fn trace(&mut self, choices: &mut Choices<'_>, keep: bool) -> Trace {
         choices.allow(self.plan.profile.faults);
-        let scenario = server::scenario(choices, &self.plan.profile, &self.kit);
+        let scenario = server::scenario(choices, &self.plan.profile, &self.factory);
         let profile = self.plan.profile.clone();
-        self.staged(&scenario, keep, |stage| play::Play::new(stage, choices, &profile).run())
+        self.monitored(&scenario, keep, |monitor| {
+            scheduler::Scheduler::new(monitor, choices, &profile).run()
+        })
     }
 
     /// Gives the subject exactly `steps`. `whole` is whether they were all that the actors had.
@@ -101,27 +101,27 @@ impl World {
         whole: bool,
     ) -> (Trace, Option<Diverged>) {
         let mut diverged = None;
-        let trace = self.staged(scenario, true, |stage| {
+        let trace = self.monitored(scenario, true, |monitor| {
             for (index, step) in steps.iter().enumerate() {
-                let step = stage.with_current_states(step, states);
-                if !stage.can_follow(&step) {
+                let step = monitor.with_current_states(step, states);
+                if !monitor.can_follow(&step) {
                     diverged = Some(Diverged { step: index + 1 });
                     return Ok(());
                 }
-                stage.perform(step, |_, _| Ok(()))?;
+                monitor.perform(step, |_, _| Ok(()))?;
             }
-            if whole { stage.finish() } else { Ok(()) }
+            if whole { monitor.finish() } else { Ok(()) }
         });
         (trace, diverged)
     }
 
-    fn staged(
+    fn monitored(
         &mut self,
         scenario: &Scenario,
         keep: bool,
-        script: impl FnOnce(&mut Stage<'_>) -> Result<(), crate::Violation>,
+        script: impl FnOnce(&mut Monitor<'_>) -> Result<(), crate::Violation>,
     ) -> Trace {
-        let setup = match self.kit.setup(scenario) {
+        let setup = match self.factory.setup(scenario) {
             Ok(setup) => setup,
             Err(error) => {
                 return Trace::of_violation(
@@ -130,16 +130,16 @@ impl World {
                 );
             }
         };
-        let mut stage = Stage::new(
+        let mut monitor = Monitor::new(
             subject(&self.plan.target, &setup),
             setup,
             &mut self.audit,
             &mut self.counts,
             keep,
         );
-        let verdict = crate::caught(|| script(&mut stage));
+        let verdict = crate::caught(|| script(&mut monitor));
         let verdict = verdict.map_err(|panic| crate::judge::Invariant::Crash.broken(panic));
-        stage.into_trace(verdict.flatten().err())
+        monitor.into_trace(verdict.flatten().err())
     }
 }
 

@@ -1,37 +1,35 @@
-//! Turns what the subject asks for into the actors' next moves.
+//! Turns what the subject asks for into the actors' next steps.
 
 use super::{
-    Act, Response,
-    play::{Cast, Move, OUTER_TOOL},
-    stage::Cue,
+    gate::{Answer, Question},
+    monitor::Demand,
+    scheduler::{Actors, OUTER_TOOL, Pending},
 };
 use crate::{
     actors::{
+        Act, Input, Response,
         client::response,
         model::Turn,
         retry::{self, Change, Effect, Retry},
-        reviewer::{Answer, Question},
-        tools,
-        tools::Timing,
+        tools::{self, Timing},
     },
     engine::{Violation, choice::Choices},
     judge::model::Heard,
     mark::{Counts, Mark, Marks},
-    subjects::machine::Input,
 };
 
-impl Cast<'_, '_> {
-    pub fn answer(&mut self, cue: Cue<'_>, counts: &mut Counts) -> Result<(), Violation> {
-        let (run, input, timing) = match cue {
-            Cue::Request(heard) => return self.hear(&heard, counts),
-            Cue::Execute(run, call) => {
+impl Actors<'_, '_> {
+    pub fn answer(&mut self, demand: Demand<'_>, counts: &mut Counts) -> Result<(), Violation> {
+        let (run, input, timing) = match demand {
+            Demand::Request(heard) => return self.hear(&heard, counts),
+            Demand::Execute(run, call) => {
                 self.choices.row("tool", run);
                 let limit = usize::try_from(self.setup.scenario.budget.max_result_bytes)
                     .unwrap_or(usize::MAX);
                 let (result, timing) = tools::finish(self.choices, limit, self.setup.own_pattern);
                 (run, Input::ToolDone { handle: call.handle, result }, timing)
             }
-            Cue::Approve(run, call) => {
+            Demand::Approve(run, call) => {
                 self.choices.row("approval", run);
                 let (granted, timing) = tools::approve(self.choices);
                 (run, Input::Approval { handle: call.handle, granted }, timing)
@@ -42,7 +40,7 @@ impl Cast<'_, '_> {
         Ok(())
     }
 
-    fn queue(&mut self, next: Move, timing: Timing) {
+    fn queue(&mut self, next: Pending, timing: Timing) {
         match timing {
             Timing::Prompt => self.ready.push(next),
             Timing::Late => self.late.push(next),
@@ -50,13 +48,13 @@ impl Cast<'_, '_> {
                 let is_repeat =
                     |mark: &Mark| matches!(mark, Mark::DuplicateReply | Mark::ToolRepeats);
                 let (repeat, marks) = next.marks.iter().copied().partition(is_repeat);
-                self.ready.push(Move { marks, ..next.clone() });
-                self.queue_soon_or_late(Move { marks: repeat, ..next });
+                self.ready.push(Pending { marks, ..next.clone() });
+                self.queue_soon_or_late(Pending { marks: repeat, ..next });
             }
         }
     }
 
-    fn queue_soon_or_late(&mut self, next: Move) {
+    fn queue_soon_or_late(&mut self, next: Pending) {
         if self.choices.chance("much later", 30) { &mut self.late } else { &mut self.ready }
             .push(next);
     }
@@ -179,12 +177,12 @@ impl Cast<'_, '_> {
         self.callers[run].retry = Some((retry, act(response, 0, None)));
     }
 
-    pub fn retry(&mut self, run: usize, retry: &Retry, act: Act) -> Move {
+    pub fn retry(&mut self, run: usize, retry: &Retry, act: Act) -> Pending {
         let (id, text) = retry.write(&mut self.client);
         let mut next = self.wire(run, text, Some(act));
         if let Input::Wire { principal, .. } = &mut next.input {
             principal.clone_from(&retry.principal);
         }
-        Move { call: Some(id), ..next }
+        Pending { call: Some(id), ..next }
     }
 }

@@ -4,8 +4,12 @@ use anyhow::{Context, bail};
 use samploop::Policy;
 use serde::{Deserialize, Serialize};
 
-use super::{Base, Plan, Scenario, Step, Target, Trace, World, edits, events};
+use super::{Plan, Target, Trace, World, edits, events};
 use crate::{
+    actors::{
+        Step,
+        server::{Base, Scenario},
+    },
     engine::{
         Tester, Trial,
         choice::{Choices, Tape},

@@ -14,10 +14,13 @@ use super::{
     step::{Outcome, Step, sends},
 };
 use crate::{
-    actors::model::{Habits, Model, Prompt},
+    actors::{
+        ToolSpec,
+        model::{Habits, Model, Prompt},
+    },
     engine::choice::Choices,
     mark::{Mark, MarkSet, Marks},
-    subjects::{outside::consent::Consent, world::ToolKit},
+    subjects::outside::consent::Consent,
 };
 
 const MAX_KITS: usize = 1024;
@@ -25,17 +28,17 @@ const MADE_UP_TOOL: &str = "no_such_tool";
 
 /// Inputs are slow to make, so each definition's are kept from run to run.
 #[derive(Default)]
-pub(super) struct Kits(RefCell<BTreeMap<(String, bool), Rc<ToolKit>>>);
+pub(super) struct Kits(RefCell<BTreeMap<(String, bool), Rc<ToolSpec>>>);
 
 impl Kits {
     /// The provider holds a `strict` tool's input to its schema.
-    fn get(&self, definition: &str, strict: bool) -> Rc<ToolKit> {
+    fn get(&self, definition: &str, strict: bool) -> Rc<ToolSpec> {
         let mut kits = self.0.borrow_mut();
         if kits.len() >= MAX_KITS {
             kits.clear();
         }
         let make = || {
-            let mut kit = ToolKit::from_definition(definition);
+            let mut kit = ToolSpec::from_definition(definition);
             if strict {
                 (kit.inputs.invalid, kit.inputs.blatant) = Default::default();
             }
@@ -99,7 +102,7 @@ impl<'a> Player<'a> {
         }
     }
 
-    fn offered(&self, asked: &Asked<'_>) -> Vec<Rc<ToolKit>> {
+    fn offered(&self, asked: &Asked<'_>) -> Vec<Rc<ToolSpec>> {
         let declared = asked.body.root().get("tools").items();
         let declared = declared.flat_map(|tool| [tool, tool.get("function")]);
         let strict: Vec<_> = declared.filter(|tool| tool.get("strict").is_true()).collect();
@@ -115,7 +118,7 @@ impl<'a> Player<'a> {
         &mut self,
         choices: &mut Choices<'_>,
         asked: &Asked<'_>,
-        offered: &[Rc<ToolKit>],
+        offered: &[Rc<ToolSpec>],
     ) -> Value {
         let habits = Habits {
             use_percent: 90,
@@ -164,7 +167,7 @@ impl<'a> Player<'a> {
         &mut self,
         choices: &mut Choices<'_>,
         api: Api,
-        offered: &[Rc<ToolKit>],
+        offered: &[Rc<ToolSpec>],
         call: &mut Value,
     ) {
         let tool = offered.iter().find(|tool| call["name"] == *tool.name);

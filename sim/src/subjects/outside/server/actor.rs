@@ -14,10 +14,13 @@ use super::{
     script::{Answer, Declared, Step, Twist},
 };
 use crate::{
-    actors::model::{Habits, Model, Prompt},
+    actors::{
+        ToolSpec,
+        model::{Habits, Model, Prompt},
+    },
     engine::choice::{Choices, Tape},
     mark::{Mark, MarkSet},
-    subjects::{outside::process::lock, world::ToolKit},
+    subjects::outside::process::lock,
 };
 
 /// The id of the use that follows a cancel. A request that holds it has gone on from there.
@@ -76,7 +79,7 @@ pub(super) struct Toolbox<'a> {
     /// The names that must not be called.
     forbidden: BTreeSet<String>,
     /// By the hash of a definition.
-    known: FxHashMap<u64, Rc<ToolKit>>,
+    known: FxHashMap<u64, Rc<ToolSpec>>,
 }
 
 impl<'a> Toolbox<'a> {
@@ -86,7 +89,7 @@ impl<'a> Toolbox<'a> {
     }
 
     /// Those of the request's tools that may be called.
-    pub fn offered(&mut self, params: Json<'_>) -> Vec<Rc<ToolKit>> {
+    pub fn offered(&mut self, params: Json<'_>) -> Vec<Rc<ToolSpec>> {
         // A server may write something new into each definition.
         if self.known.len() > 4096 {
             self.known.clear();
@@ -100,7 +103,7 @@ impl<'a> Toolbox<'a> {
                 }
             } else if offered.len() < 1024 {
                 let entry = self.known.entry(twox_hash::XxHash3_64::oneshot(tool.raw().as_bytes()));
-                let kit = entry.or_insert_with(|| Rc::new(ToolKit::from_definition(tool.raw())));
+                let kit = entry.or_insert_with(|| Rc::new(ToolSpec::from_definition(tool.raw())));
                 offered.push(kit.clone());
             }
         }
@@ -138,7 +141,7 @@ pub(super) struct Actor {
     pub model: Model,
     pub faults: MarkSet,
     /// The tools of this call so far, for the model to reach for once they are withdrawn.
-    catalog: Vec<Rc<ToolKit>>,
+    catalog: Vec<Rc<ToolSpec>>,
     /// The provider's error, once it has failed for good. A server may retry only some codes.
     outage: Option<Answer>,
 }

@@ -16,7 +16,7 @@ use super::{
     probe::Target,
     script::{Answer, Step},
 };
-use crate::{mark::Marks, subjects::world::ToolKit};
+use crate::{actors::ToolSpec, mark::Marks};
 
 /// The study stops after this long, or after this many calls.
 const MAX_TIME: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ impl Driver<'_> {
     pub(super) fn study(
         &mut self,
         target: &Target,
-        tools: &[Rc<ToolKit>],
+        tools: &[Rc<ToolSpec>],
         frame: Words,
     ) -> anyhow::Result<Manners> {
         let (mut manners, started) = (Manners::framed(frame), Instant::now());

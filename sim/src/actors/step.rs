@@ -6,22 +6,18 @@ use samploop::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    actors::{model::Turn, retry::Flaw},
-    mark::Marks,
-    subjects::machine::{Input, Output},
-};
+use super::{Input, Output, model::Turn, retry::Flaw};
+use crate::engine;
 
 /// Steps are stored in failure files, and are enough to judge a run again without the actors.
+pub(crate) type Step = engine::Step<Delivery>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Step {
+pub(crate) struct Delivery {
     pub at: Millis,
     pub input: Input,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub act: Option<Act>,
-    /// For readers only, so a file still opens when a fault is renamed.
-    #[serde(default, skip_serializing_if = "Marks::is_empty", deserialize_with = "known_marks")]
-    pub marks: Marks,
 }
 
 /// What a client's message means. One without an act must change no run.
@@ -63,9 +59,4 @@ pub(crate) enum Response {
 pub(crate) struct Exchange {
     pub step: Step,
     pub outputs: Vec<Output>,
-}
-
-fn known_marks<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Marks, D::Error> {
-    let names = Vec::<serde_json::Value>::deserialize(deserializer)?;
-    Ok(names.into_iter().filter_map(|name| serde_json::from_value(name).ok()).collect())
 }

@@ -2,49 +2,14 @@
 
 use samploop::{
     admit::Rule,
-    gate::{Decision, Limits, Model, Proposal},
+    gate::{Decision, Limits, Proposal},
     machine::Millis,
     protocol::{Json, RpcError},
 };
 use serde_json::Value;
 
 use super::{Verdict, same_json};
-use crate::{actors::model::Turn, engine::choice::Choices, judge::ensure};
-
-/// Lowers one limit to where a short run meets it, or gives the gate models to choose from.
-pub(crate) fn tighten(choices: &mut Choices<'_>, limits: &mut Limits) {
-    let count = choices.vary("client limit value", 4);
-    match choices.vary("client limit", 5) {
-        0 => limits.max_rounds = count as u64,
-        1 => limits.max_requests_per_minute = count as u64,
-        2 => limits.max_tokens = [50, 4_095, 4_096, 4_097][count],
-        3 => {
-            limits.allowed_tools = Some(
-                ["sum_values", "consult", "apply_change"][..count]
-                    .iter()
-                    .map(|&name| name.into())
-                    .collect(),
-            )
-        }
-        _ => {
-            let scores = [
-                ("large", 0.9, 0.9),
-                ("small-a", 0.5, 0.2),
-                ("small-b", 0.3, 0.9),
-                ("small-c", 0.45, 0.5),
-                ("small-d", 0.45, 0.5),
-            ];
-            limits.models = scores
-                .map(|(name, cheapness, speed)| Model {
-                    cheapness,
-                    speed,
-                    intelligence: 1.0 - speed,
-                    ..Model::named(name)
-                })
-                .into();
-        }
-    }
-}
+use crate::{actors::model::Turn, judge::ensure};
 
 fn allows(limits: &Limits, block: Json<'_>) -> bool {
     limits

@@ -1,27 +1,33 @@
 //! The server's author: picks a revision, a catalog, budgets and settings.
 
+mod factory;
+mod scenario;
+pub(crate) mod stock;
+
+pub(crate) use factory::{Base, Factory};
 use samploop::{Budget, Mode, protocol::Revision};
+pub(crate) use scenario::{Profile, Scenario, Setup};
 
 use super::provider::{CLIENT_ONLY, Provider};
-use crate::{
-    engine::choice::Choices,
-    mark::Mark,
-    subjects::world::{Kit, Profile, Scenario},
-};
+use crate::{engine::choice::Choices, mark::Mark};
 
-pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) -> Scenario {
+pub(crate) fn scenario(
+    choices: &mut Choices<'_>,
+    profile: &Profile,
+    factory: &Factory,
+) -> Scenario {
     choices.row("scenario", 0);
     let revision = profile.revision.unwrap_or_else(|| {
         if choices.chance("stateless", 40) { Revision::V2026_07_28 } else { Revision::V2025_11_25 }
     });
-    let mut scenario = kit.scenario(revision);
+    let mut scenario = factory.scenario(revision);
     if let Some(requests) = profile.max_requests {
         scenario.budget.max_requests = requests;
     }
     if !profile.varies_server {
         return scenario;
     }
-    if let Some(catalogs) = kit.catalogs() {
+    if let Some(catalogs) = factory.catalogs() {
         scenario.tools = Some(
             catalogs[choices.vary("catalog", catalogs.len())]
                 .iter()
@@ -32,7 +38,7 @@ pub(crate) fn scenario(choices: &mut Choices<'_>, profile: &Profile, kit: &Kit) 
         scenario.settings = choices.chance("settings", 20);
         scenario.approver = !choices.strikes(Mark::NoApprover, 10);
     }
-    if kit.varies_policy() {
+    if factory.varies_policy() {
         scenario.audit_payloads = choices.chance("audit payloads", 10);
         scenario.vendor_stop = choices.chance("vendor stop", 50);
         scenario.budget.max_retries = choices.pick("retries", &[2, 1, 1]) as u64;

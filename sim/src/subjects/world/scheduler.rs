@@ -5,18 +5,17 @@ use std::rc::Rc;
 use compact_str::CompactString;
 use samploop::{machine::Millis, protocol::WriteJson};
 
-use super::{Act, Profile, Setup, Step, stage::Stage};
+use super::{gate::Reviewer, monitor::Monitor};
 use crate::{
     actors::{
-        client,
-        client::{Client, INITIALIZED, Identity},
+        Act, Delivery, Input, Step,
+        client::{self, Client, INITIALIZED, Identity},
         model::Model,
-        reviewer::Reviewer,
+        server::{Profile, Setup},
     },
     engine::{Violation, choice::Choices},
     judge::Invariant,
     mark::{Mark, Marks},
-    subjects::machine::Input,
 };
 
 /// No budget that the simulator can use up needs this many.
@@ -24,13 +23,13 @@ const MAX_STEPS: usize = 20_000;
 
 pub(super) const OUTER_TOOL: &str = "run_loop";
 
-pub(super) struct Play<'p, 's, 'c> {
-    pub stage: &'p mut Stage<'s>,
-    pub cast: Cast<'p, 'c>,
+pub(super) struct Scheduler<'p, 's, 'c> {
+    pub monitor: &'p mut Monitor<'s>,
+    pub actors: Actors<'p, 'c>,
 }
 
 /// The actors, and what they are about to send.
-pub(super) struct Cast<'p, 'c> {
+pub(super) struct Actors<'p, 'c> {
     pub choices: &'p mut Choices<'c>,
     pub profile: &'p Profile,
     pub setup: Rc<Setup>,
@@ -39,9 +38,9 @@ pub(super) struct Cast<'p, 'c> {
     pub connected: bool,
     pub callers: Vec<Caller>,
     /// On their way, in the order sent.
-    pub ready: Vec<Move>,
+    pub ready: Vec<Pending>,
     /// Held back until nothing else can happen, or until an incident lets one through.
-    pub late: Vec<Move>,
+    pub late: Vec<Pending>,
     /// The id of every sampling request so far.
     pub request_ids: Vec<CompactString>,
 }
@@ -62,7 +61,7 @@ pub(super) struct Caller {
 
 /// A step that has not been given its time yet.
 #[derive(Clone)]
-pub(super) struct Move {
+pub(super) struct Pending {
     pub run: usize,
     pub input: Input,
     pub act: Option<Act>,
@@ -71,17 +70,17 @@ pub(super) struct Move {
     pub call: Option<CompactString>,
 }
 
-impl<'p, 's, 'c> Play<'p, 's, 'c> {
+impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
     pub fn new(
-        stage: &'p mut Stage<'s>,
+        monitor: &'p mut Monitor<'s>,
         choices: &'p mut Choices<'c>,
         profile: &'p Profile,
     ) -> Self {
-        let (setup, client) = (stage.setup.clone(), Client::default());
+        let (setup, client) = (monitor.setup.clone(), Client::default());
         let (callers, ready, late, request_ids) = Default::default();
         Self {
-            stage,
-            cast: Cast {
+            monitor,
+            actors: Actors {
                 choices,
                 profile,
                 setup,
@@ -99,34 +98,38 @@ impl<'p, 's, 'c> Play<'p, 's, 'c> {
     pub fn run(mut self) -> Result<(), Violation> {
         let session = self.connect()?;
         let mut runs = 1;
-        while runs < self.cast.profile.max_runs && self.cast.choices.chance("one more run", 30) {
+        while runs < self.actors.profile.max_runs && self.actors.choices.chance("one more run", 30)
+        {
             runs += 1;
         }
-        let together = runs > 1 && self.cast.choices.chance("together", 70);
-        while self.stage.steps() < MAX_STEPS {
-            let cast = &mut self.cast;
-            if cast.connected && cast.callers.len() < runs && (together || cast.ready.is_empty()) {
-                cast.call(session);
+        let together = runs > 1 && self.actors.choices.chance("together", 70);
+        while self.monitor.steps() < MAX_STEPS {
+            let actors = &mut self.actors;
+            if actors.connected
+                && actors.callers.len() < runs
+                && (together || actors.ready.is_empty())
+            {
+                actors.call(session);
                 continue;
             }
-            let wake_at = self.stage.wake_at();
-            if cast.ready.is_empty() && wake_at.is_none() {
-                if cast.late.is_empty() {
-                    return self.stage.finish();
+            let wake_at = self.monitor.wake_at();
+            if actors.ready.is_empty() && wake_at.is_none() {
+                if actors.late.is_empty() {
+                    return self.monitor.finish();
                 }
-                cast.ready.push(cast.late.remove(0));
+                actors.ready.push(actors.late.remove(0));
             }
-            if cast.ready.len() > 1 {
-                cast.choices.row("order", 0);
+            if actors.ready.len() > 1 {
+                actors.choices.row("order", 0);
             }
-            let next = cast.choices.below("next", cast.ready.len());
+            let next = actors.choices.below("next", actors.ready.len());
             if self.incident(next, wake_at)? {
                 continue;
             }
-            match wake_at.filter(|_| self.cast.ready.is_empty()) {
+            match wake_at.filter(|_| self.actors.ready.is_empty()) {
                 Some(at) => self.tick(at)?,
                 None => {
-                    let next = self.cast.ready.remove(next);
+                    let next = self.actors.ready.remove(next);
                     self.deliver(next)?;
                 }
             }
@@ -137,66 +140,66 @@ impl<'p, 's, 'c> Play<'p, 's, 'c> {
 
     /// Opens a session, on the revisions that have one, and returns the client that it is with.
     fn connect(&mut self) -> Result<Option<Identity>, Violation> {
-        let cast = &mut self.cast;
-        self.stage.count(cast.choices.take_marks());
-        cast.choices.row("connection", 0);
-        cast.client.odd_ids = cast.choices.strikes(Mark::OddClientIds, 40);
-        let revision = cast.setup.scenario.revision;
+        let actors = &mut self.actors;
+        self.monitor.count(actors.choices.take_marks());
+        actors.choices.row("connection", 0);
+        actors.client.odd_ids = actors.choices.strikes(Mark::OddClientIds, 40);
+        let revision = actors.setup.scenario.revision;
         if revision.is_stateless() {
             return Ok(None);
         }
-        let identity = Identity::choose(cast.choices, revision);
-        let (_, initialize) = cast.client.initialize(&identity);
+        let identity = Identity::choose(actors.choices, revision);
+        let (_, initialize) = actors.client.initialize(&identity);
         self.send(0, initialize, None)?;
         self.send(0, INITIALIZED.into(), None)?;
         Ok(Some(identity))
     }
 
     pub fn send(&mut self, run: usize, text: String, act: Option<Act>) -> Result<(), Violation> {
-        let next = self.cast.wire(run, text, act);
+        let next = self.actors.wire(run, text, act);
         self.deliver(next)
     }
 
     pub fn tick(&mut self, at: Millis) -> Result<(), Violation> {
-        self.cast.now = self.cast.now.max(at);
+        self.actors.now = self.actors.now.max(at);
         self.happen(Input::Tick)
     }
 
     pub fn happen(&mut self, input: Input) -> Result<(), Violation> {
-        let next = self.cast.local(0, input);
+        let next = self.actors.local(0, input);
         self.deliver(next)
     }
 
     pub fn deliver(
         &mut self,
-        Move { run, input, act, marks, call }: Move,
+        Pending { run, input, act, marks, call }: Pending,
     ) -> Result<(), Violation> {
-        let cast = &mut self.cast;
-        if let Some((caller, call)) = cast.callers.get_mut(run).zip(call) {
+        let actors = &mut self.actors;
+        if let Some((caller, call)) = actors.callers.get_mut(run).zip(call) {
             caller.call = Some(call);
         }
-        let step = Step { at: cast.now, input, act, marks };
-        self.stage.perform(step, |cue, counts| cast.answer(cue, counts))?;
+        let step = Step { action: Delivery { at: actors.now, input, act }, marks };
+        self.monitor.perform(step, |demand, counts| actors.answer(demand, counts))?;
         // Only a tick or an incident takes time as far as a timeout.
-        if self.stage.wake_at().is_none_or(|at| cast.now + 1 < at) {
-            cast.now += 1;
+        if self.monitor.wake_at().is_none_or(|at| actors.now + 1 < at) {
+            actors.now += 1;
         }
         Ok(())
     }
 }
 
-impl Cast<'_, '_> {
+impl Actors<'_, '_> {
     /// A message from `run`'s principal, with the faults chosen since the last move.
-    pub fn wire(&mut self, run: usize, text: String, act: Option<Act>) -> Move {
+    pub fn wire(&mut self, run: usize, text: String, act: Option<Act>) -> Pending {
         let replica = self.choices.vary("replica", self.setup.scenario.replicas);
-        Move {
+        Pending {
             act,
             ..self.local(run, Input::Wire { text, principal: self.setup.principal(run), replica })
         }
     }
 
-    pub fn local(&mut self, run: usize, input: Input) -> Move {
-        Move { run, input, act: None, marks: self.choices.take_marks(), call: None }
+    pub fn local(&mut self, run: usize, input: Input) -> Pending {
+        Pending { run, input, act: None, marks: self.choices.take_marks(), call: None }
     }
 
     fn call(&mut self, session: Option<Identity>) {
@@ -221,6 +224,6 @@ impl Cast<'_, '_> {
             retry: None,
         });
         let next = self.wire(run, text, Some(Act::Call { run, peer: identity.peer }));
-        self.ready.push(Move { call: Some(id), ..next });
+        self.ready.push(Pending { call: Some(id), ..next });
     }
 }

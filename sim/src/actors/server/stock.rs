@@ -9,8 +9,8 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use super::{Scenario, ToolKit};
-use crate::actors::tools::SECRET_PATTERN;
+use super::Scenario;
+use crate::actors::{ToolSpec, tools::SECRET_PATTERN};
 
 pub(crate) const CATALOGS: &[&[&str]] = &[
     &["sum_values", "lookup_fact"],
@@ -82,7 +82,7 @@ pub(super) fn config(config: Loop, scenario: &Scenario) -> Loop {
         .with_model_preferences(&preferences)
 }
 
-pub(super) fn tools() -> Result<Vec<(Rc<ToolKit>, Tool)>, CatalogError> {
+pub(super) fn tools() -> Result<Vec<(Rc<ToolSpec>, Tool)>, CatalogError> {
     let one = |key: &str, schema: Value| json!({ "type": "object", "properties": { key: schema }, "required": [key], "additionalProperties": false });
     let text = || json!({ "type": "string" });
     let change = json!({
@@ -92,13 +92,13 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolKit>, Tool)>, CatalogError> {
         "$defs": { "amount": { "type": "integer", "minimum": 1, "maximum": 9 } },
     });
     let lends = |names: &[&str]| Some(names.iter().map(|&name| name.into()).collect());
-    let read = |kit: &mut ToolKit| kit.class = Some(Class::Read);
+    let read = |spec: &mut ToolSpec| spec.class = Some(Class::Read);
     let numbers = json!({ "type": "array", "items": { "type": "number" } });
     [
         declare("sum_values", "Add numbers", one("values", numbers), read),
         declare("lookup_fact", "Read one stored fact", one("key", text()), read),
-        declare("fetch_page", "Read a page", one("page", text()), |kit| {
-            (kit.trusted, kit.cost) = (false, 20)
+        declare("fetch_page", "Read a page", one("page", text()), |spec| {
+            (spec.trusted, spec.cost) = (false, 20)
         }),
         declare(
             "read_record",
@@ -106,18 +106,18 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolKit>, Tool)>, CatalogError> {
             one("id", json!({ "type": "string", "pattern": "^R-[0-9]+$" })),
             read,
         ),
-        declare("draft_change", "Draft a change", change.clone(), |kit| {
-            (kit.class, kit.exclusive, kit.max_calls) = (Some(Class::Preview), true, Some(2))
+        declare("draft_change", "Draft a change", change.clone(), |spec| {
+            (spec.class, spec.exclusive, spec.max_calls) = (Some(Class::Preview), true, Some(2))
         }),
-        declare("apply_change", "Apply a change", change, |kit| {
-            (kit.class, kit.cost) = (Some(Class::Commit), 10)
+        declare("apply_change", "Apply a change", change, |spec| {
+            (spec.class, spec.cost) = (Some(Class::Commit), 10)
         }),
-        declare("consult", "Ask a helper", one("prompt", text()), |kit| {
-            (kit.exclusive, kit.nested) = (true, lends(&["sum_values", "lookup_fact"]))
+        declare("consult", "Ask a helper", one("prompt", text()), |spec| {
+            (spec.exclusive, spec.nested) = (true, lends(&["sum_values", "lookup_fact"]))
         }),
         // It lends `consult` without `lookup_fact`, which the inner loop must then lack too.
-        declare("delegate", "Hand work on", one("prompt", text()), |kit| {
-            (kit.exclusive, kit.cost, kit.nested) = (
+        declare("delegate", "Hand work on", one("prompt", text()), |spec| {
+            (spec.exclusive, spec.cost, spec.nested) = (
                 true,
                 10,
                 lends(&["sum_values", "fetch_page", "delegate", "consult", "apply_change"]),
@@ -132,13 +132,13 @@ fn declare(
     name: &str,
     description: &str,
     schema: Value,
-    adjust: impl FnOnce(&mut ToolKit),
-) -> Result<(Rc<ToolKit>, Tool), CatalogError> {
-    let mut kit = ToolKit::from_definition(&format!(
+    adjust: impl FnOnce(&mut ToolSpec),
+) -> Result<(Rc<ToolSpec>, Tool), CatalogError> {
+    let mut spec = ToolSpec::from_definition(&format!(
         r#"{{"name":"{name}","description":"{description}","inputSchema":{schema}}}"#
     ));
-    adjust(&mut kit);
-    let mut tool = match &kit.nested {
+    adjust(&mut spec);
+    let mut tool = match &spec.nested {
         Some(lent) => Tool::nested(
             name,
             description,
@@ -146,16 +146,16 @@ fn declare(
         )?,
         None => {
             let tool = Tool::new(name, description, &schema)?;
-            let tool = if kit.trusted { tool.trusted() } else { tool };
-            if kit.exclusive { tool.exclusive() } else { tool }
+            let tool = if spec.trusted { tool.trusted() } else { tool };
+            if spec.exclusive { tool.exclusive() } else { tool }
         }
     };
-    if let Some(max_calls) = kit.max_calls {
+    if let Some(max_calls) = spec.max_calls {
         tool = tool.max_calls(max_calls);
     }
-    if let Some(class) = kit.class {
+    if let Some(class) = spec.class {
         tool = tool.class(class);
     }
-    let tool = tool.cost(kit.cost);
-    Ok((Rc::new(kit), tool))
+    let tool = tool.cost(spec.cost);
+    Ok((Rc::new(spec), tool))
 }

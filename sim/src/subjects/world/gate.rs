@@ -4,21 +4,21 @@ use std::rc::Rc;
 
 use samploop::{
     Mode,
-    gate::{Approved, Decision, Gate, Limits},
+    gate::{self, Approved, Decision, Gate, Limits},
     machine::{Failure, Millis, Usage},
     protocol::{Document, Json, Peer, RpcError},
 };
 use smallvec::SmallVec;
 
-use super::{
-    model::{Habits, Model, Prompt, Turn},
-    refusal,
-};
 use crate::{
+    actors::{
+        ToolSpec,
+        model::{Habits, Model, Prompt, Turn},
+        refusal,
+    },
     engine::{Violation, choice::Choices},
-    judge::model::{gate as expected, unparsable},
+    judge::{gate as expected, unparsable},
     mark::{Mark, Marks},
-    subjects::world::ToolKit,
 };
 
 /// The JSON of a result or of an error, and what it is.
@@ -47,7 +47,7 @@ pub(crate) struct Reviewer {
 pub(crate) struct Question<'a> {
     pub params: Json<'a>,
     pub now: Millis,
-    pub catalog: &'a [Rc<ToolKit>],
+    pub catalog: &'a [Rc<ToolSpec>],
     pub habits: &'a Habits,
 }
 
@@ -60,7 +60,7 @@ impl Reviewer {
             ..Limits::default()
         };
         if choices.strikes(Mark::StrictGate, 10) {
-            expected::tighten(choices, &mut limits);
+            tighten(choices, &mut limits);
         }
         Self { gate: Gate::new("server", limits.clone()), limits, peer, admitted: SmallVec::new() }
     }
@@ -132,5 +132,40 @@ impl Reviewer {
         let released = approved.release(reply, decision.clone());
         expected::decision(&decision, released.as_deref())?;
         Ok(released.map_or_else(Answer::from, |reply| Answer::Reply(reply, turn, None)))
+    }
+}
+
+/// Lowers one limit to where a short run meets it, or gives the gate models to choose from.
+fn tighten(choices: &mut Choices<'_>, limits: &mut Limits) {
+    let count = choices.vary("client limit value", 4);
+    match choices.vary("client limit", 5) {
+        0 => limits.max_rounds = count as u64,
+        1 => limits.max_requests_per_minute = count as u64,
+        2 => limits.max_tokens = [50, 4_095, 4_096, 4_097][count],
+        3 => {
+            limits.allowed_tools = Some(
+                ["sum_values", "consult", "apply_change"][..count]
+                    .iter()
+                    .map(|&name| name.into())
+                    .collect(),
+            )
+        }
+        _ => {
+            let scores = [
+                ("large", 0.9, 0.9),
+                ("small-a", 0.5, 0.2),
+                ("small-b", 0.3, 0.9),
+                ("small-c", 0.45, 0.5),
+                ("small-d", 0.45, 0.5),
+            ];
+            limits.models = scores
+                .map(|(name, cheapness, speed)| gate::Model {
+                    cheapness,
+                    speed,
+                    intelligence: 1.0 - speed,
+                    ..gate::Model::named(name)
+                })
+                .into();
+        }
     }
 }

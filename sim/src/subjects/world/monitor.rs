@@ -9,19 +9,23 @@ use samploop::{
 };
 use twox_hash::XxHash3_64;
 
-use super::{Exchange, Scenario, Setup, Step};
 use crate::{
+    actors::{
+        Exchange, Execution, Input, Output, Step,
+        server::{Scenario, Setup},
+    },
     engine::Violation,
     judge::{
         Invariant,
-        model::{Heard, Oracle, unparsable},
+        model::{Heard, Oracle},
+        unparsable,
         wire::Audit,
     },
     mark::{Counts, Mark},
-    subjects::machine::{Execution, Input, Output, Subject},
+    subjects::machine::Subject,
 };
 
-pub(super) struct Stage<'a> {
+pub(super) struct Monitor<'a> {
     pub setup: Rc<Setup>,
     subject: Box<dyn Subject>,
     pub exact: bool,
@@ -65,13 +69,13 @@ impl Trace {
 }
 
 /// Something that an actor has to answer.
-pub(super) enum Cue<'a> {
+pub(super) enum Demand<'a> {
     Request(Heard<'a>),
     Execute(usize, &'a Execution),
     Approve(usize, &'a Execution),
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Monitor<'a> {
     pub fn new(
         (subject, exact): (Box<dyn Subject>, bool),
         setup: Rc<Setup>,
@@ -119,7 +123,7 @@ impl<'a> Stage<'a> {
     /// `step` with the states that the subject gave out this time in place of the `recorded` ones.
     pub fn with_current_states(&self, step: &Step, recorded: &[String]) -> Step {
         let mut step = step.clone();
-        if let Input::Wire { text, .. } = &mut step.input
+        if let Input::Wire { text, .. } = &mut step.action.input
             && let Some((old, new)) =
                 recorded.iter().zip(&self.trace.states).find(|(old, _)| text.contains(*old))
         {
@@ -128,17 +132,18 @@ impl<'a> Stage<'a> {
         step
     }
 
-    /// Delivers `step`, and passes on each cue while nothing is wrong.
+    /// Delivers `step`, and passes on each demand while nothing is wrong.
     pub fn perform(
         &mut self,
         step: Step,
-        mut cue: impl FnMut(Cue<'_>, &mut Counts) -> Result<(), Violation>,
+        mut demand: impl FnMut(Demand<'_>, &mut Counts) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
         self.trace.steps += 1;
         self.counts.add(step.marks.iter().copied());
-        let text = if let Input::Wire { text, .. } = &step.input { text.as_str() } else { "" };
-        self.trace.absorb(step.at ^ XxHash3_64::oneshot(text.as_bytes()));
-        let document = step.input.document();
+        let text =
+            if let Input::Wire { text, .. } = &step.action.input { text.as_str() } else { "" };
+        self.trace.absorb(step.action.at ^ XxHash3_64::oneshot(text.as_bytes()));
+        let document = step.action.input.document();
         let message = document.as_ref().map_or(Json::ABSENT, Document::root);
         if message.exists() {
             // Whatever this finds is the actor's doing.
@@ -151,7 +156,7 @@ impl<'a> Stage<'a> {
             self.trace.exchanges.push(Exchange { step: step.clone(), outputs: Vec::new() });
         }
         let mut outputs = std::mem::take(&mut self.outputs);
-        self.subject.handle_read(step.at, &step.input, message, &mut outputs);
+        self.subject.handle_read(step.action.at, &step.action.input, message, &mut outputs);
         if let Some(exchange) = self.trace.exchanges.last_mut() {
             exchange.outputs.clone_from(&outputs);
         }
@@ -159,7 +164,7 @@ impl<'a> Stage<'a> {
         let mut verdict = Ok(());
         for (index, output) in outputs.iter().enumerate() {
             // A broken rule of the wire is the plainer way to say the same thing, so it wins.
-            if let Err((violation, on_wire)) = self.judge(output, verdict.is_ok(), &mut cue) {
+            if let Err((violation, on_wire)) = self.judge(output, verdict.is_ok(), &mut demand) {
                 (verdict, self.trace.culprit) = (Err(violation), Some(index));
                 if on_wire {
                     break;
@@ -176,7 +181,7 @@ impl<'a> Stage<'a> {
         &mut self,
         output: &Output,
         with_oracle: bool,
-        cue: &mut impl FnMut(Cue<'_>, &mut Counts) -> Result<(), Violation>,
+        demand: &mut impl FnMut(Demand<'_>, &mut Counts) -> Result<(), Violation>,
     ) -> Result<(), (Violation, bool)> {
         let document;
         let mut message = Json::ABSENT;
@@ -210,18 +215,19 @@ impl<'a> Stage<'a> {
                 if self.keep && heard.state.exists() {
                     self.trace.states.push(heard.state.raw().into());
                 }
-                Some(Cue::Request(heard))
+                Some(Demand::Request(heard))
             }
             (_, Output::Execute(call)) => {
                 self.trace.ran.extend((!self.setup.is_stock).then(|| call.tool.clone()));
-                self.oracle.run_of(call).map(|run| Cue::Execute(run, call))
+                self.oracle.run_of(call).map(|run| Demand::Execute(run, call))
             }
             (_, Output::Approve(call)) => {
-                self.oracle.run_of(call).map(|run| Cue::Approve(run, call))
+                self.oracle.run_of(call).map(|run| Demand::Approve(run, call))
             }
             _ => None,
         };
-        next.map_or(Ok(()), |next| cue(next, self.counts)).map_err(|violation| (violation, false))
+        next.map_or(Ok(()), |next| demand(next, self.counts))
+            .map_err(|violation| (violation, false))
     }
 
     /// The first rule that the server has broken.

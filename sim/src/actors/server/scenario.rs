@@ -6,9 +6,9 @@ use compact_str::CompactString;
 use samploop::{Budget, Loop, Mode, Task, protocol::Revision};
 use serde::{Deserialize, Serialize};
 
-use super::{ToolKit, kit::Authority, stock};
+use super::{factory::Authority, stock};
 use crate::{
-    actors::{model::Habits, numbered, provider::Provider},
+    actors::{ToolSpec, model::Habits, numbered, provider::Provider},
     mark::MarkSet,
 };
 
@@ -65,7 +65,7 @@ impl Default for Scenario {
 pub(crate) struct Setup {
     pub scenario: Scenario,
     pub config: Arc<Loop>,
-    pub tools: Vec<Rc<ToolKit>>,
+    pub tools: Vec<Rc<ToolSpec>>,
     pub authority: Authority,
     pub principals: Vec<CompactString>,
     /// Whether the policy has the stock pattern for secrets.

@@ -3,66 +3,10 @@
 use std::{rc::Rc, sync::Arc};
 
 use compact_str::CompactString;
-use samploop::{
-    Call, Catalog, Class, Loop, Mode, Policy, Tool, policy::CatalogError, protocol::Revision,
-};
-use serde_json::Value;
+use samploop::{Call, Catalog, Loop, Mode, Policy, Tool, policy::CatalogError, protocol::Revision};
 
 use super::{Scenario, Setup, stock};
-use crate::actors::{inputs::Inputs, model::VENDOR_STOP};
-
-/// A tool as its author meant it. The oracle goes by this, not by what the library made of it.
-#[derive(Clone, Debug)]
-pub(crate) struct ToolKit {
-    pub name: CompactString,
-    /// Its entry in `tools`, less `annotations`.
-    pub definition: String,
-    pub inputs: Inputs,
-    pub class: Option<Class>,
-    pub cost: u64,
-    pub max_calls: Option<u64>,
-    pub trusted: bool,
-    pub exclusive: bool,
-    pub nested: Option<Vec<CompactString>>,
-}
-
-impl ToolKit {
-    /// A read tool, of which only its `definition` is known.
-    pub fn from_definition(definition: &str) -> Self {
-        let parsed: Value = serde_json::from_str(definition).unwrap_or_default();
-        Self {
-            name: parsed["name"].as_str().unwrap_or_default().into(),
-            definition: definition.into(),
-            inputs: Inputs::of(&parsed["inputSchema"]),
-            class: None,
-            cost: 0,
-            max_calls: None,
-            trusted: true,
-            exclusive: false,
-            nested: None,
-        }
-    }
-
-    pub fn is_commit(&self) -> bool {
-        self.class == Some(Class::Commit)
-    }
-
-    fn from_tool(tool: &Tool) -> Self {
-        let traits = tool.traits();
-        let nested = traits.nested.map(<[_]>::to_vec);
-        let (class, cost, max_calls, trusted, exclusive) =
-            (traits.class, traits.cost, traits.max_calls, traits.trusted, traits.exclusive);
-        Self {
-            class,
-            cost,
-            max_calls,
-            trusted,
-            exclusive,
-            nested,
-            ..Self::from_definition(traits.definition)
-        }
-    }
-}
+use crate::actors::{ToolSpec, model::VENDOR_STOP};
 
 /// Whose loop is simulated.
 #[derive(Clone, Debug)]
@@ -76,15 +20,15 @@ pub(crate) enum Base {
 /// Says whether a principal may call a tool with an input.
 pub(crate) type Authority = Rc<dyn Fn(&str, &str, &str) -> bool>;
 
-pub(crate) struct Kit {
+pub(crate) struct Factory {
     base: Base,
     policy: Policy,
-    tools: Vec<(Rc<ToolKit>, Tool)>,
+    tools: Vec<(Rc<ToolSpec>, Tool)>,
     authority: Authority,
     last: Option<Rc<Setup>>,
 }
 
-impl Kit {
+impl Factory {
     pub fn new(base: Base) -> Result<Self, CatalogError> {
         let (policy, tools, authority): (_, _, Authority) = match &base {
             Base::Stock(policy) => (
@@ -97,7 +41,7 @@ impl Kit {
                     .catalog()
                     .tools()
                     .iter()
-                    .map(|tool| (Rc::new(ToolKit::from_tool(tool)), tool.clone()))
+                    .map(|tool| (Rc::new(ToolSpec::from_tool(tool)), tool.clone()))
                     .collect();
                 let (policy, config) = (config.policy().clone(), config.clone());
                 (
@@ -125,13 +69,16 @@ impl Kit {
     pub fn uncallable(&self) -> impl Iterator<Item = &str> {
         self.tools
             .iter()
-            .filter(|(kit, _)| kit.inputs.valid.is_empty())
-            .map(|(kit, _)| kit.name.as_str())
+            .filter(|(spec, _)| spec.inputs.valid.is_empty())
+            .map(|(spec, _)| spec.name.as_str())
     }
 
     /// The tools that have a body, unlike a nested loop.
     pub fn executable(&self) -> impl Iterator<Item = &str> {
-        self.tools.iter().filter(|(kit, _)| kit.nested.is_none()).map(|(kit, _)| kit.name.as_str())
+        self.tools
+            .iter()
+            .filter(|(spec, _)| spec.nested.is_none())
+            .map(|(spec, _)| spec.name.as_str())
     }
 
     /// The plainest scenario.
@@ -159,13 +106,13 @@ impl Kit {
             return Ok(last.clone());
         }
         let chosen =
-            self.tools.iter().filter(|(kit, _)| match (&scenario.tools, self.catalogs()) {
-                (Some(names), _) => names.contains(&kit.name),
+            self.tools.iter().filter(|(spec, _)| match (&scenario.tools, self.catalogs()) {
+                (Some(names), _) => names.contains(&spec.name),
                 (None, catalogs) => {
-                    catalogs.is_none_or(|catalogs| catalogs[0].contains(&kit.name.as_str()))
+                    catalogs.is_none_or(|catalogs| catalogs[0].contains(&spec.name.as_str()))
                 }
             });
-        let tools = chosen.clone().map(|(kit, _)| kit.clone()).collect();
+        let tools = chosen.clone().map(|(spec, _)| spec.clone()).collect();
         let (config, principals) = match &self.base {
             Base::Own(config, principals) => (config.clone(), principals.clone()),
             Base::Stock(_) => {
