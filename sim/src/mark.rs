@@ -42,7 +42,9 @@ pub enum Group {
     Server,
     Client,
     Retry,
+    User,
     Provider,
+    Stream,
     Model,
     Tool,
     Time,
@@ -199,9 +201,60 @@ marks! {
         Abandoned "abandoned" "The client never came back.",
         Interrupted "interrupted" "A turn was never finished or stored.",
     }
+    // From here on, only a drive delivers them.
+    Provider {
+        ErrorBurst "error-burst" "The provider fails more often in a row than an SDK tries.",
+        ContextOverflow "context-overflow" "The provider says that the history is too long.",
+        LargeUsage "large-usage" "The reported usage all but fills the context window.",
+    }
+    Stream {
+        TinyDeltas "tiny-deltas" "Each delta is one character, so some are blank.",
+        EmptyDeltas "empty-deltas" "Empty deltas come before, between and after the others.",
+        EmptyContent "empty-content" "Each chunk of a call has an empty text too.",
+        WholeCalls "whole-calls" "A call comes in one delta.",
+        Interleaved "interleaved" "The deltas of several calls alternate.",
+        IndexFromOne "index-from-one" "The first call has index 1.",
+        SameIndex "same-index" "Every call has index 0.",
+        RepeatedName "repeated-name" "Each delta repeats its call's id and name.",
+        StreamStalls "stream-stalls" "The stream pauses until the agent has dealt with what came.",
+        StreamError "stream-error" "An error event ends the stream.",
+        StreamEnds "stream-ends" "The stream ends without its last events.",
+        StreamDropped "stream-dropped" "The connection is lost in the middle of a stream.",
+    }
+    Model {
+        ParallelCalls "parallel-calls" "A reply has several calls.",
+        SameToolTwice "same-tool-twice" "A reply calls one tool more than once.",
+        LargeBatch "large-batch" "A reply has from six to a dozen calls.",
+        NoArguments "no-arguments" "A call has no arguments at all, not even {}.",
+        BlankText "blank-text" "A text of line breaks stands before the calls.",
+        LongText "long-text" "A reply has some 10,000 tokens of text.",
+        Reasoning "reasoning" "A reply starts with reasoning, which may have to come back.",
+        ReasoningBetween "reasoning-between" "Reasoning stands before each call.",
+        OnlyReasoning "only-reasoning" "A reply has reasoning and nothing else.",
+        EmptyReply "empty-reply" "A reply has nothing in it.",
+        Refusal "refusal" "The provider's filter stops a reply.",
+    }
+    Tool {
+        OutOfOrder "out-of-order" "The calls of a reply finish last first.",
+        EmptyResult "empty-result" "A result is empty.",
+        EmptyError "empty-error" "A tool fails without a word.",
+    }
+    User {
+        CancelBeforeReply "cancel-before-reply" "The user cancels while the model is being waited for.",
+        CancelInStream "cancel-in-stream" "The user cancels in the middle of a stream.",
+        CancelInTool "cancel-in-tool" "The user cancels while a tool runs.",
+        KillBeforeReply "kill-before-reply" "The agent is killed while it waits for the model.",
+        KillInTool "kill-in-tool" "The agent is killed while a tool runs.",
+        KillBetweenTurns "kill-between-turns" "The agent is killed after a turn.",
+    }
 }
 
 impl Mark {
+    /// Whether a simulated run can reach it. The others need an outside program.
+    pub fn in_simulation(self) -> bool {
+        self <= Self::Interrupted
+    }
+
     /// Whether an actor causes it, rather than the loop.
     pub fn is_fault(self) -> bool {
         !matches!(self.group(), Group::Decision | Group::Ending)

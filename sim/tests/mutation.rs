@@ -30,7 +30,8 @@ fn main() -> Result<()> {
 
 fn seeds(start: u64, end: u64) -> Result<()> {
     let counts = fuzz::seeds(start..end)?;
-    let unreached: Vec<_> = Mark::ALL.iter().filter(|&&mark| counts[mark] == 0).collect();
+    let unreached: Vec<_> =
+        Mark::ALL.iter().filter(|&&mark| mark.in_simulation() && counts[mark] == 0).collect();
     ensure!(
         end.saturating_sub(start) < ENOUGH_SEEDS || unreached.is_empty(),
         "unreached: {unreached:?}"

@@ -173,7 +173,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let is_default = args.world.is_default() && !args.exhaustive;
     let is_listed =
         |&mark: &Mark| is_default || tally.counts[mark] > 0 || args.world.policy.is_some();
-    summary.reachable = Mark::ALL.iter().copied().filter(is_listed).collect();
+    summary.reachable =
+        Mark::ALL.iter().copied().filter(|mark| mark.in_simulation()).filter(is_listed).collect();
     summary.must_reach_all = is_default && tally.runs >= FULL_SIZE && summary.failures.is_empty();
     if args.exhaustive {
         args.scope.note(findings.finished, &mut summary);

@@ -137,6 +137,18 @@ invariants! {
         "A client samples a request that the specification allows.",
         "A lone block, an unknown field or a failed call is taken for a fault.",
         "accept every form in the schema, and ignore fields that you do not know";
+    UnflaggedError "unflagged-error" Policy None,
+        "The result of a call that failed or was refused has the error flag, where the API has one.",
+        "The error becomes the result's text, and the flag is not set.",
+        "set is_error on that result";
+    ReplyMisread "reply-misread" Policy None,
+        "An agent does the same with a reply, however its provider writes or streams it.",
+        "The reader expects one layout: no text beside calls, no empty delta, indexes from 0.",
+        "read every block, and join deltas by the id and index of their call";
+    ConversationStuck "conversation-stuck" Policy None,
+        "A conversation can go on after a turn that went wrong.",
+        "The turn left a call without a result, or a lock, and the agent's own check refuses it.",
+        "give every open call a result when a turn ends, however it ends";
 }
 
 /// `ensure!(condition, Invariant, "format", args…)` returns the violation unless the condition holds.

@@ -125,6 +125,8 @@ impl Group {
             Self::Server => "Server faults",
             Self::Client => "Client faults",
             Self::Retry => "Retry faults (2026-07-28)",
+            Self::User => "User faults",
+            Self::Stream => "Stream faults",
             Self::Provider => "Provider faults",
             Self::Model => "Model faults",
             Self::Tool => "Tool faults",

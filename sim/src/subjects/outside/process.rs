@@ -101,7 +101,14 @@ impl Process {
 
     /// Starts `command` with pipes to talk over. Its standard error goes to [`tail`](Self::tail).
     pub fn piped(command: &[String]) -> anyhow::Result<(Self, ChildStdin, ChildStdout)> {
-        let mut process = Self::start(command, &[], Stdio::piped())?;
+        Self::piped_with(command, &[])
+    }
+
+    pub fn piped_with(
+        command: &[String],
+        environment: &[(&str, &str)],
+    ) -> anyhow::Result<(Self, ChildStdin, ChildStdout)> {
+        let mut process = Self::start(command, environment, Stdio::piped())?;
         let pipes = process.child.stdin.take().zip(process.child.stdout.take());
         let (stdin, stdout) = pipes.context("no pipes to the subject")?;
         Ok((process, stdin, stdout))
