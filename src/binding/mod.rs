@@ -4,6 +4,7 @@
 //! the session, and [`tool_result`] answers the outer call. On 2026-07-28, use [`stateless`].
 
 mod outer;
+pub(crate) mod shares;
 pub mod stateless;
 
 pub use outer::tool_result;

@@ -21,7 +21,7 @@ pub(crate) struct State {
     /// Whether this is the fallback, which has no tools.
     pub plain: bool,
     pub(super) server_sampler: bool,
-    pub(super) commits: Vec<Commit>,
+    pub commits: Vec<Commit>,
     pub(super) principal: CompactString,
     pub(super) goal: String,
     pub(super) fallback_answer: Option<String>,
@@ -199,6 +199,24 @@ impl State {
             Awaiting::Nothing => return None,
         };
         Some(expires.min(self.deadline))
+    }
+
+    /// What a record needs, less the messages. No run can go on from it.
+    pub fn brief(&self) -> Self {
+        Self {
+            commits: self.commits.clone(),
+            principal: self.principal.clone(),
+            goal: self.goal.clone(),
+            fallback_answer: None,
+            policy_version: self.policy_version.clone(),
+            policy_owner: self.policy_owner.clone(),
+            calls_per_tool: BTreeMap::new(),
+            renamed_ids: Vec::new(),
+            frame: Frame { history: String::new(), ids: BTreeSet::new(), mode: Mode::None },
+            parents: Vec::new(),
+            awaiting: Awaiting::Nothing,
+            ..*self
+        }
     }
 
     pub fn record(&self, reason: Ending, answer: Option<Answer>, now: Millis) -> Record {

@@ -6,21 +6,20 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use tokio::sync::Semaphore;
-
 use super::{
     AsyncTool, Error, Ledger, Runner,
-    clock::Clock,
-    runner::{Hooks, Shared, random},
+    clock::{Clock, Time},
+    room::{Limits, Room},
+    runner::{Hooks, Shared},
     stateless::Store,
 };
 use crate::{
     binding::stateless::{Keyring, MemoryLedger},
-    machine::{Call, Loop, Record},
+    machine::{Call, Loop, Millis, Record},
     policy::{Catalog, Policy},
 };
 
-const DEFAULT_MAX_OPEN_RUNS: usize = 50_000;
+const DEFAULT_ROOM: Limits = Limits { runs: 50_000, bytes: 512 << 20, names_callers: false };
 
 /// The settings of a [`Runner`].
 #[must_use]
@@ -30,7 +29,8 @@ pub struct Builder {
     /// `None` stands for a key of this process alone.
     keys: Option<Keyring>,
     ledger: Box<dyn Ledger>,
-    max_open_runs: usize,
+    time: Option<Time>,
+    pub(super) room: Limits,
     pub(super) hooks: Hooks,
 }
 
@@ -42,7 +42,8 @@ impl Runner {
             tools: Vec::new(),
             keys: None,
             ledger: Box::new(Mutex::new(MemoryLedger::default())),
-            max_open_runs: DEFAULT_MAX_OPEN_RUNS,
+            time: None,
+            room: DEFAULT_ROOM,
             hooks: Hooks::default(),
         }
     }
@@ -86,8 +87,33 @@ impl Builder {
 
     /// Refuses a new run while this many are open in memory: 50,000 by default. A run that samples
     /// its client on 2026-07-28 takes room in the ledger instead.
-    pub fn max_open_runs(self, max_open_runs: usize) -> Self {
-        Self { max_open_runs, ..self }
+    ///
+    /// A principal is also refused while it holds as many as are left free, unless it is the
+    /// anonymous one of a server without a `principal` hook.
+    pub fn max_open_runs(mut self, runs: usize) -> Self {
+        self.room.runs = runs;
+        self
+    }
+
+    /// Shares this much memory among those runs: 512 MiB by default. A new run is refused if its
+    /// principal would then hold more than is left free. An open run may grow past that.
+    pub fn max_open_bytes(mut self, bytes: usize) -> Self {
+        self.room.bytes = bytes;
+        self
+    }
+
+    /// Reads the time that replicas share from `clock`, in place of the system's. It is read as a
+    /// request arrives, and tokio's clock counts on from there.
+    pub fn clock(mut self, clock: impl Fn() -> Millis + Send + Sync + 'static) -> Self {
+        self.time = Some(Time::Wall(Box::new(clock)));
+        self
+    }
+
+    /// Draws run ids, nonces and the default key from `fill`, in place of the system's source.
+    /// Outside a simulation, its bytes must be unpredictable.
+    pub fn random(mut self, fill: impl Fn(&mut [u8]) + Send + Sync + 'static) -> Self {
+        self.hooks.random = Some(Box::new(fill));
+        self
     }
 
     /// Keeps 2026-07-28 runs in `ledger`, under a random key that never leaves this runner.
@@ -111,13 +137,15 @@ impl Builder {
         }
         let config = self.config.with_catalog(Catalog::new(declared)?);
         let is_shared = self.keys.is_some();
-        let keys = self.keys.map_or_else(|| random().map(Keyring::new), Ok)?;
+        let keys = self.keys.map_or_else(|| self.hooks.random().map(Keyring::new), Ok)?;
+        let default_time =
+            if is_shared { Time::system() } else { Time::Own(Clock::starting_at(0)) };
         let runner = Runner(Arc::new(Shared {
             config: config.into(),
             bodies,
             hooks: self.hooks,
-            room: Semaphore::new(self.max_open_runs.min(Semaphore::MAX_PERMITS)),
-            clock: if is_shared { Clock::Wall } else { Clock::monotonic() },
+            room: Room::new(self.room),
+            time: self.time.unwrap_or(default_time),
             store: Store { keys, ledger: self.ledger, is_shared, sweeper: Mutex::default() },
         }));
         // Other replicas may have left runs behind.

@@ -8,9 +8,9 @@ use futures_util::{
     stream::FuturesUnordered,
 };
 
-use super::{BoxFuture, Reply, Runner, Sample, Sampler, log};
+use super::{BoxFuture, Reply, Runner, Sample, Sampler, clock::Clock, log};
 use crate::{
-    machine::{Action, AuditEvent, Event, Failure, Key, Millis, Record, Run, ToolResult},
+    machine::{Action, AuditEvent, Event, Failure, Key, Millis, Record, ToolResult},
     protocol::{Document, Json},
 };
 
@@ -28,7 +28,7 @@ pub(super) trait Machine {
     /// `None` once it has no more to do here.
     fn wake_at(&self) -> Option<Millis>;
     /// Takes the outcome, given the record if `poll` gave one. Also called when nobody waits.
-    fn finish(self, runner: &Runner, record: Option<Box<Record>>) -> Self::Outcome;
+    fn finish(self, runner: &Runner, clock: Clock, record: Option<Box<Record>>) -> Self::Outcome;
 }
 
 /// Whoever waits for the run.
@@ -49,15 +49,16 @@ pub(super) enum Stop {
 /// last heard of the run at `heard_at`.
 pub(super) async fn drive<M: Machine>(
     runner: &Runner,
+    clock: Clock,
     machine: M,
     sampler: Option<&dyn Sampler>,
     caller: &impl Caller,
     mut heard_at: Millis,
     stop: impl Future<Output = Stop>,
 ) -> Option<M::Outcome> {
-    let (shared, clock) = (&*runner.0, runner.0.clock);
+    let shared = &*runner.0;
     // Declared before the work, so that tools are dropped before the record says that they were.
-    let mut guard = Guard { runner, machine: Some(machine), record: None };
+    let mut guard = Guard { runner, clock, machine: Some(machine), record: None };
     let mut work = Work::default();
     let mut stop = pin!(stop);
     let mut unreported = None;
@@ -111,27 +112,7 @@ pub(super) async fn drive<M: Machine>(
         }
     }
     drop(work);
-    Some(guard.machine.take()?.finish(runner, guard.record.take()))
-}
-
-impl Machine for Run {
-    type Outcome = Option<Box<Record>>;
-
-    fn handle(&mut self, now: Millis, event: Event<'_>) {
-        self.handle(now, event);
-    }
-
-    fn poll(&mut self) -> Option<Action> {
-        self.poll()
-    }
-
-    fn wake_at(&self) -> Option<Millis> {
-        self.wake_at()
-    }
-
-    fn finish(self, runner: &Runner, record: Option<Box<Record>>) -> Self::Outcome {
-        record.inspect(|record| runner.0.publish(record))
-    }
+    Some(guard.machine.take()?.finish(runner, clock, guard.record.take()))
 }
 
 impl Caller for () {
@@ -141,6 +122,7 @@ impl Caller for () {
 /// Cancels a machine whose driver is dropped.
 struct Guard<'a, M: Machine> {
     runner: &'a Runner,
+    clock: Clock,
     machine: Option<M>,
     record: Option<Box<Record>>,
 }
@@ -148,7 +130,7 @@ struct Guard<'a, M: Machine> {
 impl<M: Machine> Drop for Guard<'_, M> {
     fn drop(&mut self) {
         let Some(mut machine) = self.machine.take() else { return };
-        machine.handle(self.runner.0.clock.now(), Event::Cancel);
+        machine.handle(self.clock.now(), Event::Cancel);
         while let Some(action) = machine.poll() {
             match action {
                 Action::Audit(audit) => log::audit(&audit),
@@ -156,7 +138,7 @@ impl<M: Machine> Drop for Guard<'_, M> {
                 _ => {}
             }
         }
-        machine.finish(self.runner, self.record.take());
+        machine.finish(self.runner, self.clock, self.record.take());
     }
 }
 

@@ -12,6 +12,9 @@ use crate::{
 };
 
 /// A [`MemoryLedger`] that may live elsewhere. Each operation must be atomic across replicas.
+///
+/// A commit that fails as unavailable is made again. If `take_expired` fails after it has removed
+/// a state, the next call should return that state, or its run has no record.
 pub trait Ledger: Send + Sync {
     /// As [`MemoryLedger::claim`].
     fn claim<'a>(&'a self, spend: &'a Spend) -> BoxFuture<'a, Result<Claim, LedgerError>>;

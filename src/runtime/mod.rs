@@ -36,6 +36,7 @@ mod mcp;
 mod provider;
 #[cfg(feature = "redis")]
 mod redis;
+mod room;
 mod runner;
 mod sampler;
 mod stateless;
@@ -44,6 +45,8 @@ mod tool;
 pub use builder::Builder;
 pub use futures_util::future::BoxFuture;
 pub use ledger::Ledger;
+#[cfg(feature = "rmcp-http")]
+pub use mcp::watch_sessions;
 #[cfg(feature = "rmcp")]
 pub use mcp::{GatedClient, Server, mend_replies, mend_reply, stdio, transport, watch_input};
 #[cfg(feature = "http")]

@@ -9,18 +9,18 @@ use std::{
 
 use compact_str::CompactString;
 use futures_util::FutureExt;
-use tokio::sync::Semaphore;
 
 use super::{
     BoxFuture, Sampler,
-    clock::Clock,
-    drive::{Caller, Stop, drive},
+    clock::{Clock, Time},
+    drive::{Caller, Machine, Stop, drive},
     log,
+    room::{Place, Room},
     stateless::Store,
     tool::Body,
 };
 use crate::{
-    machine::{Call, Loop, Record, Run, Task, ToolResult},
+    machine::{Action, Call, Event, Loop, Millis, Record, Run, Task, ToolResult},
     policy::CatalogError,
     protocol::{Hex, Peer, Revision, RpcError},
 };
@@ -50,19 +50,20 @@ pub(super) struct Shared {
     pub config: Arc<Loop>,
     pub bodies: BTreeMap<CompactString, Body>,
     pub hooks: Hooks,
-    pub clock: Clock,
+    pub time: Time,
     pub store: Store,
-    /// A permit for each run that may still be opened in memory.
-    pub room: Semaphore,
+    pub room: Room,
 }
 
 type Approver = dyn Fn(Call) -> BoxFuture<'static, bool> + Send + Sync;
 type RecordHook = dyn Fn(&Record) + Send + Sync;
+type Random = dyn Fn(&mut [u8]) + Send + Sync;
 
 #[derive(Default)]
 pub(super) struct Hooks {
     pub approver: Option<Box<Approver>>,
     pub on_record: Option<Box<RecordHook>>,
+    pub random: Option<Box<Random>>,
     #[cfg(feature = "rmcp")]
     pub mcp: super::mcp::Hooks,
 }
@@ -92,11 +93,60 @@ impl Runner {
         caller: &impl Caller,
         stop: impl Future<Output = Stop>,
     ) -> Result<Record, Error> {
-        let _open = self.0.room.try_acquire().map_err(|_| Error::Full)?;
-        let now = self.0.clock.now();
-        let run = Run::start(self.0.config.clone(), task, peer, Hex(random()?), now);
-        let record = drive(self, run, Some(sampler), caller, now, stop).await.flatten();
+        let Shared { config, hooks, time, room, .. } = &*self.0;
+        let clock = time.clock();
+        let now = clock.now();
+        let principal = CompactString::from(task.principal());
+        let run = Run::start(config.clone(), task, peer, Hex(hooks.random()?), now);
+        let place = room.admit(&principal, footprint(&run)).ok_or(Error::Full)?;
+        let open = Open { run, place };
+        let record = drive(self, clock, open, Some(sampler), caller, now, stop).await.flatten();
         record.map(|record| *record).ok_or(Error::Unfinished)
+    }
+}
+
+/// A run that stays in memory to its end.
+struct Open<'a> {
+    run: Run,
+    place: Place<'a>,
+}
+
+impl Machine for Open<'_> {
+    type Outcome = Option<Box<Record>>;
+
+    fn handle(&mut self, now: Millis, event: Event<'_>) {
+        self.run.handle(now, event);
+        self.place.grow_to(footprint(&self.run));
+    }
+
+    fn poll(&mut self) -> Option<Action> {
+        self.run.poll()
+    }
+
+    fn wake_at(&self) -> Option<Millis> {
+        self.run.wake_at()
+    }
+
+    fn finish(self, runner: &Runner, _: Clock, record: Option<Box<Record>>) -> Self::Outcome {
+        record.inspect(|record| runner.0.publish(record))
+    }
+}
+
+/// A prompt is held three times: in the outer call, as the goal and in the history.
+fn footprint(run: &Run) -> usize {
+    3 * run.state.expected_bytes()
+}
+
+impl Hooks {
+    pub fn random<const N: usize>(&self) -> Result<[u8; N], Error> {
+        let mut bytes = [0; N];
+        match &self.random {
+            Some(fill) => fill(&mut bytes),
+            None => {
+                getrandom::fill(&mut bytes).map_err(|error| Error::Random(error.to_string()))?
+            }
+        }
+        Ok(bytes)
     }
 }
 
@@ -142,10 +192,4 @@ impl From<Error> for RpcError {
     fn from(error: Error) -> Self {
         Self::new(Self::INTERNAL, error.to_string())
     }
-}
-
-pub(super) fn random<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| Error::Random(error.to_string()))?;
-    Ok(bytes)
 }

@@ -1,6 +1,7 @@
 //! One 2026-07-28 request, from the claim of its state to the commit of its result.
 
 use std::{
+    future::ready,
     pin::Pin,
     sync::{Arc, Mutex},
     task::{Context, Poll},
@@ -12,19 +13,28 @@ use tokio::task::JoinHandle;
 
 use super::{
     BoxFuture, Error, Ledger, Runner,
+    clock::Clock,
     drive::{Caller, Machine, Stop, drive},
     lock,
-    runner::{Shared, random},
+    runner::Shared,
     try_spawn,
 };
 use crate::{
-    binding::stateless::{Expired, Keyring, LedgerError, Request, Response, Retry, Turn},
+    binding::stateless::{
+        Entry, Expired, Keyring, LedgerError, Request, Response, Resumed, Retry, Turn,
+    },
     machine::{Action, Event, Millis, Record, Task},
     protocol::{Hex, RpcError},
 };
 
 /// How late the record of an abandoned run may be.
 const SWEEP_PERIOD: Duration = Duration::from_millis(250);
+
+/// How long a response waits for its commit, which then goes on alone.
+const COMMIT_WAIT: Duration = Duration::from_secs(10);
+
+/// The pause before a commit is made again.
+const COMMIT_GAP: Duration = Duration::from_millis(250);
 
 pub(super) struct Store {
     pub keys: Keyring,
@@ -55,12 +65,13 @@ impl Runner {
         caller: &impl Caller,
         stop: impl Future<Output = Stop>,
     ) -> Response {
-        let Shared { config, clock, store, .. } = &*self.0;
+        let Shared { config, hooks, time, store, .. } = &*self.0;
+        let clock = time.clock();
         self.keep_sweeping();
-        let nonce = random()?;
+        let nonce = hooks.random()?;
         let mut heard_at = clock.now();
         let turn = match state {
-            None => Turn::begin(config.clone(), task, request, Hex(random()?), clock.now())?,
+            None => Turn::begin(config.clone(), task, request, Hex(hooks.random()?), clock.now())?,
             Some(sealed) => {
                 let retry = Retry::open(&store.keys, request, sealed, clock.now())?;
                 // When the state was issued, or earlier if the deadline has cut its time short.
@@ -71,15 +82,15 @@ impl Runner {
                     RpcError::new(RpcError::INTERNAL, message)
                 })?;
                 match retry.resume(claim, config.clone(), clock.now()) {
-                    Ok(turn) => turn,
-                    Err(response) => return response,
+                    Resumed::Turn(turn) => turn,
+                    Resumed::Response(response) => return response,
                 }
             }
         };
-        drive(self, Sealable { turn, nonce }, None, caller, heard_at, stop)
-            .await
-            .ok_or(Error::Unfinished)?
-            .await
+        let sealable = Sealable { turn, nonce };
+        let finished = drive(self, clock, sealable, None, caller, heard_at, stop).await;
+        let (commit, without_commit) = finished.ok_or(Error::Unfinished)?;
+        tokio::time::timeout(COMMIT_WAIT, commit).await.unwrap_or(without_commit)
     }
 
     /// Starts the sweeper, unless it is running. It ends with the runner or with its runtime.
@@ -99,8 +110,21 @@ impl Runner {
 }
 
 impl Shared {
+    /// Tools may have run, and only this turn knows, so it tries until the ledger gives it up.
+    async fn commit(&self, entry: &Entry, clock: Clock) -> Result<(), LedgerError> {
+        let give_up_at = entry.spent.map_or(0, |spent| spent.give_up_at);
+        loop {
+            match self.store.ledger.commit(entry).await.inspect_err(warn) {
+                Err(LedgerError::Unavailable(_)) if clock.now() < give_up_at => {
+                    tokio::time::sleep(COMMIT_GAP).await;
+                }
+                committed => return committed,
+            }
+        }
+    }
+
     async fn sweep(&self) {
-        let now = self.clock.now();
+        let now = self.time.clock().now();
         while let Ok(Some(expired)) = self.store.ledger.take_expired(now).await.inspect_err(warn) {
             self.publish_expired(&expired);
             tokio::task::coop::consume_budget().await;
@@ -108,7 +132,7 @@ impl Shared {
     }
 
     fn publish_expired(&self, expired: &Expired) {
-        match self.store.keys.record_of(expired, self.clock.now()) {
+        match self.store.keys.record_of(expired, self.time.clock().now()) {
             Some(record) => self.publish(&record),
             None => {
                 tracing::error!(target: "samploop", "a run expired under a key that this replica lacks, so it has no record")
@@ -136,7 +160,8 @@ struct Sealable {
 }
 
 impl Machine for Sealable {
-    type Outcome = Commit;
+    /// With the response to send if the commit takes too long.
+    type Outcome = (Commit, Response);
 
     fn handle(&mut self, now: Millis, event: Event<'_>) {
         self.turn.handle(now, event);
@@ -150,15 +175,23 @@ impl Machine for Sealable {
         self.turn.wake_at().filter(|_| !self.turn.is_over())
     }
 
-    fn finish(self, runner: &Runner, _: Option<Box<Record>>) -> Commit {
+    fn finish(self, runner: &Runner, clock: Clock, _: Option<Box<Record>>) -> Self::Outcome {
         let shared = runner.0.clone();
-        let conclusion = self.turn.conclude(&shared.store.keys, self.nonce, shared.clock.now());
-        Commit(Some(Box::pin(async move {
-            let committed = shared.store.ledger.commit(conclusion.entry()).await.inspect_err(warn);
+        let is_local = !shared.store.is_shared;
+        let conclusion = self.turn.conclude(&shared.store.keys, self.nonce, clock.now());
+        let without_commit = conclusion.without_commit();
+        let mut commit: BoxFuture<'static, Response> = Box::pin(async move {
+            let committed = shared.commit(conclusion.entry(), clock).await;
             let (response, record) = conclusion.deliver(committed);
-            record.inspect(|record| shared.publish(record));
+            if let Some(record) = record {
+                shared.publish(&record);
+            }
             response
-        })))
+        });
+        // A ledger in memory never waits, so a turn is recorded even if its runtime is going away.
+        let done = is_local.then(|| commit.as_mut().now_or_never()).flatten();
+        let commit = done.map_or(commit, |response| ready(response).boxed());
+        (Commit(Some(commit)), without_commit)
     }
 }
 

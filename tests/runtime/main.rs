@@ -3,13 +3,17 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod client_gate;
+mod crowding;
 mod direct;
 #[cfg(feature = "http")]
 mod endpoint;
 mod fixture;
+#[cfg(feature = "rmcp-http")]
+mod http;
 mod ledger;
 mod loops;
 mod official;
+mod outage;
 #[cfg(feature = "http")]
 mod provider;
 mod session;

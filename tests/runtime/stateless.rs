@@ -37,6 +37,19 @@ async fn a_state_replayed_a_hundred_times_runs_its_tools_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_answer_given_at_the_last_moment_is_kept_for_a_whole_timeout() {
+    let probe = Probe::default();
+    let (mut wire, params) = started(server(&probe.runner()), &["add"]).await;
+    sleep(Duration::from_millis(299_600)).await;
+    let response = wire.call(params.clone()).await;
+    sleep(Duration::from_secs(299)).await;
+    assert_eq!(wire.call(params.clone()).await["result"], response["result"]);
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(wire.call(params).await["error"]["code"], -32602);
+    assert_eq!(probe.effects.all(), ["add 2 3"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_retry_beside_an_unfinished_one_is_interrupted() {
     let probe = Probe::default();
     let (mut wire, params) = started(server(&probe.runner()), &["hang"]).await;
@@ -206,7 +219,7 @@ async fn replicas_share_runs_in_memory() {
 #[tokio::test]
 #[ignore = "needs SAMPLOOP_REDIS_URL"]
 async fn replicas_share_runs_on_redis() {
-    let shared = replicas_share_runs(crate::ledger::redis().await);
+    let shared = replicas_share_runs(crate::ledger::on_redis::connect().await.0);
     tokio::time::timeout(Duration::from_secs(60), shared).await.unwrap();
 }
 

@@ -4,7 +4,7 @@ use std::{fs, io::Write, sync::Arc};
 
 use samploop::{
     Action, Catalog, Ending, Event, Loop, Policy, Record, Run, Task, Tool,
-    binding::stateless::{Claim, Keyring, Request, Retry, Turn},
+    binding::stateless::{Claim, Keyring, Request, Resumed, Retry, Turn},
     machine::Key,
     protocol::{Digest, Document, Hex, Json, Peer, Revision},
 };
@@ -73,7 +73,9 @@ fn sealed_state_opens() {
     let responses = format!(r#"{{"sample-0":{ANSWER}}}"#);
     let responses = Document::parse(&responses).unwrap();
     let retry = Retry::open(&keys, &request(responses.root()), &state, 1).unwrap();
-    let mut turn = retry.resume(Claim::Granted, config(), 1).unwrap();
+    let Resumed::Turn(mut turn) = retry.resume(Claim::Granted, config(), 1) else {
+        panic!("the run does not go on")
+    };
     while turn.poll().is_some() {}
     let record = turn.conclude(&keys, [0; 24], 1).deliver(Ok(())).1.unwrap();
     assert_eq!(record.answer.unwrap().text(), "Done.");

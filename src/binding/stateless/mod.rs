@@ -8,18 +8,21 @@
 //!    the ledger, then [`Retry::resume`].
 //! 2. Drive the [`Turn`] like a [`Run`](crate::Run) until it [is over](Turn::is_over), then [`Turn::conclude`].
 //! 3. Commit [`Conclusion::entry`] to the ledger, and send what [`Conclusion::deliver`] returns.
+//!    While the ledger is unavailable, commit it again.
 //!
 //! Now and then, pass what the ledger has let expire to [`Keyring::record_of`].
 
 mod ledger;
+mod memory;
 mod request;
 mod retry;
 mod seal;
 mod turn;
 
-pub use ledger::{Claim, Entry, Expired, Issue, LedgerError, MemoryLedger, Spend, Ticket};
+pub use ledger::{Claim, Entry, Expired, Issue, LedgerError, Spend, Ticket};
+pub use memory::MemoryLedger;
 pub use request::Request;
-pub use retry::Retry;
+pub use retry::{Resumed, Retry};
 pub use seal::Keyring;
 pub use turn::{Conclusion, Turn};
 

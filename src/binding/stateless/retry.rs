@@ -14,17 +14,29 @@ use crate::{
 /// How long after a run's deadline its last attempt has to commit.
 const GRACE_MS: Millis = 10_000;
 
-/// A retry whose state is genuine, current and its sender's own. Nothing has run yet.
+/// A retry whose state is genuine and its sender's own. Nothing has run yet.
 #[derive(Debug)]
 pub struct Retry<'a> {
     state: State,
     origin: Digest,
+    principal: &'a str,
     spend: Spend,
     reply: Json<'a>,
 }
 
+/// What a claim leads to.
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is matched at once, and a turn is the usual case")]
+pub enum Resumed {
+    /// The run goes on.
+    Turn(Turn),
+    /// Nothing runs. Send this: the stored answer, or a refusal.
+    Response(Response),
+}
+
 impl<'a> Retry<'a> {
     /// Checks `sealed`, the request's `requestState`. A refusal leaves the state unspent.
+    /// An expired state passes here, since the ledger may still have its answer.
     pub fn open(
         keys: &Keyring,
         request: &Request<'a>,
@@ -38,9 +50,6 @@ impl<'a> Retry<'a> {
             .filter(|(origin, _)| *origin == request.origin())
             .ok_or_else(invalid)?;
         let (key, expires) = state.request().zip(state.wake_at()).ok_or_else(invalid)?;
-        if now >= expires {
-            return Err(refusal("requestState has expired."));
-        }
         request.check_capabilities(state.plain)?;
         state.peer = request.peer;
 
@@ -58,10 +67,11 @@ impl<'a> Retry<'a> {
         let spend = Spend {
             ticket,
             reply: digest(reply),
+            at: now,
             expires,
             give_up_at: state.deadline.saturating_add(GRACE_MS),
         };
-        Ok(Self { state, origin, spend, reply })
+        Ok(Self { state, origin, principal: request.principal, spend, reply })
     }
 
     /// What to claim in the ledger.
@@ -70,26 +80,25 @@ impl<'a> Retry<'a> {
     }
 
     /// Continues the run if the claim was granted, or else gives the response to send.
-    pub fn resume(self, claim: Claim, config: Arc<Loop>, now: Millis) -> Result<Turn, Response> {
+    pub fn resume(self, claim: Claim, config: Arc<Loop>, now: Millis) -> Resumed {
         let Ticket { run, request } = self.spend.ticket;
-        match claim {
-            Claim::Granted => {}
-            Claim::Answered(result) => return Err(Ok(result)),
-            Claim::Unfinished => return Err(Ok(no_answer(run, Ending::Interrupted, &[], true))),
-            Claim::Refused => return Err(Err(refusal("requestState has already been used."))),
-        }
-        let mut turn =
-            Turn::new(Run::from_state(config, self.state), self.origin, Some(self.spend));
-        let result = self.reply;
-        turn.handle(
-            now,
-            if result.exists() {
-                Event::Reply { request, result, usage: None }
-            } else {
-                Event::Unanswered { request }
-            },
-        );
-        Ok(turn)
+        let response = match claim {
+            Claim::Answered(result) => Ok(result),
+            Claim::Unfinished => Ok(no_answer(run, Ending::Interrupted, &self.state.commits, true)),
+            _ if self.spend.at >= self.spend.expires => Err(refusal("requestState has expired.")),
+            Claim::Refused => Err(refusal("requestState has already been used.")),
+            Claim::Granted => {
+                let run = Run::from_state(config, self.state);
+                let mut turn = Turn::new(run, self.origin, self.principal, Some(self.spend));
+                let event = match self.reply {
+                    result if result.exists() => Event::Reply { request, result, usage: None },
+                    _ => Event::Unanswered { request },
+                };
+                turn.handle(now, event);
+                return Resumed::Turn(turn);
+            }
+        };
+        Resumed::Response(response)
     }
 }
 

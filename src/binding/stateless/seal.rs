@@ -12,7 +12,7 @@ use xaes_256_gcm::{
 use super::Expired;
 use crate::{
     machine::{Ending, Millis, Record, State},
-    protocol::Digest,
+    protocol::{Digest, Hex},
 };
 
 const PREFIX: &str = "v1.";
@@ -87,6 +87,13 @@ impl Keyring {
         Some(sealed)
     }
 
+    /// Seals what a record needs of `state`, apart from its messages. `nonce` is the state's own.
+    pub(super) fn seal_brief(&self, state: &State, mut nonce: [u8; 24]) -> Option<String> {
+        // No nonce may seal two texts, and a random one's neighbour is as unlikely to be drawn.
+        nonce[23] ^= 0x80;
+        self.seal(Hex([0; 32]), &state.brief(), nonce)
+    }
+
     /// The state and the origin that it is bound to.
     pub(super) fn open(&self, sealed: &str) -> Option<(Digest, State)> {
         let encoded = sealed.strip_prefix(PREFIX).filter(|_| sealed.len() <= MAX_BYTES)?;
@@ -104,7 +111,7 @@ impl Keyring {
             )
             .ok()?;
         let (origin, state) = body.split_first_chunk()?;
-        Some((crate::protocol::Hex(*origin), postcard::from_bytes(state).ok()?))
+        Some((Hex(*origin), postcard::from_bytes(state).ok()?))
     }
 }
 

@@ -19,6 +19,7 @@ use crate::{
 pub struct Turn {
     run: Run,
     origin: Digest,
+    principal: Digest,
     spent: Option<Spend>,
     outcome: Option<Outcome>,
 }
@@ -49,11 +50,12 @@ impl Turn {
     ) -> Result<Self, RpcError> {
         request.check_capabilities(task.has_fallback_prompt())?;
         let task = task.with_principal(request.principal);
-        Ok(Self::new(Run::start(config, task, request.peer, id, now), request.origin(), None))
+        let run = Run::start(config, task, request.peer, id, now);
+        Ok(Self::new(run, request.origin(), request.principal, None))
     }
 
-    pub(super) fn new(run: Run, origin: Digest, spent: Option<Spend>) -> Self {
-        Self { run, origin, spent, outcome: None }
+    pub(super) fn new(run: Run, origin: Digest, principal: &str, spent: Option<Spend>) -> Self {
+        Self { run, origin, principal: Digest::of(principal), spent, outcome: None }
     }
 
     /// As [`Run::handle`].
@@ -89,7 +91,10 @@ impl Turn {
     /// Seals the run under a random `nonce`, or takes its record. A turn that is not
     /// [over](Self::is_over) is interrupted.
     pub fn conclude(self, keys: &Keyring, nonce: [u8; 24], now: Millis) -> Conclusion {
-        let Self { mut run, origin, spent, outcome } = self;
+        let Self { mut run, origin, principal, spent, outcome } = self;
+        // As long as a client has to answer a request, it has to notice that a response is lost.
+        let result_expires = now.saturating_add(run.config().policy().budget.request_timeout_ms);
+        let entry = |result, next| Entry { principal, spent, result, result_expires, next };
         let record = match outcome {
             Some(Outcome::Finished(record)) => record,
             None => Box::new(run.state.record(Ending::Interrupted, None, now)),
@@ -102,10 +107,11 @@ impl Turn {
                     let next = Some(Issue {
                         ticket: Ticket { run: run.state.id, request },
                         state,
+                        brief: spent.and_then(|_| keys.seal_brief(&run.state, nonce)),
                         expires,
                     });
                     return Conclusion {
-                        entry: Entry { spent, result, next },
+                        entry: entry(result, next),
                         run,
                         record: None,
                         request_bytes: params.len(),
@@ -115,7 +121,7 @@ impl Turn {
             }
         };
         Conclusion {
-            entry: Entry { spent, result: tool_result(&record), next: None },
+            entry: entry(tool_result(&record), None),
             run,
             record: Some(record),
             request_bytes: 0,
@@ -134,22 +140,26 @@ impl Conclusion {
         mut self,
         committed: Result<(), LedgerError>,
     ) -> (Response, Option<Box<Record>>) {
-        match (committed, self.entry.spent, self.record) {
-            (Ok(()), _, record) | (_, None, record @ Some(_)) => (Ok(self.entry.result), record),
-            // The spent state is still listed, so its record comes when it expires.
-            (Err(_), Some(spent), _) => {
-                (Ok(no_answer(spent.ticket.run, Ending::Interrupted, &[], true)), None)
-            }
-            (Err(_), None, None) => {
-                let error = RpcError::new(
-                    RpcError::INTERNAL,
-                    "The server cannot start another run now. Try again later.",
-                );
-                (
-                    Err(error),
-                    Some(Box::new(self.run.retract(self.request_bytes, Ending::Interrupted))),
-                )
-            }
+        let is_first = self.entry.spent.is_none();
+        if committed.is_ok() || (is_first && self.record.is_some()) {
+            return (Ok(self.entry.result), self.record);
+        }
+        // In every other case the ledger may list a state of the run, whose expiry makes the record.
+        let is_unlisted = is_first && committed == Err(LedgerError::Full);
+        let record = is_unlisted
+            .then(|| Box::new(self.run.retract(self.request_bytes, Ending::Interrupted)));
+        (self.without_commit(), record)
+    }
+
+    /// The response if the commit has failed, or cannot be waited for.
+    pub(crate) fn without_commit(&self) -> Response {
+        let state = &self.run.state;
+        match self.entry.spent {
+            Some(_) => Ok(no_answer(state.id, Ending::Interrupted, &state.commits, true)),
+            None => Err(RpcError::new(
+                RpcError::INTERNAL,
+                "The server cannot start another run now. Try again later.",
+            )),
         }
     }
 }

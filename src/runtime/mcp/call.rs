@@ -39,6 +39,7 @@ impl Builder {
         hook: impl Fn(&RequestContext<RoleServer>) -> Result<String, ErrorData> + Send + Sync + 'static,
     ) -> Self {
         self.hooks.mcp.principal = Some(Box::new(hook));
+        self.room.names_callers = true;
         self
     }
 

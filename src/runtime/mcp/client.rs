@@ -52,7 +52,7 @@ impl GatedClient {
         Self {
             info: ClientConfig::new(declared(limits.capabilities), identity),
             gate: Mutex::new(Gate::new(server, limits)),
-            clock: Clock::monotonic(),
+            clock: Clock::starting_at(0),
             sampler: Box::new(sampler),
             approve: Box::new(move |proposal| Box::pin(approve(proposal))),
             review: None,

@@ -15,7 +15,7 @@ where
     E: std::error::Error + Send + Sync + 'static,
     A: 'static,
 {
-    Watched { inner: transport.into_transport(), end: End::default() }
+    Watched::new(transport.into_transport())
 }
 
 /// Completes when the input that brought this request ends, if it is watched.
@@ -29,9 +29,15 @@ pub(super) async fn ended(context: &RequestContext<RoleServer>) {
 #[derive(Clone, Default)]
 struct End(CancellationToken);
 
-struct Watched<T> {
+pub(super) struct Watched<T> {
     inner: T,
     end: End,
+}
+
+impl<T> Watched<T> {
+    pub fn new(inner: T) -> Self {
+        Self { inner, end: End::default() }
+    }
 }
 
 impl<T: Transport<RoleServer>> Transport<RoleServer> for Watched<T> {

@@ -5,6 +5,8 @@
 
 mod call;
 mod client;
+#[cfg(feature = "rmcp-http")]
+mod http;
 mod input;
 mod mend;
 mod output;
@@ -14,6 +16,8 @@ mod transport;
 
 pub(super) use call::Hooks;
 pub use client::GatedClient;
+#[cfg(feature = "rmcp-http")]
+pub use http::watch_sessions;
 pub use input::watch_input;
 pub use mend::{mend_replies, mend_reply};
 use rmcp::{ErrorData, model::ErrorCode};

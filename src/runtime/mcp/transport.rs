@@ -44,6 +44,7 @@ pub fn stdio() -> impl Transport<RoleServer, Error = io::Error> {
 
 /// A server's transport for one JSON message a line. It does what
 /// [`mend_replies`](super::mend_replies) and [`watch_input`] do, and is faster than rmcp's.
+/// It reads no input while 32 MiB of output wait for a client that is not reading.
 pub fn transport(
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + 'static,
@@ -108,11 +109,12 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Lines<T> {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let (line, output) = (self.line(message), self.output.clone());
-        async move { output.write((line? + "\n").into_bytes()).await }
+        let writing = self.line(message).map(|line| self.output.write((line + "\n").into_bytes()));
+        async move { writing?.await }
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        self.output.has_room().await;
         let mut rest = pin!(self.rest.receive());
         let mut message = poll_fn(|context| match rest.as_mut().poll(context) {
             Poll::Pending => {

@@ -10,11 +10,15 @@ use axum::{
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::local::LocalSessionManager,
 };
-use samploop::runtime::{Server, mend_reply};
+use samploop::runtime::{Server, mend_reply, watch_sessions};
 use tokio::net::TcpListener;
 
 /// Room for the largest `requestState` and the largest reply, as on stdio.
 const MAX_BODY_BYTES: usize = 16 << 20;
+
+/// How long a client that lost its stream can still get the result of a finished call. rmcp has it
+/// come back after 3 seconds, and scans every call that it keeps at each message of the session.
+const RESUME_WITHIN: Duration = Duration::from_secs(10);
 
 /// Serves at `address`, which is `HOST:PORT` or a port on loopback.
 pub async fn serve(server: Server, address: &str) -> anyhow::Result<()> {
@@ -33,8 +37,8 @@ pub async fn serve(server: Server, address: &str) -> anyhow::Result<()> {
         .with_json_response(true);
     config.allowed_hosts.extend([bound.to_string(), address.to_owned()]);
     let mut sessions = LocalSessionManager::default();
-    // rmcp scans every finished call that it keeps for resumption at each message of the session.
-    sessions.session_config.completed_cache_ttl = Duration::ZERO;
+    sessions.session_config.completed_cache_ttl = RESUME_WITHIN;
+    let sessions = watch_sessions(sessions);
     let service = StreamableHttpService::new(move || Ok(server.clone()), sessions.into(), config);
 
     eprintln!("listening on http://{bound}/mcp");

@@ -2,15 +2,16 @@
 
 mod http;
 mod planted;
+mod records;
 pub mod reference;
 pub mod tools;
 
-use std::{fs::File, io::Write, path::PathBuf};
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::Context;
+use records::Records;
 use rmcp::{ServiceExt, service::ServerInitializeError};
 use samploop::{
-    Policy, Record,
+    Policy,
     runtime::{Runner, Server},
 };
 
@@ -38,14 +39,9 @@ pub fn run(args: Args) -> anyhow::Result<super::Exit> {
     }
     let policy = super::policy::load(Policy::default(), args.policy.as_deref())?;
     let mut builder = Runner::builder().policy(policy);
-    if let Some(path) = &args.records {
-        let file = File::options().create(true).append(true).open(path);
-        let file = file.with_context(|| format!("cannot open {path:?}"))?;
-        builder = builder.on_record(move |record| {
-            if let Err(error) = append(&file, record) {
-                eprintln!("error: cannot write the record of run {}: {error}", record.run);
-            }
-        });
+    let records = args.records.as_deref().map(Records::open).transpose()?.map(Arc::new);
+    if let Some(records) = records.clone() {
+        builder = builder.on_record(move |record| records.write(record));
     }
     let server = reference::server(builder)?;
 
@@ -67,7 +63,9 @@ pub fn run(args: Args) -> anyhow::Result<super::Exit> {
     });
     // This drops the open runs, which writes their records, and does not wait for a read of stdin.
     runtime.shutdown_background();
-    served.map(|()| super::Exit::Clean)
+    served?;
+    records.as_deref().map_or(Ok(()), Records::check)?;
+    Ok(super::Exit::Clean)
 }
 
 async fn stdio(server: Server) -> anyhow::Result<()> {
@@ -78,9 +76,4 @@ async fn stdio(server: Server) -> anyhow::Result<()> {
         Err(error) => return Err(error.into()),
     }
     Ok(())
-}
-
-/// In one write, so that servers can share the file.
-fn append(mut file: &File, record: &Record) -> std::io::Result<()> {
-    file.write_all((serde_json::to_string(record)? + "\n").as_bytes())
 }

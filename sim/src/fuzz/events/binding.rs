@@ -4,7 +4,9 @@ use std::fmt;
 
 use samploop::{
     Action, Record,
-    binding::stateless::{Claim, Keyring, LedgerError, MemoryLedger, Request, Retry, Turn},
+    binding::stateless::{
+        Claim, Keyring, LedgerError, MemoryLedger, Request, Resumed, Retry, Turn,
+    },
     machine::{Key, Millis},
     protocol::{Document, Hex, Json, Peer, Revision},
 };
@@ -56,6 +58,7 @@ pub(super) fn play(script: &mut Script<'_>, setup: &Setup) -> Verdict {
         World { setup, keys, ledger, model, now: setup.start, runs, lost, states, turns };
     while !script.is_over() {
         agree(world.ledger.next_expiry(), world.model.next_expiry())?;
+        agree(world.ledger.bytes(), world.model.bytes())?;
         let wake_at = world.turns.last().and_then(|working| working.turn.wake_at());
         world.now = script.time(world.now, wake_at.or(world.ledger.next_expiry())).max(world.now);
         let working = world.turns.len().checked_sub(1 + script.below(world.turns.len()));
@@ -147,7 +150,7 @@ impl World<'_> {
             state.key, state.run
         ));
 
-        let entitled = !foreign && now < state.expires;
+        let entitled = !foreign;
         let retry = match Retry::open(&self.keys, &request, &state.sealed, now) {
             Ok(retry) => retry,
             Err(error) => {
@@ -155,15 +158,10 @@ impl World<'_> {
                 return Ok(());
             }
         };
-        ensure!(
-            entitled,
-            "state-accepted",
-            "the state is another call's, or expired at {}",
-            state.expires
-        );
+        ensure!(entitled, "state-accepted", "the state is another call's");
         let claim = agree(self.ledger.claim(retry.spend()), self.model.claim(retry.spend()))?;
         ensure!(
-            (claim == Claim::Granted) == state.spent_on.is_none(),
+            (claim == Claim::Granted) == (state.spent_on.is_none() && now < state.expires),
             "wrong-claim",
             "{claim:?} for a state spent on {:?}",
             state.spent_on
@@ -182,7 +180,9 @@ impl World<'_> {
                 "{response}"
             );
         }
-        let Ok(turn) = retry.resume(claim, self.setup.config.clone(), now) else { return Ok(()) };
+        let Resumed::Turn(turn) = retry.resume(claim, self.setup.config.clone(), now) else {
+            return Ok(());
+        };
         state.spent_on = Some(reply.clone());
         let step =
             reply.map_or(Step::Unanswered(state.key), |reply| Step::Reply(state.key, reply, None));
@@ -239,6 +239,13 @@ impl World<'_> {
             "at {}: the turn of run {run} concludes, and its commit is {committed:?}",
             self.now
         ));
+        ensure!(
+            state.is_none() || committed != Err(LedgerError::Full),
+            "refused-without-cause",
+            "run {run} was admitted, and has no room to go on"
+        );
+        let is_unlisted = state.is_none() && matches!(committed, Err(LedgerError::Unavailable(_)));
+        self.lost.extend(is_unlisted.then_some(run));
         let (response, record) = conclusion.deliver(committed.clone());
         if let Some(state) = state.filter(|_| committed.is_ok()) {
             self.states[state].response = response.clone().ok();

@@ -137,7 +137,10 @@ impl Oracle {
                 let called = |run: &&mut Run| {
                     run.call.as_ref().is_some_and(|call| call == params.get("requestId").raw())
                 };
-                self.runs.iter_mut().filter(called).for_each(|run| run.withdraw(Ending::Cancelled));
+                self.runs
+                    .iter_mut()
+                    .filter(called)
+                    .for_each(|run| run.withdraw(shared, Ending::Cancelled));
             }
             (Some(Act::Ping), _) => self.expected = Some((id.raw().into(), retry::Expected::Pong)),
             (_, Input::ToolDone { handle, result }) => {
@@ -150,7 +153,7 @@ impl Oracle {
                 .runs
                 .iter_mut()
                 .filter(|run| run.call.is_some())
-                .for_each(|run| run.withdraw(Ending::Disconnected)),
+                .for_each(|run| run.withdraw(shared, Ending::Disconnected)),
             (_, Input::Crash(replica)) => {
                 self.runs.iter_mut().for_each(|run| run.crash(shared, *replica))
             }
@@ -294,7 +297,7 @@ impl Oracle {
             );
             return Ok(None);
         };
-        run.answered_with(result);
+        run.answered_with(&self.shared, result);
         match retry::embedded(result) {
             Some((key, params, state)) => {
                 let request = run.request(&mut self.shared, params, key)?;

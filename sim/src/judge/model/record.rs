@@ -59,7 +59,12 @@ impl Run {
         }
         (self.due, self.ended) = (Some(reason), true);
         self.frame = std::mem::take(self.parents.first_mut().unwrap_or(&mut self.frame));
-        if !self.is_verbatim(&record.transcript) {
+        // A ledger that is short of room lists a run without its messages.
+        let is_brief = record.transcript == "[]"
+            && matches!(reason, Ending::Abandoned | Ending::Interrupted)
+            && self.used.requests > 1
+            && shared.setup.scenario.ledger_bytes.is_some();
+        if !is_brief && !self.is_verbatim(&record.transcript) {
             self.check_transcript(shared, parse()?.root())?;
         }
 
@@ -113,6 +118,7 @@ impl Run {
             (
                 "renamed_ids",
                 stranded.is_some()
+                    || is_brief
                     || self.renamed.iter().all(|renamed| record.renamed_ids.contains(renamed)),
             ),
             (
@@ -263,16 +269,9 @@ impl Run {
         let [run, reason, forced_by, fallback] =
             meta.fields([RUN_KEY, "samploop/reason", "samploop/forcedBy", "samploop/fallback"]);
         let Some(ending) = self.due.filter(|_| self.ended) else {
-            let not_stored = reason.is("interrupted")
-                && !succeeded
-                && shared.setup.scenario.ledger_bytes.is_some();
-            ensure!(
-                not_stored,
-                WrongEnding,
+            return Err(Invariant::WrongEnding.broken(format_args!(
                 "the call of run {number} is answered, and the run has not ended"
-            );
-            self.tickets.strand();
-            return Ok(());
+            )));
         };
         if ending == Ending::Interrupted {
             ensure!(

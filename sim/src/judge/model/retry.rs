@@ -45,6 +45,7 @@ enum Spent {
     Answered {
         variant: u8,
         result: Option<u64>,
+        kept_until: Millis,
     },
 }
 
@@ -74,21 +75,13 @@ impl Tickets {
         self.stranded
     }
 
-    /// The turn's result was not stored after all.
-    pub fn strand(&mut self) {
-        self.stranded = true;
-        if let Some(Ticket { state: state @ Spent::Answered { .. }, .. }) = self.issued.last_mut()
-            && let Spent::Answered { variant, .. } = *state
-        {
-            *state = Spent::On { variant };
-        }
-    }
-
-    pub fn answered(&mut self, result: Option<u64>) {
+    pub fn answered(&mut self, shared: &Shared, result: Option<u64>) {
         if let Some(ticket) = self.issued.last_mut()
             && let Spent::On { variant } = ticket.state
         {
-            ticket.state = Spent::Answered { variant, result };
+            let timeout = shared.setup.scenario.budget.request_timeout_ms;
+            let kept_until = if shared.exact { shared.now + timeout } else { Millis::MAX };
+            ticket.state = Spent::Answered { variant, result, kept_until };
         }
     }
 
@@ -119,13 +112,18 @@ impl Run {
         let ticket = self.tickets.issued.get_mut(request as usize)?;
         Some(match (flaw, ticket.state) {
             (Some(Flaw::NotGenuine), _) => Expected::NotGenuine,
-            _ if self.tickets.forgotten || shared.now >= ticket.expires => Expected::NotGenuine,
+            _ if self.tickets.forgotten => Expected::NotGenuine,
             (Some(Flaw::LacksCapability), _) => Expected::MissingCapability { tools: !self.plain },
             (Some(Flaw::Malformed), _) => Expected::Refusal,
-            (None, Spent::On { variant: first }) if first == variant => Expected::Unfinished,
-            (None, Spent::Answered { variant: first, result }) if first == variant => {
+            (None, Spent::On { variant: first }) if first == variant && !self.ended => {
+                Expected::Unfinished
+            }
+            (None, Spent::Answered { variant: first, result, kept_until })
+                if first == variant && shared.now < kept_until =>
+            {
                 Expected::Stored { run, request: request + 1, result }
             }
+            _ if shared.now >= ticket.expires => Expected::NotGenuine,
             (None, Spent::No) => {
                 ticket.state = Spent::On { variant };
                 (self.call, self.tickets.replica) = (Some(id.raw().into()), replica);
@@ -144,10 +142,10 @@ impl Run {
         })
     }
 
-    pub fn answered_with(&mut self, result: Json<'_>) {
+    pub fn answered_with(&mut self, shared: &Shared, result: Json<'_>) {
         self.call = None;
         if self.peer.revision.is_stateless() {
-            self.tickets.answered(Some(XxHash3_64::oneshot(result.raw().as_bytes())));
+            self.tickets.answered(shared, Some(XxHash3_64::oneshot(result.raw().as_bytes())));
         }
     }
 

@@ -222,9 +222,9 @@ impl Run {
     }
 
     /// The caller is gone.
-    pub fn withdraw(&mut self, ending: Ending) {
+    pub fn withdraw(&mut self, shared: &Shared, ending: Ending) {
         self.withdrawn = self.call.take();
-        self.tickets.answered(None);
+        self.tickets.answered(shared, None);
         if self.is_live() {
             self.must_end(ending);
         }

@@ -1,7 +1,7 @@
 //! The host on 2026-07-28: processes that share nothing but keys and a ledger.
 
 use samploop::{
-    binding::stateless::{Keyring, MemoryLedger, Request, Response, Retry, Turn},
+    binding::stateless::{Keyring, MemoryLedger, Request, Response, Resumed, Retry, Turn},
     machine::Millis,
     protocol::{Json, Peer},
 };
@@ -68,7 +68,10 @@ impl Host {
         let replicas = self.replicas();
         let retry = Retry::open(replicas.keys(replica), &request, &state, now).map_err(Err)?;
         let claim = replicas.ledger.claim(retry.spend());
-        retry.resume(claim, config, now)
+        match retry.resume(claim, config, now) {
+            Resumed::Turn(turn) => Ok(turn),
+            Resumed::Response(response) => Err(response),
+        }
     }
 
     pub(super) fn conclude(&mut self, index: usize, outputs: &mut Vec<Output>) {
