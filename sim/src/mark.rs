@@ -48,6 +48,8 @@ pub enum Group {
     Model,
     Tool,
     Time,
+    /// The server, in what it asks of a client.
+    Request,
     /// A decision of the loop's, within a run.
     Decision,
     /// A way to end.
@@ -247,12 +249,31 @@ marks! {
         KillInTool "kill-in-tool" "The agent is killed while a tool runs.",
         KillBetweenTurns "kill-between-turns" "The agent is killed after a turn.",
     }
+    Request {
+        UndeclaredTools "undeclared-tools" "A request has tools or toolChoice, which the client did not declare.",
+        UnbalancedHistory "unbalanced-history" "A round's results are missing, misplaced or not its own.",
+        MutatedRequest "mutated-request" "One value of a request is changed at random.",
+        SplitPrompt "split-prompt" "The prompt is several blocks, or several messages.",
+        OddSettings "odd-settings" "A request has every optional setting, an empty toolChoice or a draft-07 schema.",
+        UnknownFields "unknown-fields" "A request and a message have fields that the schema does not know.",
+        StructuredResult "structured-result" "A result has structuredContent.",
+        OddState "odd-state" "The requestState is JSON, padded, not ASCII, or long.",
+        NoState "no-state" "Input is asked for without a requestState.",
+        StateOnly "state-only" "An input_required result holds only a requestState.",
+    }
 }
 
 impl Mark {
     /// Whether a simulated run can reach it. The others need an outside program.
     pub fn in_simulation(self) -> bool {
         self <= Self::Interrupted
+    }
+
+    /// Whether it is only another way to write a sound reply, which gives nobody cause to refuse.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_harmless(self) -> bool {
+        use Mark::*;
+        matches!(self, UseMeta | LoneBlock | TextBesideUses | UsesUnderEndTurn | NoStopReason)
     }
 
     /// Whether an actor causes it, rather than the loop.

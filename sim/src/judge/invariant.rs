@@ -133,6 +133,10 @@ invariants! {
         "A loop ends within 256 rounds, whatever the model does.",
         "The loop ends only when the model stops using tools, or errors are retried for ever.",
         "count the requests, and make the last one use toolChoice none";
+    WrongStream "wrong-stream" Should Some("2025-11-25/basic/transports#listening-for-messages-from-the-server"),
+        "On HTTP, a call's sampling requests go on the stream of that call, since a client need not open another.",
+        "The request is sent through the session, without the id of the call that it belongs to.",
+        "name the related request when sampling, such as with related_request_id or relatedRequestId";
     LegalRefused "legal-input-refused" Policy None,
         "A client samples a request that the specification allows.",
         "A lone block, an unknown field or a failed call is taken for a fault.",

@@ -127,6 +127,7 @@ impl Group {
             Self::Retry => "Retry faults (2026-07-28)",
             Self::User => "User faults",
             Self::Stream => "Stream faults",
+            Self::Request => "Request faults",
             Self::Provider => "Provider faults",
             Self::Model => "Model faults",
             Self::Tool => "Tool faults",

@@ -72,13 +72,14 @@ pub(super) fn apply(
         Mark::EmptyId => {
             // Some providers give no use an id.
             let is_every = choices.vary("every id", 2) == 1;
-            let which = choices.vary("which use", reply.calls_mut().count());
+            let count = reply.calls_mut().count();
+            let which = choices.vary("which use", count);
             for (index, call) in reply.calls_mut().enumerate() {
                 if is_every || index == which {
                     call.id.clear();
                 }
             }
-            Rule::EmptyToolUseId
+            if is_every && count > 1 { Rule::DuplicateToolUseId } else { Rule::EmptyToolUseId }
         }
         Mark::DuplicateId => {
             let mut calls = reply.calls_mut();

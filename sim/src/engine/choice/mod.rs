@@ -20,6 +20,8 @@ pub(crate) struct Choices<'a> {
     allowed: MarkSet,
     /// Those that no actor can allow.
     forbidden: MarkSet,
+    /// Those that strike whenever they can.
+    insisted: &'static [Mark],
     /// The outcome of each decision so far, unless nobody will ask for it.
     tape: Option<Tape>,
     /// The faults chosen since they were last taken.
@@ -77,6 +79,7 @@ impl<'a> Choices<'a> {
             source,
             allowed: MarkSet::ALL,
             forbidden: MarkSet::default(),
+            insisted: &[],
             tape: Some(Tape(Vec::with_capacity(128))),
             marks: Marks::new(),
         }
@@ -100,6 +103,13 @@ impl<'a> Choices<'a> {
 
     pub fn permits(&self, fault: Mark) -> bool {
         self.allowed.contains(fault)
+    }
+
+    /// From now on, [`fault`](Self::fault) returns one of `faults` whenever its menu has one. The
+    /// tape then reads as if chance had done so.
+    #[cfg(feature = "cli")]
+    pub fn insist(&mut self, faults: &'static [Mark]) {
+        self.insisted = faults;
     }
 
     /// Begins a group of decisions, such as one reply, in `owner`'s series of that `topic`.
@@ -170,6 +180,14 @@ impl<'a> Choices<'a> {
         percent: u32,
         menu: &[(Mark, u32)],
     ) -> Option<Mark> {
+        for &fault in self.insisted.iter().filter(|&&fault| self.allowed.contains(fault)) {
+            if let Some(index) = menu.iter().position(|&(mark, weight)| mark == fault && weight > 0)
+            {
+                self.record(label, index + 1);
+                self.marks.push(fault);
+                return Some(fault);
+            }
+        }
         let roll = self.roll(label, percent)?;
         self.choose_fault(roll, menu)
     }
