@@ -13,6 +13,8 @@ pub mod cli;
 pub mod conformance;
 mod engine;
 #[doc(hidden)]
+pub mod formats;
+#[doc(hidden)]
 pub mod fuzz;
 mod judge;
 #[doc(hidden)]

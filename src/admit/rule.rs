@@ -188,6 +188,10 @@ rules! {
         "The _meta of a tool use comes back with it in later requests.",
         "The use is rebuilt from its id, name and input, which loses a provider's signature.",
         "append the block as it came";
+    ReasoningDropped "reasoning-dropped" None,
+        "A provider's reasoning comes back unchanged and in its place, with its signature or id.",
+        "The history keeps only text and calls, or a stream reader misses the signature's own delta.",
+        "keep every block of a reply as it came, and trim reasoning together with what follows it";
     ResumedAfterCancel "resumed-after-cancel" Some("2025-11-25/basic/utilities/cancellation#behavior-requirements"),
         "A reply that arrives after a cancel does not continue the run.",
         "The cancel stops the waiting, and the loop's own task keeps going.",

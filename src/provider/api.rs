@@ -17,6 +17,8 @@ pub enum Api {
     /// Chat Completions as Ollama, vLLM and llama.cpp serve it, without OpenAI's own limits. The
     /// ceiling is `max_tokens`: Ollama ignores `max_completion_tokens`, and OpenAI refuses both.
     Compatible,
+    /// OpenAI Responses, the only one on which OpenAI's newer models call tools while they reason.
+    Responses,
 }
 
 impl Api {
@@ -25,12 +27,17 @@ impl Api {
 
     /// What follows the base URL. As in the providers' SDKs, only OpenAI's base ends in `/v1`.
     pub fn path(self) -> &'static str {
-        if self == Self::Anthropic { "/v1/messages" } else { "/chat/completions" }
+        match self {
+            Self::Anthropic => "/v1/messages",
+            Self::OpenAi | Self::Compatible => "/chat/completions",
+            Self::Responses => "/responses",
+        }
     }
 
     /// The API served at a URL's `path`.
     pub fn at(path: &str) -> Option<Self> {
-        [Self::Anthropic, Self::OpenAi].into_iter().find(|api| path.ends_with(api.path()))
+        let formats = [Self::Anthropic, Self::OpenAi, Self::Responses];
+        formats.into_iter().find(|api| path.ends_with(api.path()))
     }
 
     /// The header that holds the key, and what goes before the key in it.
@@ -74,16 +81,30 @@ impl Api {
     }
 
     /// The API that a request `body` is for, or `None` if it is not a provider request at all.
-    /// Plain text is the same in both formats, and then the model's name decides.
+    /// Plain text is the same for Anthropic and Chat Completions, and then the model's name decides.
     pub fn of(body: Json<'_>) -> Option<Self> {
-        let [model, messages, tools, sampling] =
-            body.fields(["model", "messages", "tools", "maxTokens"]);
-        let model = model.as_str().filter(|_| messages.exists() && !sampling.exists())?;
+        let [model, messages, sampling] = body.fields(["model", "messages", "maxTokens"]);
+        let model = model.as_str().filter(|_| !sampling.exists())?;
+        if messages.exists() {
+            return Some(Self::of_messages(body, messages));
+        }
+        // Embeddings, moderation and speech have an `input` too.
+        let is_other = ["embed", "moderation", "tts"].iter().any(|word| model.contains(word));
+        let input = body.get("input");
+        let is_input = input.kind() == Kind::String
+            || input.kind() == Kind::Array && input.items().all(|it| it.kind() == Kind::Object);
+        (is_input && !is_other).then_some(Self::Responses)
+    }
+
+    /// Which of the two formats with `messages` these are in. Their `body` may be absent.
+    #[doc(hidden)]
+    pub fn of_messages(body: Json<'_>, messages: Json<'_>) -> Self {
+        let [model, tools] = body.fields(["model", "tools"]);
         let has = |value: Json<'_>, keys: &[&str]| keys.iter().any(|key| value.get(key).exists());
         let any = |list: Json<'_>, keys: &[&str]| list.items().any(|item| has(item, keys));
         let in_blocks = |keys| messages.items().any(|message| any(message.get("content"), keys));
         let anthropic = [
-            has(body, &["system", "stop_sequences"]),
+            has(body, &["system", "stop_sequences", "thread", "anthropic_version"]),
             any(tools, &["name"]),
             in_blocks(&["tool_use_id", "input", "source", "signature"]),
         ];
@@ -94,9 +115,10 @@ impl Api {
             any(messages, &["tool_calls", "tool_call_id"]) || in_blocks(&["image_url"]),
         ];
         let count = |signs: [bool; 3]| signs.into_iter().filter(|&sign| sign).count();
-        let by_name = model.starts_with("claude") && has(body, &["max_tokens"]);
+        let by_name = model.as_str().is_some_and(|model| model.starts_with("claude"))
+            && has(body, &["max_tokens"]);
         let is_anthropic = 2 * count(anthropic) + usize::from(by_name) > 2 * count(openai);
-        Some(if is_anthropic { Self::Anthropic } else { Self::OpenAi })
+        if is_anthropic { Self::Anthropic } else { Self::OpenAi }
     }
 
     /// Whose rules hold for `model` in this format. Only OpenAI's own models have OpenAI's limits.
@@ -105,6 +127,13 @@ impl Api {
         let by_openai =
             families.iter().any(|family| model.starts_with(family)) && !model.contains("oss");
         if self == Self::OpenAi && !by_openai { Self::Compatible } else { self }
+    }
+
+    /// Whose limits hold for a request in this format that names `model`.
+    #[doc(hidden)]
+    pub fn limits(self, model: &str) -> Self {
+        let is_hosted = Self::OpenAi.for_model(model) == Self::Compatible;
+        if self == Self::Responses && is_hosted { Self::Compatible } else { self }
     }
 
     /// Whether a tool can be offered under `name`.
@@ -117,6 +146,7 @@ impl Api {
         match self {
             Self::Anthropic => is_word(id),
             Self::OpenAi => (1..=40).contains(&id.chars().count()),
+            Self::Responses => (1..=64).contains(&id.chars().count()),
             Self::Compatible => !id.is_empty(),
         }
     }
@@ -130,8 +160,13 @@ impl Api {
         match self {
             Self::Anthropic => !stops.iter().any(|stop| is_blank(stop.as_ref())),
             Self::OpenAi => stops.len() <= 4,
+            Self::Responses => stops.is_empty(),
             Self::Compatible => true,
         }
+    }
+
+    pub(super) fn least_max_tokens(self) -> i64 {
+        if self == Self::Responses { 16 } else { 1 }
     }
 }
 

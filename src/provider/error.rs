@@ -65,11 +65,11 @@ pub enum Unsupported {
     DuplicateTool,
     #[error("toolChoice required with no tools")]
     NoTools,
-    #[error("a maxTokens below 1")]
+    #[error("a maxTokens below 1, or for Responses below 16")]
     MaxTokens,
     #[error("this temperature; the range is 0 to 1 for Anthropic, and otherwise 0 to 2")]
     Temperature,
-    #[error("these stop sequences; OpenAI takes at most 4, and Anthropic no blank one")]
+    #[error("these stopSequences; Responses takes none, OpenAI at most 4, Anthropic no blank one")]
     StopSequences,
     #[error("this stop reason")]
     StopReason,

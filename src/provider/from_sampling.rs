@@ -7,12 +7,13 @@ use serde_json::Value;
 use super::{
     Api, Error, Unsupported,
     api::{IMAGE_TYPES, is_blank},
-    chat::*,
+    carried,
+    conversation::*,
     openai::audio_format,
 };
-use crate::protocol::{Block, Json, Kind, Mode};
+use crate::protocol::{Block, Json, Mode};
 
-pub(super) fn params(api: Api, params: Json<'_>) -> Result<Chat<'_>, Error> {
+pub(super) fn params(api: Api, params: Json<'_>) -> Result<Conversation<'_>, Error> {
     let [messages, system, tools, choice, max_tokens, temperature, stops] = params.fields([
         "messages",
         "systemPrompt",
@@ -22,19 +23,19 @@ pub(super) fn params(api: Api, params: Json<'_>) -> Result<Chat<'_>, Error> {
         "temperature",
         "stopSequences",
     ]);
-    let mut chat = Chat {
+    let mut conversation = Conversation {
         system: system.as_str().filter(|system| !is_blank(system)),
-        max_tokens: max_tokens.as_i64().unwrap_or(0),
+        max_tokens: max_tokens.as_i64(),
         temperature: given(temperature),
         stops: stops.items().map(text).collect(),
-        ..Chat::default()
+        ..Conversation::default()
     };
     for message in messages.items() {
         let turn = turn(api, message)?;
         if api == Api::Anthropic && turn.parts.iter().all(Part::is_blank) {
             return Err(Unsupported::EmptyMessage.at(turn.at));
         }
-        chat.turns.push(turn);
+        conversation.turns.push(turn);
     }
     let mut names = BTreeSet::new();
     for tool in tools.items() {
@@ -42,28 +43,37 @@ pub(super) fn params(api: Api, params: Json<'_>) -> Result<Chat<'_>, Error> {
         if !names.insert(text(name)) {
             return Err(Unsupported::DuplicateTool.at(name.offset()));
         }
-        chat.tools.push(Tool { name: text(name), description: description.as_str(), schema });
+        let description = description.as_str();
+        conversation.tools.push(Tool { name: text(name), description, schema, strict: false });
     }
     // Providers refuse a choice without tools, and without tools `auto` and `none` say nothing.
     let mode = Mode::of(params);
-    chat.mode = (choice.exists() && !chat.tools.is_empty()).then_some(mode);
+    conversation.mode = (choice.exists() && !conversation.tools.is_empty()).then_some(mode);
 
     let refusals = [
-        (chat.turns.is_empty(), Unsupported::NoMessages, messages),
-        (api == Api::Anthropic && ends_in_space(&chat.turns), Unsupported::TrailingSpace, messages),
-        (mode == Mode::Required && chat.tools.is_empty(), Unsupported::NoTools, choice),
-        (chat.max_tokens < 1, Unsupported::MaxTokens, max_tokens),
+        (conversation.turns.is_empty(), Unsupported::NoMessages, messages),
+        (
+            api == Api::Anthropic && ends_in_space(&conversation.turns),
+            Unsupported::TrailingSpace,
+            messages,
+        ),
+        (mode == Mode::Required && conversation.tools.is_empty(), Unsupported::NoTools, choice),
+        (
+            conversation.max_tokens < Some(api.least_max_tokens()),
+            Unsupported::MaxTokens,
+            max_tokens,
+        ),
         (
             temperature.exists() && !api.allows_temperature(temperature),
             Unsupported::Temperature,
             temperature,
         ),
-        (!api.allows_stops(&chat.stops), Unsupported::StopSequences, stops),
+        (!api.allows_stops(&conversation.stops), Unsupported::StopSequences, stops),
         (params.deeper_than(MAX_NESTING), Unsupported::Nesting, params),
     ];
     match refusals.into_iter().find(|&(refused, ..)| refused) {
         Some((_, what, value)) => Err(what.at(value.offset())),
-        None => Ok(chat),
+        None => Ok(conversation),
     }
 }
 
@@ -85,9 +95,7 @@ pub(super) fn turn(api: Api, message: Json<'_>) -> Result<Turn<'_>, Error> {
             Content::Image { .. } | Content::Audio { .. } if assistant => {
                 return Err(Unsupported::AssistantMedia.at(part.at));
             }
-            Content::Text(_)
-                if api != Api::Anthropic && first_use.is_some() && !part.is_blank() =>
-            {
+            Content::Text(_) if is_chat(api) && first_use.is_some() && !part.is_blank() => {
                 return Err(Unsupported::TextAfterUse.at(part.at));
             }
             Content::Use(_) => first_use = first_use.or(Some(block)),
@@ -95,26 +103,14 @@ pub(super) fn turn(api: Api, message: Json<'_>) -> Result<Turn<'_>, Error> {
         }
         parts.push(part);
     }
-    if let Some(first_use) = first_use.filter(|_| api == Api::Anthropic) {
-        parts = with_thinking(parts, first_use.get("_meta").get(THINKING_KEY));
+    if let Some(first_use) = first_use {
+        parts = carried::restore(api, parts, first_use.get("_meta"));
     }
     Ok(Turn { at: message.offset(), assistant, parts })
 }
 
-/// Puts each carried block back at its index. Only signed thinking is let through: `_meta` is the
-/// server's to write, and nobody approves it.
-fn with_thinking<'a>(parts: Vec<Part<'a>>, carried: Json<'a>) -> Vec<Part<'a>> {
-    let (mut rest, mut all) = (parts.into_iter(), Vec::new());
-    for [index, block] in carried.items().map(|entry| entry.fields(["index", "block"])) {
-        let seal = block.get(if block.get("type").is("thinking") { "signature" } else { "data" });
-        if is_thinking(block) && seal.kind() == Kind::String {
-            let index = count(index).and_then(|index| usize::try_from(index).ok()).unwrap_or(0);
-            all.extend(rest.by_ref().take(index.saturating_sub(all.len())));
-            all.push(Content::Thinking(block).at(block));
-        }
-    }
-    all.extend(rest);
-    all
+fn is_chat(api: Api) -> bool {
+    matches!(api, Api::OpenAi | Api::Compatible)
 }
 
 fn part(api: Api, block: Json<'_>) -> Result<Part<'_>, Error> {
@@ -125,7 +121,7 @@ fn part(api: Api, block: Json<'_>) -> Result<Part<'_>, Error> {
         Block::Media { data, mime_type } => {
             let (data, mime_type) = (text(data), text(mime_type));
             if block.get("type").is("audio") {
-                if api == Api::Anthropic || audio_format(&mime_type).is_none() {
+                if !is_chat(api) || audio_format(&mime_type).is_none() {
                     return refuse(Unsupported::Audio);
                 }
                 Content::Audio { mime_type, data }
@@ -136,10 +132,9 @@ fn part(api: Api, block: Json<'_>) -> Result<Part<'_>, Error> {
             }
         }
         Block::ToolUse { id, name, input } => {
-            let carried = meta.get(EXTRAS_KEY);
-            let extras = extras(carried, &MESSAGE_EXTRAS).chain(extras(carried, &CALL_EXTRAS));
             let input = input.as_str().unwrap_or(input.raw().into());
-            Content::Use(Use { id: text(id), name: text(name), input, extras: extras.collect() })
+            let call = Content::Use(Use { id: text(id), name: text(name), input });
+            return Ok(Part { extras: carried::own(api, meta), ..call.at(block) });
         }
         Block::ToolResult { id, content, structured, is_error } => {
             let failed = is_error.is_true();

@@ -1,4 +1,4 @@
-//! Translation between sampling and the Anthropic Messages and OpenAI Chat Completions formats.
+//! Translation between sampling and the formats of Anthropic and OpenAI.
 //!
 //! To call a provider, make an [`Outgoing`] request and give it the [`Response`]. To play one, or
 //! to judge a saved request body, read an [`Incoming`] request. Nothing here does any I/O.
@@ -21,22 +21,48 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#[allow(missing_docs)]
+mod answer;
 mod anthropic;
 mod api;
-mod chat;
+mod carried;
+#[allow(missing_docs)]
+mod conversation;
 mod error;
 mod from_sampling;
 mod incoming;
+#[allow(missing_docs)]
 mod judge;
+mod marks;
 mod names;
 mod openai;
 mod outgoing;
 mod response;
+mod responses;
+#[allow(missing_docs)]
+mod source;
 mod stop;
 mod to_sampling;
+mod verdict;
 
 pub use api::Api;
 pub use error::{Error, Unsupported};
 pub use incoming::Incoming;
 pub use outgoing::{Outgoing, Reply};
 pub use response::Response;
+
+/// What the harness builds further formats from. It is no part of the stable API.
+#[doc(hidden)]
+pub mod format {
+    pub use super::{
+        answer::{Event, halves},
+        conversation::{
+            Answer, Content, Conversation, Part, Reasoning, Text, Tool, Turn, Use, given, joined,
+            text,
+        },
+        judge::Judge,
+        responses::is_reference,
+        source::Source,
+        verdict::Judged,
+    };
+}

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use foldhash::{HashMap, HashSet, HashSetExt};
 use sha2::{Digest, Sha256};
 
-use super::{Api, api::is_word_character, chat::*};
+use super::{Api, api::is_word_character, conversation::*};
 
 /// What one request renamed, and so what its reply needs undone or must avoid.
 #[derive(Clone, Debug, Default)]
@@ -37,11 +37,12 @@ fn fresh(original: &str, salt: usize, mut take: impl FnMut(&str) -> bool) -> Com
 }
 
 impl Names {
-    /// Renames what `api` forbids in `chat`, and any id that an earlier round used.
-    pub fn apply(api: Api, chat: &mut Chat<'_>) -> Self {
-        let uses = || chat.turns.iter().flat_map(|turn| &turn.parts).filter_map(Part::as_use);
+    /// Renames what `api` forbids in `conversation`, and any id that an earlier round used.
+    pub fn apply(api: Api, conversation: &mut Conversation<'_>) -> Self {
+        let uses =
+            || conversation.turns.iter().flat_map(|turn| &turn.parts).filter_map(Part::as_use);
         let names = || {
-            let offered = chat.tools.iter().map(|tool| &*tool.name);
+            let offered = conversation.tools.iter().map(|tool| &*tool.name);
             offered.chain(uses().map(|tool_use| &*tool_use.name))
         };
         let mut ids = Words::with_capacity(uses().count());
@@ -61,11 +62,13 @@ impl Names {
             tools.insert(stand_in.clone(), name.into());
             stand_ins.insert(name.into(), stand_in);
         }
-        for tool in &mut chat.tools {
+        for tool in &mut conversation.tools {
             replace(&mut tool.name, &stand_ins);
         }
         let (mut seen, mut new_ids) = (HashSet::default(), Table::default());
-        for (place, part) in chat.turns.iter_mut().flat_map(|turn| &mut turn.parts).enumerate() {
+        for (place, part) in
+            conversation.turns.iter_mut().flat_map(|turn| &mut turn.parts).enumerate()
+        {
             match &mut part.content {
                 Content::Use(Use { id, name, .. }) => {
                     if !seen.insert(id.clone()) || !api.allows_id(id) {

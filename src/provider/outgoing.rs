@@ -2,10 +2,10 @@
 
 use super::{
     Api, Error, Response, anthropic,
-    chat::{MAX_NESTING, given},
+    conversation::{MAX_NESTING, given},
     from_sampling,
     names::Names,
-    openai, stop, to_sampling,
+    openai, responses, stop, to_sampling,
 };
 use crate::{
     admit::{self, Context, Rule},
@@ -39,12 +39,15 @@ impl Outgoing {
         if let Some(finding) = findings.find(|finding| finding.rule != Rule::ReusedToolUseId) {
             return Err(Error::Malformed(finding));
         }
-        let mut chat = from_sampling::params(api, params)?;
-        let names = Names::apply(api, &mut chat);
+        let mut conversation = from_sampling::params(api, params)?;
+        let names = Names::apply(api, &mut conversation);
         let mut body = String::with_capacity(params.raw().len() + 128);
         match api {
-            Api::Anthropic => anthropic::write::request(&mut body, model, &chat),
-            _ => openai::write::request(&mut body, api, model, &chat),
+            Api::Anthropic => anthropic::write::request(&mut body, model, &conversation),
+            Api::Responses => responses::write::request(&mut body, model, &conversation),
+            Api::OpenAi | Api::Compatible => {
+                openai::write::request(&mut body, api, model, &conversation)
+            }
         }
         Ok(Self { body, api, model: model.into(), names })
     }
@@ -61,7 +64,8 @@ impl Outgoing {
         }
         let mut answer = match self.api {
             Api::Anthropic => anthropic::read::response(body)?,
-            _ => openai::read::response(body)?,
+            Api::Responses => responses::read::response(body)?,
+            Api::OpenAi | Api::Compatible => openai::read::response(body)?,
         };
         let mut reason = answer.stop.as_deref().map(stop::ours);
         if answer.parts.iter().any(|part| part.as_use().is_some()) {
@@ -76,7 +80,7 @@ impl Outgoing {
             self.names.restore(&mut answer.parts);
         }
         let model = if answer.model.is_empty() { &*self.model } else { &*answer.model };
-        let result = to_sampling::result(model, &answer.parts, reason, response.body.len());
+        let result = to_sampling::result(self.api, model, &answer.parts, reason);
         Ok(Reply { result, usage: answer.usage })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::chat::{count, given, text};
+use super::conversation::{count, given, text};
 use crate::{
     machine::Failure,
     protocol::{Document, Json},

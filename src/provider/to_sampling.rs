@@ -1,47 +1,47 @@
 //! Writes sampling params and results, and remembers where each piece came from.
 
-use super::chat::*;
+use super::{Api, carried, conversation::*, verdict::Origins};
 use crate::protocol::WriteJson;
 
-pub(super) struct Written {
-    pub text: String,
-    /// Where each message and block starts in `text`, and in its source.
-    pub origins: Vec<(usize, usize)>,
+/// Sampling needs a ceiling, and most APIs do not.
+const ASSUMED_MAX_TOKENS: i64 = 4096;
+
+struct Written {
+    text: String,
+    origins: Origins,
+    /// Whose reasoning is carried, if anyone's.
+    api: Option<Api>,
 }
 
-pub(super) fn params(chat: &Chat<'_>, expected_bytes: usize) -> Written {
-    let mut out = Written::with_capacity(expected_bytes);
-    out.raw(r#"{"messages":"#).array(&chat.turns, |out, turn| {
+pub(super) fn params(conversation: &Conversation<'_>, api: Option<Api>) -> (String, Origins) {
+    let mut out = Written::new(api);
+    out.raw(r#"{"messages":"#).array(&conversation.turns, |out, turn| {
         out.mark(turn.at).raw(r#"{"role":"#).string(turn.role());
         out.raw(r#","content":"#).parts(&turn.parts).raw("}")
     });
-    out.mark(0).raw(r#","maxTokens":"#).number(chat.max_tokens);
-    if let Some(system) = &chat.system {
+    let max_tokens = conversation.max_tokens.unwrap_or(ASSUMED_MAX_TOKENS);
+    out.mark(0).raw(r#","maxTokens":"#).number(max_tokens);
+    if let Some(system) = &conversation.system {
         out.raw(r#","systemPrompt":"#).string(system);
     }
-    if let Some(temperature) = chat.temperature {
+    if let Some(temperature) = conversation.temperature {
         out.raw(r#","temperature":"#).json(temperature);
     }
-    if !chat.stops.is_empty() {
-        out.raw(r#","stopSequences":"#).array(&chat.stops, |out, stop| out.string(stop));
+    if !conversation.stops.is_empty() {
+        out.raw(r#","stopSequences":"#).array(&conversation.stops, |out, stop| out.string(stop));
     }
-    if !chat.tools.is_empty() {
-        out.raw(r#","tools":"#).array(&chat.tools, Written::tool);
+    if !conversation.tools.is_empty() {
+        out.raw(r#","tools":"#).array(&conversation.tools, Written::tool);
     }
-    if let Some(mode) = chat.mode {
+    if let Some(mode) = conversation.mode.filter(|_| !conversation.tools.is_empty()) {
         out.raw(r#","toolChoice":{"mode":"#).string(mode.name()).raw("}");
     }
     out.raw("}");
-    out
+    (out.text, out.origins)
 }
 
-pub(super) fn result(
-    model: &str,
-    parts: &[Part<'_>],
-    stop: Option<&str>,
-    expected_bytes: usize,
-) -> String {
-    let mut out = Written::with_capacity(expected_bytes);
+pub(super) fn result(api: Api, model: &str, parts: &[Part<'_>], stop: Option<&str>) -> String {
+    let mut out = Written::new(Some(api));
     out.raw(r#"{"role":"assistant","model":"#).string(model).raw(r#","content":"#);
     if parts.iter().any(|part| part.as_use().is_some()) {
         out.parts(parts);
@@ -65,12 +65,12 @@ impl WriteJson for Written {
 }
 
 impl Written {
-    fn with_capacity(bytes: usize) -> Self {
-        Self { text: String::with_capacity(bytes), origins: Vec::with_capacity(16) }
+    fn new(api: Option<Api>) -> Self {
+        Self { text: String::with_capacity(1024), origins: Origins::default(), api }
     }
 
     fn mark(&mut self, origin: usize) -> &mut Self {
-        self.origins.push((self.text.len(), origin));
+        self.origins.0.push((self.text.len(), origin));
         self
     }
 
@@ -91,29 +91,22 @@ impl Written {
     }
 
     fn parts(&mut self, parts: &[Part<'_>]) -> &mut Self {
-        let thinking = parts.iter().enumerate().filter_map(|(index, part)| match part.content {
-            Content::Thinking(block) => Some((index as u64, block)),
-            _ => None,
-        });
-        let mut thinking: Vec<_> = thinking.collect();
-        let shown = parts.iter().filter(|part| !matches!(part.content, Content::Thinking(_)));
+        let mut is_first_use = true;
+        let shown = parts.iter().filter(|part| part.as_reasoning().is_none());
         self.array(shown, |out, part| {
             out.mark(part.at);
             match &part.content {
                 Content::Text(text) => out.raw(r#"{"type":"text","text":"#).string(text),
                 Content::Image { mime_type, data } => out.media("image", mime_type, data),
                 Content::Audio { mime_type, data } => out.media("audio", mime_type, data),
-                Content::Thinking(_) => return out,
-                Content::Use(tool_use) => {
-                    out.tool_use(tool_use);
-                    if !thinking.is_empty() {
-                        out.raw(r#","_meta":{"#).string(THINKING_KEY).raw(":");
-                        out.array(thinking.drain(..), |out, (index, block)| {
-                            out.raw(r#"{"index":"#).number(index);
-                            out.raw(r#","block":"#).json(block).raw("}")
-                        });
-                        out.raw("}");
+                Content::Reasoning(_) => return out,
+                Content::Use(Use { id, name, input }) => {
+                    out.raw(r#"{"type":"tool_use","id":"#).string(id);
+                    out.raw(r#","name":"#).string(name).raw(r#","input":"#).unbroken(input);
+                    if let Some(api) = out.api {
+                        carried::write(out, api, parts, part, is_first_use);
                     }
+                    is_first_use = false;
                     out
                 }
                 Content::Result { id, parts, failed } => {
@@ -129,17 +122,5 @@ impl Written {
     fn media(&mut self, kind: &str, mime_type: &str, data: &str) -> &mut Self {
         self.raw(r#"{"type":"#).string(kind).raw(r#","mimeType":"#).string(mime_type);
         self.raw(r#","data":"#).string(data)
-    }
-
-    fn tool_use(&mut self, Use { id, name, input, extras }: &Use<'_>) {
-        self.raw(r#"{"type":"tool_use","id":"#).string(id).raw(r#","name":"#).string(name);
-        self.raw(r#","input":"#).unbroken(input);
-        if !extras.is_empty() {
-            self.raw(r#","_meta":{"#).string(EXTRAS_KEY).raw(":");
-            for (index, (key, value)) in extras.iter().enumerate() {
-                self.raw(if index == 0 { "{" } else { "," }).string(key).raw(":").json(*value);
-            }
-            self.raw("}}");
-        }
     }
 }

@@ -5,6 +5,8 @@
 mod agents;
 mod conformance;
 mod driving;
+mod formats;
+mod playing;
 mod requests;
 mod responses;
 mod serving;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::only_marks;
+use super::{only_marks, reasoning};
 use crate::{
     admit::Rule,
     machine::Usage,
@@ -10,9 +10,10 @@ use crate::{
     provider::{
         Error,
         api::{IMAGE_TYPES, is_blank},
-        chat::*,
+        conversation::*,
         from_sampling::ends_in_space,
-        judge::{Judge, narrow},
+        judge::Judge,
+        source::Source,
     },
 };
 
@@ -34,10 +35,12 @@ pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
                 return Err(Error::UnreadableArguments);
             }
             ("tool_use", _, Some(name)) => {
-                Content::Use(Use { id: text(id), name, input: input.raw().into(), extras: vec![] })
+                Content::Use(Use { id: text(id), name, input: input.raw().into() })
             }
-            _ if is_thinking(block) => Content::Thinking(block),
-            _ => return Err(Error::UnreadableResponse("a block is not text, thinking or a call")),
+            _ => {
+                let unknown = Error::UnreadableResponse("a block is not text, thinking or a call");
+                return reasoning(block).ok_or(unknown);
+            }
         };
         Ok(content.at(block))
     });
@@ -54,6 +57,7 @@ pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
         output_tokens,
     });
     Ok(Answer {
+        id: "".into(),
         model: text(model),
         parts: parts.collect::<Result<_, _>>()?,
         stop: stop.as_str(),
@@ -61,72 +65,78 @@ pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
     })
 }
 
-pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
+pub fn request<'a>(source: &Source<'a>, judge: &mut Judge) -> Conversation<'a> {
+    let Source { body, setup, .. } = *source;
     let stops = judge.list(body, "stop_sequences");
-    let mut chat = judge.settings(body, stops);
-    if let Some(limit) = judge.field(body, "max_tokens", Kind::Number) {
-        chat.max_tokens = judge.max_tokens(limit, 0);
+    let mut conversation = judge.settings(body, stops);
+    if body.exists() {
+        let limit = judge.field(body, "max_tokens", Kind::Number);
+        conversation.max_tokens = limit.map(|limit| judge.max_tokens(limit, 0));
     }
-    if given(body.get("system")).is_some() {
-        chat.system = Some(joined(&content(body, "system", judge), "\n").into_owned().into());
+    if body.get("thread").get("type").is("continue") {
+        for repeated in body.fields(["system", "tools"]).into_iter().filter_map(given) {
+            judge.require(
+                false,
+                repeated,
+                "a thread keeps the system and tools that it began with",
+            );
+        }
     }
-    tools(body, &mut chat, judge);
+    if given(setup.get("system")).is_some() {
+        let system = joined(&content(setup, "system", judge), "\n").into_owned();
+        conversation.system = Some(system.into());
+    }
+    tools(source, &mut conversation, judge);
 
-    let mut messages = judge.messages(body);
+    let mut messages = source.messages.clone();
     messages.retain(|&message| !is_directive(message));
     let mut running = BTreeSet::new();
     // Neighbours with one role are one turn.
     for group in messages.chunk_by(|one, next| text(one.get("role")) == text(next.get("role"))) {
         let (at, role) = (group[0].offset(), group[0].get("role"));
         let assistant = role.is("assistant");
-        if !(assistant || role.is("user") || role.is("system") && !chat.turns.is_empty()) {
+        let is_first = conversation.turns.is_empty() && body.exists() && !judge.stored;
+        if !(assistant || role.is("user") || role.is("system") && !is_first) {
             let message = "the role must be user or assistant; a system prompt goes in system";
             judge.refuse(Rule::WrongRole, role.offset().max(at), message);
         }
-        let (mut results, mut rest) = (Vec::new(), Vec::<Part<'_>>::new());
         let has_content = assistant || !group.iter().copied().all(is_empty);
         judge.require(has_content, group[0].get("content"), "this turn must have content");
+        let mut parts = Vec::new();
         for &message in group {
-            let value = message.get("content");
-            if value.kind() != Kind::Array {
-                rest.extend(content(message, "content", judge));
-            }
-            for source in value.items() {
-                let Some(part) = block(source, judge) else { continue };
-                judge.require(!part.is_blank(), source, "a text block must not be blank");
-                let Content::Result { id, .. } = &part.content else {
-                    rest.push(part);
-                    continue;
-                };
-                // A call that is still running may be reported on again in any later turn.
-                let is_update = running.remove(id);
-                if source.get("status").is("running") {
-                    running.insert(id.clone());
-                }
-                if is_update {
-                    continue;
-                }
-                if !rest.is_empty() && !assistant {
-                    let message = "tool results must come before any other content of their turn";
-                    judge.refuse(Rule::MixedToolResult, part.at, message);
-                }
-                results.push(part);
-            }
+            parts.extend(blocks(message, &mut running, judge));
         }
-        // Sampling wants the results in a message of their own.
-        let only_results = rest.is_empty() && !results.is_empty();
-        if !results.is_empty() {
-            chat.turns.push(Turn { at, assistant, parts: results });
+        if !assistant {
+            judge.results_first(&parts);
         }
-        if !only_results {
-            chat.turns.push(Turn { at, assistant, parts: rest });
-        }
+        conversation.push(at, assistant, parts);
     }
-    if let Some(&last) = messages.last() {
+    if let Some(&last) = messages.last().filter(|_| body.exists()) {
         let message = "the assistant's last message must not end in white space";
-        judge.require(!ends_in_space(&chat.turns), last, message);
+        judge.require(!ends_in_space(&conversation.turns), last, message);
     }
-    chat
+    conversation
+}
+
+/// The content of `message`, less further reports on the calls that are still `running`.
+fn blocks<'a>(
+    message: Json<'a>,
+    running: &mut BTreeSet<Text<'a>>,
+    judge: &mut Judge,
+) -> Vec<Part<'a>> {
+    let parts = judge.content(message, "content", |source, judge| {
+        let part = block(source, judge)?;
+        let Content::Result { id, .. } = &part.content else { return Some(part) };
+        let is_update = running.remove(id);
+        if source.get("status").is("running") {
+            running.insert(id.clone());
+        }
+        (!is_update).then_some(part)
+    });
+    if message.get("content").kind() == Kind::Array {
+        judge.no_blank_text(&parts);
+    }
+    parts
 }
 
 /// A system message that only changes settings, which may stand anywhere.
@@ -142,8 +152,8 @@ fn is_empty(message: Json<'_>) -> bool {
     }
 }
 
-fn tools<'a>(body: Json<'a>, chat: &mut Chat<'a>, judge: &mut Judge) {
-    let (tools, mut names) = (judge.list(body, "tools"), BTreeSet::new());
+fn tools<'a>(source: &Source<'a>, conversation: &mut Conversation<'a>, judge: &mut Judge) {
+    let (tools, mut names) = (judge.list(source.setup, "tools"), BTreeSet::new());
     for tool in tools.items() {
         let [kind, name] = tool.fields(["type", "name"]);
         let is_new = name.as_str().is_none_or(|name| names.insert(name));
@@ -152,46 +162,39 @@ fn tools<'a>(body: Json<'a>, chat: &mut Chat<'a>, judge: &mut Judge) {
         if (given(kind).is_none() || kind.is("custom") || kind.is("function"))
             && let Some(schema) = judge.field(tool, "input_schema", Kind::Object)
         {
-            chat.tools.extend(judge.tool(tool, schema));
+            conversation.tools.extend(judge.tool(tool, schema));
         }
     }
-    let Some(choice) = judge.optional(body, "tool_choice", Kind::Object) else { return };
+    let Some(choice) = judge.optional(source.body, "tool_choice", Kind::Object) else { return };
     match &*text(choice.get("type")) {
-        "auto" => chat.mode = Some(Mode::Auto),
-        "none" => chat.mode = Some(Mode::None),
+        "auto" => conversation.mode = Some(Mode::Auto),
+        "none" => conversation.mode = Some(Mode::None),
         "any" => {
-            judge.require(tools.items().next().is_some(), choice, "this tool_choice needs tools");
-            chat.mode = Some(Mode::Required);
+            let has_tools = tools.items().next().is_some() || judge.stored;
+            judge.require(has_tools, choice, "this tool_choice needs tools");
+            conversation.mode = Some(Mode::Required);
         }
         "tool" => {
             let name = text(choice.get("name"));
-            judge.require(names.contains(&name), choice, "tool_choice names no tool on offer");
-            narrow(chat, &[name], Mode::Required);
+            let is_offered = names.contains(&name) || judge.stored;
+            judge.require(is_offered, choice, "tool_choice names no tool on offer");
+            conversation.narrow(&[name], Mode::Required);
         }
-        _ => drop(judge.require(false, choice, "the type must be auto, any, tool or none")),
+        _ => {
+            judge.require(false, choice, "the type must be auto, any, tool or none");
+        }
     }
 }
 
 /// A field that holds a string or blocks, outside a message's own blocks.
 fn content<'a>(parent: Json<'a>, key: &str, judge: &mut Judge) -> Vec<Part<'a>> {
-    let value = parent.get(key);
-    if let Some(words) = value.as_str() {
-        return vec![Content::Text(words).at(value)];
-    }
-    let at = if value.exists() { value } else { parent };
-    judge.require(
-        value.kind() == Kind::Array,
-        at,
-        "content must be a string or an array of blocks",
-    );
-    let read = |source| {
+    judge.content(parent, key, |source, judge| {
         let part = block(source, judge)?;
         let is_allowed = key != "system" || part.text() != Some("");
         judge.require(is_allowed, source, "a text block must not be empty");
         let fits = !part.is_result() && part.as_use().is_none();
         judge.require(fits, source, "a tool block belongs directly in a message").then_some(part)
-    };
-    value.items().filter_map(read).collect()
+    })
 }
 
 fn block<'a>(block: Json<'a>, judge: &mut Judge) -> Option<Part<'a>> {
@@ -209,14 +212,13 @@ fn block<'a>(block: Json<'a>, judge: &mut Judge) -> Option<Part<'a>> {
         }
         "thinking" => {
             judge.string(block, "signature");
-            Content::Thinking(block)
+            return reasoning(block);
         }
-        "redacted_thinking" => Content::Thinking(block),
+        "redacted_thinking" => return reasoning(block),
         "tool_use" => Content::Use(Use {
-            id: judge.id(block)?,
+            id: judge.id(block, "id")?,
             name: judge.string(block, "name").unwrap_or_default(),
             input: judge.field(block, "input", Kind::Object).map_or("{}", Json::raw).into(),
-            extras: Vec::new(),
         }),
         "tool_result" => result(block, judge)?,
         other => {
@@ -236,8 +238,7 @@ fn result<'a>(block: Json<'a>, judge: &mut Judge) -> Option<Content<'a>> {
     let failed = is_error.is_some_and(Json::is_true) || status.is("failed");
     let mut parts = given(value).map_or_else(Vec::new, |_| content(block, "content", judge));
     if failed {
-        let has_content = parts.iter().any(|part| part.text() != Some(""));
-        judge.require(has_content, block, "an error result must have content");
+        judge.error_has_content(block, &parts);
         let is_text = value.items().all(|block| block.get("type").is("text"));
         judge.require(is_text, value, "an error result must hold only text");
         if only_marks(&parts) {

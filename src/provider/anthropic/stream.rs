@@ -1,52 +1,69 @@
 //! Writes a response as server-sent events.
 
-use super::write::{block, head, shown, stop, tool_use};
-use crate::{protocol::WriteJson, provider::chat::*};
+use super::write::{block, head, stop, tool_use};
+use crate::{
+    protocol::WriteJson,
+    provider::{answer::Event, conversation::*},
+};
 
 const END: &str = "}\n\n";
 
-pub fn response(out: &mut String, id: &str, answer: &Answer<'_>) {
+pub fn write(out: &mut String, answer: &Answer<'_>, event: Event<'_>) {
     let usage = answer.usage.unwrap_or_default();
-    head(event(out, "message_start").raw(r#","message":"#), id, answer);
-    out.raw(r#"[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":"#);
-    out.number(usage.input_tokens).raw(r#","output_tokens":0}}"#).raw(END);
-    event(out, "ping").raw(END);
-
-    for (index, part) in (0u64..).zip(shown(&answer.parts)) {
-        let deltas = |out: &mut String, kind: &str, key: &str, pieces: &[&str]| {
-            for piece in pieces {
-                event(out, "content_block_delta").raw(r#","index":"#).number(index);
-                out.raw(r#","delta":{"type":"#).string(kind).raw(",").string(key).raw(":");
-                out.string(piece).raw("}").raw(END);
-            }
-        };
-        event(out, "content_block_start").raw(r#","index":"#).number(index);
-        out.raw(r#","content_block":"#);
-        match &part.content {
-            Content::Text(text) => {
-                out.raw(r#"{"type":"text","text":""}"#).raw(END);
-                deltas(out, "text_delta", "text", &halves(text));
-            }
-            Content::Use(call) => {
-                tool_use(out, call, "{}").raw(END);
-                deltas(out, "input_json_delta", "partial_json", &halves(&call.input));
-            }
-            Content::Thinking(thought) if thought.get("type").is("thinking") => {
-                let [thinking, signature] = thought.fields(["thinking", "signature"]).map(text);
-                out.raw(r#"{"type":"thinking","thinking":"","signature":""}"#).raw(END);
-                deltas(out, "thinking_delta", "thinking", &halves(&thinking));
-                deltas(out, "signature_delta", "signature", &[&signature]);
-            }
-            _ => drop(block(out, part).raw(END)),
+    match event {
+        Event::Begin => {
+            head(begin(out, "message_start").raw(r#","message":"#), answer);
+            out.raw(r#"[],"stop_reason":null,"stop_sequence":null,"usage":{"input_tokens":"#);
+            out.number(usage.input_tokens).raw(r#","output_tokens":0}}"#).raw(END);
+            begin(out, "ping").raw(END);
         }
-        event(out, "content_block_stop").raw(r#","index":"#).number(index).raw(END);
+        Event::Open(index) => {
+            let part = &answer.parts[index];
+            at(out, "content_block_start", index).raw(r#","content_block":"#);
+            match &part.content {
+                Content::Text(_) => out.raw(r#"{"type":"text","text":""}"#),
+                Content::Use(call) => tool_use(out, call, "{}"),
+                Content::Reasoning(Reasoning { text: Some(_), .. }) => {
+                    out.raw(r#"{"type":"thinking","thinking":"","signature":""}"#)
+                }
+                _ => block(out, part),
+            }
+            .raw(END);
+        }
+        Event::Piece(index, piece) => match answer.parts[index].content {
+            Content::Use(_) => delta(out, index, "input_json_delta", "partial_json", piece),
+            Content::Reasoning(_) => delta(out, index, "thinking_delta", "thinking", piece),
+            _ => delta(out, index, "text_delta", "text", piece),
+        },
+        Event::Close(index) => {
+            if let Some(Reasoning { text: Some(_), signature, .. }) =
+                answer.parts[index].as_reasoning()
+            {
+                delta(out, index, "signature_delta", "signature", signature);
+            }
+            at(out, "content_block_stop", index).raw(END);
+        }
+        Event::Finish => {
+            stop(begin(out, "message_delta").raw(r#","delta":{"#), answer);
+            out.raw(r#"},"usage":{"output_tokens":"#).number(usage.output_tokens).raw("}").raw(END);
+            begin(out, "message_stop").raw(END);
+        }
+        Event::Fail => {
+            let error = r#","error":{"type":"overloaded_error","message":"Overloaded"}"#;
+            begin(out, "error").raw(error).raw(END);
+        }
     }
-
-    stop(event(out, "message_delta").raw(r#","delta":{"#), answer);
-    out.raw(r#"},"usage":{"output_tokens":"#).number(usage.output_tokens).raw("}").raw(END);
-    event(out, "message_stop").raw(END);
 }
 
-fn event<'o>(out: &'o mut String, name: &str) -> &'o mut String {
+fn delta(out: &mut String, index: usize, kind: &str, key: &str, piece: &str) {
+    at(out, "content_block_delta", index).raw(r#","delta":{"type":"#).string(kind);
+    out.raw(",").string(key).raw(":").string(piece).raw("}").raw(END);
+}
+
+fn at<'o>(out: &'o mut String, name: &str, index: usize) -> &'o mut String {
+    begin(out, name).raw(r#","index":"#).number(index as u64)
+}
+
+fn begin<'o>(out: &'o mut String, name: &str) -> &'o mut String {
     out.raw("event: ").raw(name).raw("\ndata: {\"type\":").string(name)
 }

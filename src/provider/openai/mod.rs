@@ -7,8 +7,11 @@ pub(super) mod read;
 pub(super) mod stream;
 pub(super) mod write;
 
-/// Starts a result that succeeded, when its own text could be taken for a mark.
-const SUCCESS_MARK: &str = "[tool result]";
+/// Where compatible servers put reasoning: on the message, and for Gemini's signature on the call.
+pub(super) const MESSAGE_EXTRAS: [&str; 3] =
+    ["reasoning_content", "reasoning", "reasoning_details"];
+pub(super) const CALL_EXTRAS: [&str; 1] = ["extra_content"];
+
 const IMAGE_NOTE: &str = "[An image, which follows the tool results.]";
 const IMAGES_HEADING: &str = "[The images from the tool results above, in order.]";
 

@@ -1,20 +1,12 @@
 //! Reads responses, and requests by OpenAI's rules.
 
-use super::{AUDIO, IMAGE_NOTE, IMAGES_HEADING, SUCCESS_MARK};
+use super::{AUDIO, CALL_EXTRAS, IMAGE_NOTE, IMAGES_HEADING, MESSAGE_EXTRAS};
 use crate::{
     admit::Rule,
     machine::Usage,
-    protocol::{Document, Json, Kind, Mode, WriteJson, is_cut_off},
-    provider::{
-        Api, Error,
-        api::{is_blank, is_word},
-        chat::*,
-        judge::{Judge, narrow},
-    },
+    protocol::{Json, Kind, Mode, is_cut_off},
+    provider::{Api, Error, conversation::*, judge::Judge, marks, source::Source},
 };
-
-/// Sampling needs a ceiling, and this API does not.
-const ASSUMED_MAX_TOKENS: i64 = 4096;
 
 pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
     let [choices, model, usage] = body.fields(["choices", "model", "usage"]);
@@ -40,14 +32,9 @@ pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
     for (index, call) in calls.items().enumerate() {
         let [name, written] = call.get("function").fields(["name", "arguments"]);
         let name = name.as_str().ok_or(Error::UnreadableResponse("a call names no function"))?;
-        let input = match arguments(written) {
-            // Nothing may be all that was written before the cut.
-            _ if is_cut_off(finish) && is_nothing(written) => return Err(Error::InterruptedCall),
-            None if is_cut_off(finish) => return Err(Error::InterruptedCall),
-            input => input.ok_or(Error::UnreadableArguments)?,
-        };
-        let (id, extras) = (text(call.get("id")), carried(message, call, index));
-        parts.push(Content::Use(Use { id, name, input, extras }).at(call));
+        let input = input(written, is_cut_off(finish))?;
+        let tool_use = Content::Use(Use { id: text(call.get("id")), name, input });
+        parts.push(Part { extras: carried(message, call, index), ..tool_use.at(call) });
     }
 
     let stop = match finish.as_str() {
@@ -60,45 +47,39 @@ pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
     let usage = input
         .zip(output)
         .map(|(input_tokens, output_tokens)| Usage { input_tokens, output_tokens });
-    Ok(Answer { model: text(model), parts, stop, usage })
+    Ok(Answer { id: "".into(), model: text(model), parts, stop, usage })
 }
 
-/// The ways in which servers say that a call has no arguments.
-fn is_nothing(written: Json<'_>) -> bool {
-    given(written).is_none()
-        || written.as_str().is_some_and(|text| is_blank(&text) || text == "null")
-}
-
-/// The text of the JSON object that `written` is or holds.
-fn arguments(written: Json<'_>) -> Option<Text<'_>> {
-    if is_nothing(written) {
-        return Some("{}".into());
+/// The input of a call in a response, whose arguments are `written`.
+pub fn input(written: Json<'_>, is_cut_off: bool) -> Result<Text<'_>, Error> {
+    match arguments(written) {
+        // Nothing may be all that was written before the cut.
+        _ if is_cut_off && is_nothing(written) => Err(Error::InterruptedCall),
+        None if is_cut_off => Err(Error::InterruptedCall),
+        input => input.ok_or(Error::UnreadableArguments),
     }
-    let input = written.as_str().unwrap_or(written.raw().into());
-    let document = Document::parse(&input).ok()?;
-    let fits = document.root().kind() == Kind::Object && !document.root().deeper_than(MAX_NESTING);
-    fits.then_some(input)
 }
 
-fn carried<'a>(message: Json<'a>, call: Json<'a>, index: usize) -> Vec<(&'static str, Json<'a>)> {
+fn carried<'a>(message: Json<'a>, call: Json<'a>, index: usize) -> Extras<'a> {
     let of_message = if index == 0 { &MESSAGE_EXTRAS[..] } else { &[] };
     extras(message, of_message).chain(extras(call, &CALL_EXTRAS)).collect()
 }
 
-pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
-    let mut chat = judge.settings(body, body.get("stop"));
+pub fn request<'a>(source: &Source<'a>, judge: &mut Judge) -> Conversation<'a> {
+    let body = source.body;
+    let mut conversation = judge.settings(body, body.get("stop"));
     let [new, old] = body.fields(["max_completion_tokens", "max_tokens"]).map(given);
-    if let (Some(_), Some(old), Api::OpenAi) = (new, old, judge.api) {
+    if let (Some(_), Some(old), Api::OpenAi) = (new, old, judge.limits) {
         judge.require(false, old, "max_tokens cannot be sent with max_completion_tokens");
     }
-    chat.max_tokens = new.or(old).map_or(ASSUMED_MAX_TOKENS, |limit| judge.max_tokens(limit, 1));
-    tools(body, &mut chat, judge);
+    conversation.max_tokens = new.or(old).map(|limit| judge.max_tokens(limit, 1));
+    tools(body, &mut conversation, judge);
 
     let mut after_tool = false;
-    for message in judge.messages(body) {
+    for &message in &source.messages {
         let (at, role) = (message.offset(), text(message.get("role")));
         let follows_tool = std::mem::replace(&mut after_tool, role == "tool");
-        let results = chat.turns.last_mut().filter(|_| follows_tool);
+        let results = conversation.turns.last_mut().filter(|_| follows_tool);
         let parts = match (&*role, results) {
             ("assistant", _) => assistant(message, judge),
             ("tool", Some(results)) => {
@@ -121,55 +102,64 @@ pub fn request<'a>(body: Json<'a>, judge: &mut Judge) -> Chat<'a> {
                 continue;
             }
         };
-        if chat.turns.is_empty() && matches!(&*role, "system" | "developer") {
-            let system = chat.system.get_or_insert_default().to_mut();
-            system.raw(if system.is_empty() { "" } else { "\n" }).raw(&joined(&parts, "\n"));
+        if conversation.turns.is_empty() && matches!(&*role, "system" | "developer") {
+            conversation.instruct(&parts);
         } else {
-            chat.turns.push(Turn { at, assistant: role == "assistant", parts });
+            conversation.turns.push(Turn { at, assistant: role == "assistant", parts });
         }
     }
-    chat
+    conversation
 }
 
-fn tools<'a>(body: Json<'a>, chat: &mut Chat<'a>, judge: &mut Judge) {
+fn tools<'a>(body: Json<'a>, conversation: &mut Conversation<'a>, judge: &mut Judge) {
     let tools = judge.list(body, "tools");
     for tool in tools.items() {
-        if judge.string(tool, "type").is_some_and(|kind| kind == "function")
+        if is_function(tool, judge)
             && let Some(function) = judge.field(tool, "function", Kind::Object)
         {
             let schema = judge.optional(function, "parameters", Kind::Object);
-            chat.tools.extend(judge.tool(function, schema.unwrap_or(Json::ABSENT)));
+            conversation.tools.extend(judge.tool(function, schema.unwrap_or(Json::ABSENT)));
         }
     }
     let Some(choice) = given(body.get("tool_choice")) else { return };
-    let has_tools = tools.exists() || judge.api == Api::Compatible;
+    let has_tools = tools.exists() || judge.limits == Api::Compatible;
     judge.require(has_tools, choice, "tool_choice needs tools");
-    let mode = |word: Json<'_>| {
-        [Mode::Auto, Mode::Required, Mode::None].into_iter().find(|mode| word.is(mode.name()))
+    let name = |tool: Json<'a>| {
+        let kind = tool.get("type").as_str().unwrap_or("function".into());
+        text(tool.get(&kind).get("name"))
     };
-    let name = |tool: Json<'a>| text(tool.get(&text(tool.get("type"))).get("name"));
     match &*text(choice.get("type")) {
         "function" | "custom" => {
             let chosen = name(choice);
             let offered = tools.items().any(|tool| name(tool) == chosen);
             judge.require(offered, choice, "tool_choice names no tool on offer");
-            narrow(chat, &[chosen], Mode::Required);
+            conversation.narrow(&[chosen], Mode::Required);
         }
         "allowed_tools" => {
             let [word, allowed] = choice.get("allowed_tools").fields(["mode", "tools"]);
             let names: Vec<_> = allowed.items().map(name).collect();
-            narrow(chat, &names, mode(word).unwrap_or_default());
+            conversation.narrow(&names, mode(word).unwrap_or_default());
         }
-        _ => {
-            chat.mode = mode(choice);
-            let words = "tool_choice must be auto, required, none or a tool";
-            judge.require(chat.mode.is_some(), choice, words);
-        }
+        _ => conversation.mode = judge.mode(choice),
     }
 }
 
+pub fn mode(word: Json<'_>) -> Option<Mode> {
+    [Mode::Auto, Mode::Required, Mode::None].into_iter().find(|mode| word.is(mode.name()))
+}
+
+/// Mistral takes a tool or a call with no type for a function.
+fn is_untyped(value: Json<'_>, judge: &Judge) -> bool {
+    judge.limits == Api::Compatible && given(value.get("type")).is_none()
+}
+
+fn is_function(tool: Json<'_>, judge: &mut Judge) -> bool {
+    is_untyped(tool, judge) && tool.get("function").exists()
+        || judge.string(tool, "type").is_some_and(|kind| kind == "function")
+}
+
 fn assistant<'a>(message: Json<'a>, judge: &mut Judge) -> Vec<Part<'a>> {
-    let (calls, strict) = (judge.list(message, "tool_calls"), judge.api == Api::OpenAi);
+    let (calls, strict) = (judge.list(message, "tool_calls"), judge.limits == Api::OpenAi);
     let is_empty = calls.exists() && calls.items().next().is_none();
     judge.require(!(is_empty && strict), calls, "tool_calls must be left out when it is empty");
     let [words, others @ ..] =
@@ -178,42 +168,37 @@ fn assistant<'a>(message: Json<'a>, judge: &mut Judge) -> Vec<Part<'a>> {
     let mut parts = if needs_content { content(message, false, judge) } else { Vec::new() };
     parts.retain(|part| part.text() != Some(""));
     for (index, call) in calls.items().enumerate() {
-        let Some(id) = judge.id(call) else { continue };
+        let Some(id) = judge.id(call, "id") else { continue };
         let (kind, key) = match call.get("type").is("custom") {
             true => ("custom", "input"),
             false => ("function", "arguments"),
         };
-        judge.require(call.get("type").is(kind), call, "a call's type must be function or custom");
-        let (mut name, mut input) = (Text::default(), Text::from("{}"));
-        if let Some(inner) = judge.field(call, kind, Kind::Object) {
-            if let Some(given) = judge.string(inner, "name") {
-                let words = "a call's name must be made of letters, digits, _ and -";
-                judge.require(!strict || is_word(&given), inner.get("name"), words);
-                name = given;
-            }
-            // Any text is accepted here: it is only what a model once wrote.
-            if let Some(written) = judge.field(inner, key, Kind::String) {
-                input = arguments(written)
-                    .unwrap_or_else(|| format!(r#"{{"{key}":{}}}"#, written.raw()).into());
-            }
-        }
-        let extras = carried(message, call, index);
-        parts.push(Content::Use(Use { id, name, input, extras }).at(call));
+        let is_typed = call.get("type").is(kind) || is_untyped(call, judge);
+        judge.require(is_typed, call, "a call's type must be function or custom");
+        let (name, input) = match judge.field(call, kind, Kind::Object) {
+            Some(inner) => name_and_input(inner, key, judge),
+            None => (Text::default(), "{}".into()),
+        };
+        let tool_use = Content::Use(Use { id, name, input });
+        parts.push(Part { extras: carried(message, call, index), ..tool_use.at(call) });
     }
     parts
 }
 
+/// Of a `call` in a request, whose arguments are the text under `key`. Any text is accepted: it is
+/// only what a model once wrote.
+pub fn name_and_input<'a>(call: Json<'a>, key: &str, judge: &mut Judge) -> (Text<'a>, Text<'a>) {
+    let name = judge.called(call);
+    let input = judge.field(call, key, Kind::String).map_or("{}".into(), |written| {
+        arguments(written).unwrap_or_else(|| format!(r#"{{"{key}":{}}}"#, written.raw()).into())
+    });
+    (name, input)
+}
+
 fn result<'a>(message: Json<'a>, judge: &mut Judge) -> Option<Part<'a>> {
     let id = judge.string(message, "tool_call_id")?;
-    let (mut parts, mut failed) = (content(message, false, judge), false);
-    if let Some(Part { content: Content::Text(first), .. }) = parts.first_mut() {
-        let (line, rest) = first.split_once('\n').unwrap_or((first, ""));
-        failed = line == ERROR_MARK;
-        if failed || line == SUCCESS_MARK {
-            *first = rest.to_owned().into();
-        }
-    }
-    parts.retain(|part| part.text() != Some(""));
+    let mut parts = content(message, false, judge);
+    let failed = marks::take_first_line(&mut parts);
     Some(Content::Result { id, parts, failed }.at(message))
 }
 
@@ -237,28 +222,23 @@ fn return_images<'a>(results: &mut Turn<'a>, parts: &mut Vec<Part<'a>>) -> bool 
 }
 
 fn content<'a>(message: Json<'a>, from_user: bool, judge: &mut Judge) -> Vec<Part<'a>> {
-    let value = message.get("content");
-    if let Some(words) = value.as_str() {
-        return vec![Content::Text(words).at(value)];
-    }
-    let at = if value.exists() { value } else { message };
-    judge.require(value.kind() == Kind::Array, at, "content must be a string or an array of parts");
-    value.items().filter_map(|source| Some(part(source, from_user, judge)?.at(source))).collect()
+    judge.content(message, "content", |source, judge| {
+        Some(part(source, from_user, judge)?.at(source))
+    })
 }
 
 fn part<'a>(part: Json<'a>, from_user: bool, judge: &mut Judge) -> Option<Content<'a>> {
     let kind = judge.string(part, "type")?;
     let media = match &*kind {
         "text" | "refusal" => return Some(Content::Text(judge.string(part, &kind)?)),
-        "image_url" if from_user => {
-            let image = judge.field(part, &kind, Kind::Object)?;
-            let url = judge.string(image, "url")?;
-            let inline = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
-            inline.map(|(mime_type, data)| Content::Image {
-                mime_type: mime_type.to_owned().into(),
-                data: data.to_owned().into(),
-            })
-        }
+        // Mistral takes the URL alone.
+        "image_url" if from_user => match part.get(&kind).as_str() {
+            Some(url) if judge.limits == Api::Compatible => Content::inline_image(&url),
+            _ => {
+                let image = judge.field(part, &kind, Kind::Object)?;
+                Content::inline_image(&judge.string(image, "url")?)
+            }
+        },
         "input_audio" if from_user => {
             let audio = judge.field(part, &kind, Kind::Object)?;
             let (data, format) = (judge.string(audio, "data")?, judge.string(audio, "format")?);
@@ -268,7 +248,7 @@ fn part<'a>(part: Json<'a>, from_user: bool, judge: &mut Judge) -> Option<Conten
         "file" if from_user => None,
         _ => {
             let words = "a message with this role cannot hold a part of this type";
-            judge.require(judge.api == Api::Compatible, part, words);
+            judge.require(judge.limits == Api::Compatible, part, words);
             None
         }
     };

@@ -1,22 +1,22 @@
 //! Writes requests and plain responses.
 
-use super::{IMAGE_NOTE, IMAGES_HEADING, SUCCESS_MARK, audio_format};
+use super::{CALL_EXTRAS, IMAGE_NOTE, IMAGES_HEADING, MESSAGE_EXTRAS, audio_format};
 use crate::{
     protocol::WriteJson,
-    provider::{Api, chat::*},
+    provider::{Api, answer::CREATED, carried, conversation::*, marks},
 };
 
-/// There is no clock here, so every response was made at the start of 2026.
-const CREATED: u64 = 1_767_225_600;
-
-pub fn request(out: &mut String, api: Api, model: &str, chat: &Chat<'_>) {
+pub fn request(out: &mut String, api: Api, model: &str, conversation: &Conversation<'_>) {
     let limit = if api == Api::OpenAi { "max_completion_tokens" } else { "max_tokens" };
-    out.raw(r#"{"model":"#).string(model).raw(",").string(limit).raw(":").number(chat.max_tokens);
+    out.raw(r#"{"model":"#).string(model);
+    if let Some(tokens) = conversation.max_tokens {
+        out.raw(",").string(limit).raw(":").number(tokens);
+    }
     out.raw(r#","messages":["#);
-    if let Some(system) = &chat.system {
+    if let Some(system) = &conversation.system {
         out.raw(r#"{"role":"system","content":"#).string(system).raw("},");
     }
-    for (index, Turn { assistant, parts, .. }) in chat.turns.iter().enumerate() {
+    for (index, Turn { assistant, parts, .. }) in conversation.turns.iter().enumerate() {
         out.raw(if index > 0 { "," } else { "" });
         if *assistant {
             message(out, parts).raw("}");
@@ -29,42 +29,42 @@ pub fn request(out: &mut String, api: Api, model: &str, chat: &Chat<'_>) {
         }
     }
     out.raw("]");
-    if !chat.tools.is_empty() {
-        out.raw(r#","tools":"#).array(&chat.tools, |out, tool| {
-            out.raw(r#"{"type":"function","function":{"name":"#).string(&tool.name);
-            if let Some(description) = &tool.description {
-                out.raw(r#","description":"#).string(description);
-            }
-            out.raw(r#","parameters":"#).json(tool.schema).raw("}}")
+    if !conversation.tools.is_empty() {
+        out.raw(r#","tools":"#).array(&conversation.tools, |out, tool| {
+            function(out.raw(r#"{"type":"function","function":{"#), api, tool).raw("}}")
         });
     }
-    if let Some(mode) = chat.mode {
+    if let Some(mode) = conversation.mode {
         out.raw(r#","tool_choice":"#).string(mode.name());
     }
-    if let Some(temperature) = chat.temperature {
+    if let Some(temperature) = conversation.temperature {
         out.raw(r#","temperature":"#).json(temperature);
     }
-    if !chat.stops.is_empty() {
-        out.raw(r#","stop":"#).array(&chat.stops, |out, stop| out.string(stop));
+    if !conversation.stops.is_empty() {
+        out.raw(r#","stop":"#).array(&conversation.stops, |out, stop| out.string(stop));
     }
     out.raw("}");
 }
 
-pub fn response(out: &mut String, id: &str, answer: &Answer<'_>) {
-    head(out, "chat.completion", id, answer).raw(r#"{"index":0,"message":"#);
+/// The fields of a tool's definition.
+pub fn function<'o>(out: &'o mut String, _api: Api, tool: &Tool<'_>) -> &'o mut String {
+    out.raw(r#""name":"#).string(&tool.name);
+    if let Some(description) = &tool.description {
+        out.raw(r#","description":"#).string(description);
+    }
+    out.raw(r#","parameters":"#).json(tool.schema)
+}
+
+pub fn response(out: &mut String, answer: &Answer<'_>) {
+    head(out, "chat.completion", answer).raw(r#"{"index":0,"message":"#);
     message(out, &answer.parts).raw(r#","refusal":null},"logprobs":null,"finish_reason":"#);
     out.string(answer.stop.as_deref().unwrap_or_default()).raw("}]");
     usage(out, answer).raw("}");
 }
 
 /// A completion or a chunk, up to its first choice.
-pub(super) fn head<'o>(
-    out: &'o mut String,
-    object: &str,
-    id: &str,
-    answer: &Answer<'_>,
-) -> &'o mut String {
-    out.raw(r#"{"id":"chatcmpl-"#).raw(id).raw(r#"","object":"#).string(object);
+pub(super) fn head<'o>(out: &'o mut String, object: &str, answer: &Answer<'_>) -> &'o mut String {
+    out.raw(r#"{"id":"chatcmpl-"#).raw(&answer.id).raw(r#"","object":"#).string(object);
     out.raw(r#","created":"#).number(CREATED).raw(r#","model":"#).string(&answer.model);
     out.raw(r#","choices":["#)
 }
@@ -78,30 +78,45 @@ pub(super) fn usage<'o>(out: &'o mut String, answer: &Answer<'_>) -> &'o mut Str
 
 /// An assistant's message, left open.
 fn message<'o>(out: &'o mut String, parts: &[Part<'_>]) -> &'o mut String {
-    let (text, calls) = (joined(parts, "\n"), || parts.iter().filter_map(Part::as_use));
+    let text = joined(parts, "\n");
+    let calls = || parts.iter().filter_map(|part| Some((part, part.as_use()?)));
+    let has_calls = calls().next().is_some();
     out.raw(r#"{"role":"assistant","content":"#);
-    let Some(first) = calls().next() else { return out.string(&text) };
-    if text.is_empty() {
-        out.raw("null")
+    if has_calls && text.is_empty() {
+        out.raw("null");
     } else {
-        out.string(&text)
-    };
-    carried(out, first, &MESSAGE_EXTRAS).raw(r#","tool_calls":"#);
-    out.array(calls(), |out, tool_use| call(out.raw("{"), tool_use, &tool_use.input).raw("}"))
-}
-
-/// The fields of a call.
-pub(super) fn call<'o>(out: &'o mut String, call: &Use<'_>, arguments: &str) -> &'o mut String {
-    out.raw(r#""id":"#).string(&call.id).raw(r#","type":"function","function":{"name":"#);
-    out.string(&call.name).raw(r#","arguments":"#).string(arguments).raw("}");
-    carried(out, call, &CALL_EXTRAS)
-}
-
-pub(super) fn carried<'o>(out: &'o mut String, call: &Use<'_>, keys: &[&str]) -> &'o mut String {
-    for (key, value) in call.extras.iter().filter(|(key, _)| keys.contains(key)) {
-        out.raw(",").string(key).raw(":").json(*value);
+        out.string(&text);
+    }
+    if parts.iter().any(|part| part.as_reasoning().is_some()) {
+        let reasoning = parts.iter().filter(|part| part.as_reasoning().is_some());
+        out.raw(r#","reasoning_content":"#).string(&join(reasoning.map(Part::streamed), ""));
+    }
+    message_extras(out, parts);
+    if has_calls {
+        out.raw(r#","tool_calls":"#).array(calls(), |out, (part, tool_use)| {
+            call(out.raw("{"), part, tool_use, &tool_use.input).raw("}")
+        });
     }
     out
+}
+
+/// The fields of the call that `part` is.
+pub(super) fn call<'o>(
+    out: &'o mut String,
+    part: &Part<'_>,
+    call: &Use<'_>,
+    arguments: &str,
+) -> &'o mut String {
+    out.raw(r#""id":"#).string(&call.id).raw(r#","type":"function","function":{"name":"#);
+    out.string(&call.name).raw(r#","arguments":"#).string(arguments).raw("}");
+    carried::fields(out, part.extras.iter().filter(|extra| CALL_EXTRAS.contains(&extra.0)))
+}
+
+/// The fields of a message that its first call carries.
+pub(super) fn message_extras<'o>(out: &'o mut String, parts: &[Part<'_>]) -> &'o mut String {
+    let first = parts.iter().find(|part| part.as_use().is_some());
+    let extras = first.into_iter().flat_map(|first| &first.extras);
+    carried::fields(out, extras.filter(|extra| MESSAGE_EXTRAS.contains(&extra.0)))
 }
 
 fn results(out: &mut String, results: &[Part<'_>]) {
@@ -110,9 +125,7 @@ fn results(out: &mut String, results: &[Part<'_>]) {
         let Content::Result { id, parts, failed } = &result.content else { continue };
         out.raw(if index > 0 { "," } else { "" });
         out.raw(r#"{"role":"tool","tool_call_id":"#).string(id).raw(r#","content":"#);
-        let first = parts.first().and_then(Part::text).unwrap_or_default();
-        let looks_marked = first.starts_with(ERROR_MARK) || first.starts_with(SUCCESS_MARK);
-        let mark = if *failed { Some(ERROR_MARK) } else { looks_marked.then_some(SUCCESS_MARK) };
+        let mark = marks::first_line(parts, *failed);
         let pieces = mark.map(Some).into_iter().chain(parts.iter().map(Part::text));
         let known = images.len();
         images.extend(parts.iter().filter(|part| part.text().is_none()));
@@ -129,7 +142,7 @@ fn results(out: &mut String, results: &[Part<'_>]) {
         out.raw("}");
     }
     if !images.is_empty() {
-        let heading = Part { at: 0, content: Content::Text(IMAGES_HEADING.into()) };
+        let heading = Part::from(Content::Text(IMAGES_HEADING.into()));
         out.raw(r#",{"role":"user","content":"#);
         out.array([&heading].into_iter().chain(images), part).raw("}");
     }

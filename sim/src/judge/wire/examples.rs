@@ -96,6 +96,12 @@ fn messages(rule: Rule) -> Option<Vec<String>> {
         Rule::MetaDropped => {
             run(TOOLS, &USE.replace("{}", r#"{},"_meta":{"signature":"c2ln"}"#), "toolUse")
         }
+        Rule::ReasoningDropped => {
+            let call = r#"{"id":"a","type":"function","function":{"name":"sum","arguments":"{}"}}"#;
+            let step = format!(r#"{{"role":"assistant","tool_calls":[{call}]}}"#);
+            let result = r#"{"role":"tool","tool_call_id":"a","content":"5"}"#;
+            vec![format!(r#"{{"model":"deepseek-reasoner","messages":[{step},{result}]}}"#)]
+        }
         Rule::ResumedAfterCancel => {
             let cancel =
                 r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}"#;

@@ -3,10 +3,10 @@
 use samploop::{
     admit::{self, Context, Party, Rule},
     protocol::{Document, Json, Kind, Mode},
-    provider::{Api, Incoming},
 };
 
 use super::{Audit, sampling::Origin, skip::Skip, stateless::StatelessCall};
+use crate::formats::{self, Format};
 
 impl Audit {
     /// Returns false if `part` is none of them. Programs log much JSON that shares a key with one.
@@ -14,8 +14,8 @@ impl Audit {
         let [messages, max_tokens, tools, requests, state] =
             part.fields(["messages", "maxTokens", "tools", "inputRequests", "requestState"]);
         let [role, content, model, stop] = part.fields(["role", "content", "model", "stopReason"]);
-        if let Some(api) = Api::of(part).filter(|_| messages.kind() == Kind::Array) {
-            self.provider_body(api, part);
+        if let Some(format) = Format::of(part).filter(|_| part.kind() == Kind::Object) {
+            self.provider_body(format, part);
         } else if is_history(messages)
             || max_tokens.exists() && (messages.exists() || tools.kind() == Kind::Array)
         {
@@ -59,9 +59,8 @@ impl Audit {
     }
 
     /// The agent that built the history stands where the server does.
-    fn provider_body(&mut self, api: Api, body: Json<'_>) {
-        let model = body.get("model").as_str().unwrap_or_default();
-        let mut incoming = Incoming::read(api.for_model(&model), body);
+    fn provider_body(&mut self, format: Format, body: Json<'_>) {
+        let mut incoming = formats::judge(&format.into(), body);
         let mut findings = std::mem::take(&mut incoming.findings);
         if let Ok(params) = Document::parse(&incoming.params) {
             let context = Context { policy: Some(&self.policy), ..Context::default() };

@@ -71,9 +71,11 @@ fn messages(sent: &[Value]) -> Option<Vec<Value>> {
             if !value.is_array() {
                 rest.push(text(value.as_str()?));
             }
+            let speaks =
+                |source| block(source).is_some_and(|it| it["type"] == "text" && !is_blank(&it));
             for source in list(value) {
                 let block = block(source)?;
-                need(!is_blank(&block))?;
+                need(block != text("") && (!is_blank(&block) || list(value).iter().any(speaks)))?;
                 if block["type"] != "tool_result" {
                     rest.push(block);
                     continue;

@@ -55,14 +55,16 @@ pub(super) fn params(body: &Value, strict: bool) -> Option<Value> {
 
 fn tools(body: &Value, strict: bool) -> Option<(Vec<Value>, Option<&str>)> {
     fn name(tool: &Value) -> &str {
-        words(&tool[words(&tool["type"])]["name"])
+        words(&tool[tool["type"].as_str().unwrap_or("function")]["name"])
     }
     fn mode(word: &Value) -> Option<&str> {
         word.as_str().filter(|word| ["auto", "required", "none"].contains(word))
     }
     let (all, choice, mut tools) = (list(&body["tools"]), &body["tool_choice"], Vec::new());
     for definition in all {
-        if definition["type"].as_str()? == "function" {
+        let untyped =
+            !strict && definition["type"].is_null() && definition.get("function").is_some();
+        if untyped || definition["type"].as_str()? == "function" {
             need(is_word(name(definition), 64) || !strict)?;
             tools.push(tool(&definition["function"], &definition["function"]["parameters"])?);
         }
@@ -78,6 +80,7 @@ fn tools(body: &Value, strict: bool) -> Option<(Vec<Value>, Option<&str>)> {
             let allowed = &choice["allowed_tools"];
             (list(&allowed["tools"]), mode(&allowed["mode"]).or(Some("auto")))
         }
+        _ if choice == "any" && !strict => (all, Some("required")),
         _ => (all, Some(mode(choice)?)),
     };
     tools.retain(|tool| allowed.iter().any(|allowed| tool["name"] == name(allowed)));
@@ -92,7 +95,9 @@ fn assistant(sent: &Value, strict: bool) -> Option<Vec<Value>> {
     let mut blocks = if silent { Vec::new() } else { parts(sent, strict)? };
     blocks.retain(|block| *block != text(""));
     for (index, call) in list(&sent["tool_calls"]).iter().enumerate() {
-        let (id, kind) = (call["id"].as_str()?, call["type"].as_str()?);
+        let untyped = !strict && call["type"].is_null();
+        let (id, kind) =
+            (call["id"].as_str()?, if untyped { "function" } else { call["type"].as_str()? });
         let key = match kind {
             "function" => "arguments",
             "custom" => "input",
@@ -170,7 +175,11 @@ fn parts(sent: &Value, strict: bool) -> Option<Vec<Value>> {
         let block = match kind {
             "text" | "refusal" => Some(text(inner.as_str()?)),
             "image_url" if from_user => {
-                let url = inner["url"].as_str()?.strip_prefix("data:");
+                let url = inner
+                    .as_str()
+                    .filter(|_| !strict)
+                    .or(inner["url"].as_str())?
+                    .strip_prefix("data:");
                 let inline = url.and_then(|url| url.split_once(";base64,"));
                 inline
                     .map(|(kind, data)| json!({ "type": "image", "mimeType": kind, "data": data }))
