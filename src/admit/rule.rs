@@ -208,4 +208,16 @@ rules! {
         "A retry returns requestState exactly as it was given.",
         "The state is parsed and rewritten, cut short or left out.",
         "treat requestState as opaque, and copy it into the retry";
+    LateCancel "late-cancel" Some("2025-11-25/basic/utilities/cancellation#behavior-requirements"),
+        "A sender cancels only a request that it believes to be still running.",
+        "An abort listener or a timer outlives its request, and fires for every earlier round.",
+        "remove the listener and the timer when the response arrives";
+    AnswerIgnored "answer-ignored" RETRIES,
+        "A server does not keep asking what a retry has answered.",
+        "inputResponses is never read, or is read under another key.",
+        "look for the answer under the key that was asked, before asking again";
+    InputRequiredAsText "input-required-as-text" RETRIES,
+        "An input_required result is the call's result, and not text inside one.",
+        "A wrapper or a proxy takes it for the tool's own output, and serialises it.",
+        "pass a result whose resultType is input_required on unchanged";
 }

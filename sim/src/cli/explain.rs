@@ -27,7 +27,7 @@ pub struct Args {
 const STOPS: [Explanation; 5] = [
     Explanation {
         code: "denied",
-        rule: "No rule is broken: the client answered a sampling request with error -1.",
+        rule: "No rule is broken: a sampling request was denied, with error -1 or in a known host's words.",
         cause: "The user or the client's policy refused the request.",
         fix: "tell the caller, and do not send the request again",
         clause: None,
@@ -41,7 +41,7 @@ const STOPS: [Explanation; 5] = [
     },
     Explanation {
         code: "provider-error",
-        rule: "No rule is broken: the client answered a sampling request with an error other than -1.",
+        rule: "No rule is broken: a request to the model got an error that is no denial.",
         cause: "The model's provider failed, or refused the request.",
         fix: "read the error's message in the log",
         clause: None,

@@ -5,11 +5,13 @@
 
 mod commands;
 mod corpus;
+mod crowds;
 mod damage;
 mod formats;
 mod report;
 mod runs;
 mod streams;
+mod tasks;
 mod traps;
 mod wire;
 

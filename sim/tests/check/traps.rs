@@ -260,51 +260,47 @@ fn the_stateless_revision_has_traps_of_its_own() {
 }
 
 #[test]
-fn tasks_give_no_false_finding() {
+fn a_cancel_may_cross_an_answer_but_not_follow_its_use() {
     let uses = [tool_use("a")];
-    let task = json!({"taskId": "t", "status": "working"});
-    let as_task = |id, uses| {
-        sample(
-            id,
-            with(params(&history(uses)), json!({"task": {}, "toolChoice": {"mode": "required"}})),
-        )
+    let run = |id: i32, rest: &[Value]| {
+        session(&[&[call(1), ask(id, &[]), reply(id, json!(uses))], rest, &[done(1)]].concat())
     };
-    let related = |id, uses| {
-        sample(
-            id,
-            with(
-                params(&history(uses)),
-                json!({"_meta": {"io.modelcontextprotocol/related-task": {"taskId": "t"}}}),
-            ),
-        )
+    let (next, end) = (ask(9, &uses), reply(9, text("5")));
+    expect("ready", &[run(7, &[cancel(7), next.clone(), end.clone()])]);
+    let late = |id| run(id, &[next.clone(), end.clone(), cancel(id)]);
+    expect("must server late-cancel", &[late(7), late(0)]);
+    // With no sender in the log, this may be the client's cancel of its call.
+    expect("ready", &[[run(1, &[next.clone(), end.clone()]), vec![cancel(1)]].concat()]);
+
+    let asked = [modern_call(1, json!({})), input_required(1, "x", params(&history(&[])))];
+    let then = |rest: &[Value]| [&asked, rest, &[complete(2)]].concat();
+    expect("ready", &[then(&[cancel(1), retry(2, "x", text("5"))])]);
+    expect("policy client late-cancel", &[then(&[retry(2, "x", text("5")), cancel(1)])]);
+}
+
+#[test]
+fn asking_again_is_a_fault_only_if_nothing_moves_on() {
+    let rounds = |count: i32, state: fn(i32) -> String, answer: &str| {
+        let mut log = vec![modern_call(0, json!({}))];
+        for id in 0..count {
+            log.push(input_required(id, &state(id), params(&history(&[]))));
+            log.push(retry(id + 1, &state(id), text(answer)));
+        }
+        [log, vec![complete(count)]].concat()
     };
+    let fixed = |_| "x".into();
     expect(
         "ready",
-        &[
-            session(&[
-                call(2),
-                as_task(0, &[]),
-                response(0, json!({"task": task})),
-                rpc(1, "tasks/get", task.clone()),
-                response(1, task.clone()),
-                rpc(2, "tasks/result", task.clone()),
-                reply(2, json!(uses)),
-                ask(3, &uses),
-                reply(3, text("5")),
-                done(2),
-            ]),
-            session(&[
-                call(1),
-                response(1, json!({"task": task})),
-                rpc(2, "tasks/result", task.clone()),
-                call(3),
-                related(2, &[]),
-                reply(2, json!(uses)),
-                done(3),
-                related(3, &uses),
-                reply(3, text("5")),
-                done(2),
-            ]),
-        ],
+        &[rounds(4, fixed, "5"), rounds(9, |id| id.to_string(), "5"), rounds(9, fixed, " ")],
     );
+    expect("policy server answer-ignored", &[rounds(5, fixed, "5"), rounds(9, fixed, "5")]);
+}
+
+#[test]
+fn a_denial_counts_in_each_hosts_words() {
+    let message = "The user has denied permission to call this method.";
+    let denial = json!({"jsonrpc": "2.0", "id": 7, "error": {"code": -32000, "message": message}});
+    let start = session(&[call(1), ask(7, &[]), denial]);
+    expect("denied", std::slice::from_ref(&start));
+    expect("policy server resubmitted-after-denial", &[[start, vec![ask(8, &[])]].concat()]);
 }

@@ -17,6 +17,8 @@ const USE: &str = r#"{"type":"tool_use","id":"a","name":"sum","input":{}}"#;
 const RESULT: &str = r#"{"type":"tool_result","toolUseId":"a","content":[]}"#;
 const TOOLS: &str = r#","tools":[{"name":"sum","inputSchema":{"type":"object"}}]"#;
 const CALL: &str = r#"{"jsonrpc":"2.0","id":9,"method":"tools/call","params":{"name":"ask"}}"#;
+const CANCEL: &str =
+    r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}"#;
 const STATELESS: &str = r#""name":"ask","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}"#;
 
 impl Example {
@@ -103,10 +105,8 @@ fn messages(rule: Rule) -> Option<Vec<String>> {
             vec![format!(r#"{{"model":"deepseek-reasoner","messages":[{step},{result}]}}"#)]
         }
         Rule::ResumedAfterCancel => {
-            let cancel =
-                r#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}"#;
             let mut log = run(TOOLS, USE, "toolUse");
-            log.insert(1, cancel.into());
+            log.insert(1, CANCEL.into());
             log
         }
         Rule::ResubmittedAfterDenial => {
@@ -120,6 +120,33 @@ fn messages(rule: Rule) -> Option<Vec<String>> {
             call(1, "tools/call", &format!("{{{STATELESS}}}")),
             response(1, r#"{"resultType":"input_required","requestState":"abc"}"#),
             call(2, "tools/call", &format!(r#"{{{STATELESS},"requestState":"ab"}}"#)),
+        ],
+        Rule::LateCancel => {
+            let mut log = after(handshake("2025-11-25", r#""sampling":{"tools":{}}"#), TOOLS);
+            log.extend(run(TOOLS, USE, "toolUse").into_iter().skip(1));
+            log.push(CANCEL.into());
+            log
+        }
+        Rule::AnswerIgnored => {
+            let stateless = STATELESS.replace("{}", r#"{"sampling":{}}"#);
+            let ask = format!(
+                r#"{{"resultType":"input_required","inputRequests":{{"q":{{"method":"sampling/createMessage","params":{{"messages":[{HI}],"maxTokens":99}}}}}}}}"#
+            );
+            let answer = format!(
+                r#","inputResponses":{{"q":{{"role":"assistant","content":{TEXT},"model":"m"}}}}"#
+            );
+            let round = |id| {
+                let params = format!("{{{stateless}{}}}", if id > 0 { &answer } else { "" });
+                [call(id, "tools/call", &params), response(id, &ask)]
+            };
+            (0..5).flat_map(round).collect()
+        }
+        Rule::InputRequiredAsText => vec![
+            call(1, "tools/call", &format!("{{{STATELESS}}}")),
+            response(
+                1,
+                r#"{"resultType":"complete","content":[{"type":"text","text":"{\"resultType\":\"input_required\",\"inputRequests\":{}}"}]}"#,
+            ),
         ],
         _ => return None,
     })

@@ -25,7 +25,7 @@ impl Audit {
         } else if requests.exists() || state.exists() {
             self.stateless_result(StatelessCall::unseen(), part, skip);
         } else if content.exists() && (stop.exists() || role.exists() && model.exists()) {
-            self.tally.answered();
+            self.tally.lone_reply();
             self.admit_reply(part, Mode::Auto, None);
         } else {
             return false;
@@ -43,7 +43,7 @@ impl Audit {
         let run = self.open_run(Default::default());
         self.sampling_request(near, params, Context::default(), Origin::Run(run), skip);
         self.dismiss(run);
-        self.tally.answered();
+        self.coverage.lone_request = true;
     }
 
     fn history(&mut self, messages: Json<'_>) {
@@ -73,7 +73,7 @@ impl Audit {
             }));
         }
         self.fresh.extend(findings.into_iter().map(|finding| (Party::Server, finding)));
-        self.tally.answered();
+        self.tally.request();
     }
 }
 

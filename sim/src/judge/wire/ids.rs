@@ -24,6 +24,13 @@ impl Id {
         }
     }
 
+    pub fn bits(self) -> u64 {
+        match self {
+            Self::Integer(integer) => integer.cast_unsigned(),
+            Self::Text(hash) => hash,
+        }
+    }
+
     /// The same digits under the other type.
     pub fn retyped(id: Json<'_>) -> Option<Self> {
         match id.as_str() {
@@ -41,21 +48,26 @@ pub(super) struct Used {
 }
 
 impl Used {
-    /// Returns false if `id` has been used before.
-    pub fn insert(&mut self, id: Id) -> bool {
+    pub fn contains(&self, id: Id) -> bool {
+        matches!(id, Id::Integer(integer) if self.counted.contains(&integer))
+            || self.others.contains(id.bits())
+    }
+
+    pub fn insert(&mut self, id: Id) {
         match id {
-            Id::Integer(integer) if self.counted.contains(&integer) => return false,
             Id::Integer(integer) if self.counted.is_empty() => self.counted = integer..integer + 1,
-            Id::Integer(integer)
-                if integer == self.counted.end
-                    && !self.others.contains(integer.cast_unsigned()) =>
-            {
-                self.counted.end += 1
-            }
-            Id::Integer(integer) => return self.others.insert(integer.cast_unsigned()),
-            Id::Text(hash) => return self.others.insert(hash),
+            Id::Integer(integer) if integer == self.counted.end => self.counted.end += 1,
+            _ => drop(self.others.insert(id.bits())),
         }
-        true
+    }
+
+    /// The id that a sender who counts upwards would use next.
+    pub fn next(&self) -> Option<Id> {
+        (!self.counted.is_empty()).then_some(Id::Integer(self.counted.end))
+    }
+
+    pub fn has_forgotten(&self) -> bool {
+        self.others.has_forgotten
     }
 
     pub fn clear(&mut self) {
@@ -69,6 +81,7 @@ impl Used {
 pub(super) struct Recent {
     newer: FxHashSet<u64>,
     older: FxHashSet<u64>,
+    has_forgotten: bool,
 }
 
 impl Recent {
@@ -82,6 +95,7 @@ impl Recent {
     /// Returns false if `value` is there already.
     pub fn insert(&mut self, value: u64) -> bool {
         if self.newer.len() == Self::GENERATION {
+            self.has_forgotten |= !self.older.is_empty();
             std::mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
         }
@@ -91,5 +105,6 @@ impl Recent {
     pub fn clear(&mut self) {
         self.newer.clear();
         self.older.clear();
+        self.has_forgotten = false;
     }
 }

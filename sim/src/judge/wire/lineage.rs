@@ -1,9 +1,6 @@
 //! Finds the thread that a request continues.
 
-use std::{
-    cell::{Cell, OnceCell},
-    collections::VecDeque,
-};
+use std::cell::{Cell, OnceCell};
 
 use rustc_hash::FxHashMap;
 use samploop::protocol::Json;
@@ -12,13 +9,16 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::{
     Audit,
+    idle::Idle,
     run::{Outcome, Run, RunKey, Thread, ThreadKey},
     skip::Skip,
     uses::Echo,
 };
 
-/// How many threads, between a reply and their next request, can be found again by their history.
-const MAX_IDLE: usize = 4096;
+/// How many of a run's latest threads a request may continue.
+const MAX_THREADS: usize = 4096;
+/// How many idle threads with one history and one use are compared.
+const MAX_TWINS: usize = 64;
 
 /// Recognises the text of a `messages` array, without its closing bracket, at the start of another.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -26,18 +26,25 @@ pub(super) struct Prefix {
     pub bytes: usize,
     pub messages: usize,
     /// The hash of its two ends alone, which rules most histories out cheaply.
-    ends: u64,
+    pub outline: u64,
     pub whole: u128,
 }
 
 impl Prefix {
     pub fn may_start(&self, text: &[u8]) -> bool {
-        text.get(self.bytes).is_none_or(|&next| next == b',' || next <= b' ' || self.messages == 0)
-            && text.get(..self.bytes).is_some_and(|start| ends(start) == self.ends)
+        text.len() >= self.bytes
+            && may_end_at(text, self.bytes)
+            && outline_hash(&text[..self.bytes]) == self.outline
     }
 }
 
-fn ends(text: &[u8]) -> u64 {
+/// Whether a shorter array may have ended after `length` bytes of `text`.
+pub(super) fn may_end_at(text: &[u8], length: usize) -> bool {
+    let is_empty = length <= "[".len();
+    is_empty || text.get(length).is_none_or(|&next| next == b',' || next <= b' ')
+}
+
+pub(super) fn outline_hash(text: &[u8]) -> u64 {
     const END: usize = 128;
     match text.len().checked_sub(END) {
         Some(tail) => {
@@ -50,8 +57,7 @@ fn ends(text: &[u8]) -> u64 {
 #[derive(Default)]
 pub(super) struct Lineage {
     by_stamp: FxHashMap<u64, RunKey>,
-    /// Oldest first.
-    pub idle: VecDeque<(ThreadKey, Prefix)>,
+    pub idle: Idle,
 }
 
 impl Lineage {
@@ -65,25 +71,13 @@ impl Lineage {
         if let Some(stamp) = run.stamp {
             self.by_stamp.remove(&stamp);
         }
-        if !run.threads.is_empty() {
-            self.idle.retain(|(thread, _)| thread.run != key);
+        for thread in &run.threads {
+            self.idle.remove(ThreadKey { run: key, serial: thread.serial });
         }
     }
 
     pub fn stamped(&self, stamp: u64) -> Option<RunKey> {
         self.by_stamp.get(&stamp).copied()
-    }
-
-    /// Returns the run that has been idle longest, if there is no more room for it.
-    pub fn rest(&mut self, thread: ThreadKey, prefix: Prefix) -> Option<RunKey> {
-        self.idle.push_back((thread, prefix));
-        (self.idle.len() > MAX_IDLE).then(|| self.idle.pop_front())?.map(|(oldest, _)| oldest.run)
-    }
-
-    pub fn wake(&mut self, thread: ThreadKey) {
-        if let Some(index) = self.idle.iter().rposition(|(idle, _)| *idle == thread) {
-            self.idle.remove(index);
-        }
     }
 }
 
@@ -138,21 +132,22 @@ impl<'a> Messages<'a> {
             }
             None => XxHash3_128::oneshot(self.text),
         };
-        Prefix { bytes: self.text.len(), messages, ends: ends(self.text), whole }
+        Prefix { bytes: self.text.len(), messages, outline: outline_hash(self.text), whole }
     }
 
-    fn echo(&self) -> &Echo {
+    pub fn echo(&self) -> &Echo {
         self.echo.get_or_init(|| Echo::read(self.turn.map_or(Json::ABSENT, |(_, turn)| turn)))
     }
 
     fn starts_with(&self, prefix: &Prefix) -> bool {
-        if !prefix.may_start(self.text) {
-            return false;
+        prefix.may_start(self.text) && self.hash_of_start(prefix.bytes) == prefix.whole
+    }
+
+    fn hash_of_start(&self, length: usize) -> u128 {
+        if self.hashed.get().0 != length {
+            self.hashed.set((length, XxHash3_128::oneshot(&self.text[..length])));
         }
-        if self.hashed.get().0 != prefix.bytes {
-            self.hashed.set((prefix.bytes, XxHash3_128::oneshot(&self.text[..prefix.bytes])));
-        }
-        self.hashed.get().1 == prefix.whole
+        self.hashed.get().1
     }
 
     /// `at_home` is whether the request is known to be of the thread's run.
@@ -183,7 +178,7 @@ impl Audit {
     ) -> Option<(ThreadKey, Link)> {
         let mut found: SmallVec<[(ThreadKey, &Thread, Link); 2]> = SmallVec::new();
         if let Some((key, run)) = home.and_then(|key| Some((key, self.runs.get(&key)?))) {
-            for thread in run.threads.iter().rev().take(MAX_IDLE) {
+            for thread in run.threads.iter().rev().take(MAX_THREADS) {
                 found.extend(
                     messages
                         .link(thread, true)
@@ -197,21 +192,9 @@ impl Audit {
                 link != Link::Edited || messages.echo().is_exact(thread)
             });
         }
-        let elsewhere = self.lineage.idle.iter().take(if certain { 0 } else { MAX_IDLE });
-        for &(key, _) in elsewhere.filter(|(key, prefix)| {
-            Some(key.run) != home
-                && prefix.bytes < messages.text.len()
-                && messages.starts_with(prefix)
-        }) {
-            let run = self.runs.get(&key.run).filter(|run| run.stamp.is_none());
-            let thread =
-                run.and_then(|run| run.threads.iter().find(|thread| thread.serial == key.serial));
-            // An outsider has to show the thread's own uses: runs often share a prompt.
-            found.extend(
-                thread
-                    .filter(|thread| messages.echo().of(thread) > 0)
-                    .map(|thread| (key, thread, Link::Extends)),
-            );
+        if !certain {
+            let outsiders = self.outsiders(messages, home).into_iter();
+            found.extend(outsiders.map(|(key, thread)| (key, thread, Link::Extends)));
         }
 
         if found.len() > 1 {
@@ -231,10 +214,45 @@ impl Audit {
                 let Some(run) = self.runs.get_mut(&key.run) else { continue };
                 run.confused = true;
                 if let Some(twin) = run.thread(key.serial).filter(|_| !alike) {
-                    twin.uses.iter_mut().for_each(|tool_use| tool_use.acquit());
+                    twin.uses.iter_mut().for_each(|tool_use| tool_use.drop_defects());
                 }
             }
         }
         Some((first, link))
+    }
+
+    /// The idle threads of other runs than `home` that `messages` extends. It has to show their own
+    /// uses, since runs often share a prompt.
+    fn outsiders(
+        &self,
+        messages: &Messages<'_>,
+        home: Option<RunKey>,
+    ) -> Vec<(ThreadKey, &Thread)> {
+        let outsider = |key: ThreadKey| {
+            let run = self.runs.get(&key.run)?;
+            if Some(key.run) == home || run.stamp.is_some() {
+                return None;
+            }
+            let mut threads = run.threads.iter().rev().take(MAX_THREADS);
+            let thread = threads.find(|thread| thread.serial == key.serial)?;
+            (messages.echo().of(thread) > 0).then_some((key, thread))
+        };
+        let (idle, mut found) = (&self.lineage.idle, Vec::new());
+        for length in idle.likely_lengths(messages.text) {
+            let history = messages.hash_of_start(length);
+            for hashes in messages.echo().hashes().take(MAX_TWINS) {
+                // A weaker likeness counts only if there is no stronger.
+                for hash in hashes {
+                    let before = found.len();
+                    found.extend(idle.with(history, hash).take(MAX_TWINS).filter_map(outsider));
+                    if found.len() > before {
+                        break;
+                    }
+                }
+            }
+        }
+        found.sort_by_key(|(key, _)| key.serial);
+        found.dedup_by_key(|(key, _)| key.serial);
+        found
     }
 }

@@ -2,25 +2,33 @@
 //!
 //! A *run* is what one outer call sampled. A *thread* is one growing history within it. Where the
 //! traffic does not show which run or thread a request belongs to, the rules that need to know are
-//! skipped rather than guessed.
+//! skipped rather than guessed, and the [`Coverage`] says so.
 
+mod answers;
 mod calls;
+mod cancels;
+mod coverage;
 mod examples;
 mod fragment;
+mod idle;
 mod ids;
 mod lineage;
+mod overlap;
 mod resend;
 mod responses;
+mod room;
 mod rpc;
 mod run;
 mod sampling;
 mod skip;
 mod stateless;
+mod tasks;
 mod tools;
 mod uses;
 
 use std::{collections::BTreeMap, fmt};
 
+pub use coverage::{Coverage, Unjudged};
 pub use examples::Example;
 pub(crate) use fragment::is_sampling_message;
 pub(crate) use rpc::is_call;
@@ -45,6 +53,12 @@ pub struct Audit {
     parked: stateless::Parked,
     runs: BTreeMap<run::RunKey, Box<run::Run>>,
     lineage: lineage::Lineage,
+    tasks: tasks::Tasks,
+    /// The states, uses and tasks of runs for which there was no more room.
+    forgotten: ids::Recent,
+    coverage: Coverage,
+    /// Why the current message shows that the log cannot be judged.
+    refusal: Option<Error>,
     tools: tools::ToolSets,
     tally: run::Tally,
     /// Names runs, threads and calls in the order of their start.
@@ -78,6 +92,8 @@ pub enum Error {
     Json(serde_json::Error),
     /// More than [`MAX_OPEN`] runs or requests are open.
     TooManyOpen,
+    /// An earlier session goes on after another has begun.
+    Overlap,
 }
 
 impl fmt::Display for Error {
@@ -87,6 +103,8 @@ impl fmt::Display for Error {
             Self::TooManyOpen => {
                 write!(formatter, "more than {MAX_OPEN} runs or requests are open at once")
             }
+            Self::Overlap => formatter
+                .write_str("two sessions seem to overlap here; log each to a file of its own"),
         }
     }
 }
@@ -110,6 +128,10 @@ impl Audit {
             parked: Default::default(),
             runs: Default::default(),
             lineage: Default::default(),
+            tasks: Default::default(),
+            forgotten: Default::default(),
+            coverage: Default::default(),
+            refusal: None,
             tools: Default::default(),
             tally: Default::default(),
             serial: 0,
@@ -180,6 +202,7 @@ impl Audit {
     /// with the same revision and capabilities.
     pub fn gap(&mut self) {
         let peer = (self.session.revision, self.session.capabilities);
+        self.tasks.clear();
         self.end_session();
         (self.session.revision, self.session.capabilities) = peer;
         self.parked.mid_session = true;
@@ -193,9 +216,20 @@ impl Audit {
     /// Ends the traffic, and readies the audit for another connection. Returns why the earliest run
     /// without an answer stopped, or `None` if every run was answered.
     pub fn finish(&mut self) -> Option<Stop> {
+        self.conclude().0
+    }
+
+    /// Like [`finish`](Self::finish), and also says what the verdict covers.
+    pub fn conclude(&mut self) -> (Option<Stop>, Coverage) {
+        self.tasks.clear();
         self.end_session();
         self.findings.clear();
-        std::mem::take(&mut self.tally).stop()
+        self.forgotten.clear();
+        let tally = std::mem::take(&mut self.tally);
+        if tally.has_only_requests() {
+            self.coverage.unjudged.insert(Unjudged::NoReplies);
+        }
+        (tally.stop(), std::mem::take(&mut self.coverage))
     }
 
     fn judge(
@@ -205,11 +239,16 @@ impl Audit {
         message: Json<'_>,
         skip: Option<&skip::Skip<'_>>,
     ) -> Result<bool, Error> {
-        if self.runs.len().max(self.session.unanswered()) > MAX_OPEN {
-            return Err(Error::TooManyOpen);
-        }
+        self.make_room()?;
         self.line = line;
-        Ok(self.message(from, message, skip))
+        let recognised = self.message(from, message, skip);
+        match self.refusal.take() {
+            Some(error) => {
+                self.fresh.clear();
+                Err(error)
+            }
+            None => Ok(recognised),
+        }
     }
 
     #[cold]
@@ -218,9 +257,9 @@ impl Audit {
         let mut repeats = BTreeMap::new();
         for (party, admit::Finding { rule, level, offset, message: cause }) in self.fresh.drain(..)
         {
-            if *repeats.entry((rule, level)).and_modify(|count| *count += 1).or_insert(1)
-                > MAX_REPEATS
-            {
+            let count = repeats.entry((rule, level)).or_insert(0);
+            *count += 1;
+            if *count > MAX_REPEATS {
                 continue;
             }
             let pointer = message.pointer_to(offset);
@@ -252,11 +291,11 @@ impl Audit {
     }
 
     fn end_session(&mut self) {
-        while let Some((&key, _)) = self.runs.first_key_value() {
-            self.close_run(key);
+        self.keep_only_tasks();
+        if self.session.used.iter().any(ids::Used::has_forgotten) {
+            self.coverage.unjudged.insert(Unjudged::ForgottenIds);
         }
         self.session.clear();
-        self.calls = Default::default();
         self.parked.clear();
     }
 

@@ -10,6 +10,7 @@ use super::{
     ids::Id,
     rpc::{CLIENT, Pending, SERVER, Side, side},
     skip::Skip,
+    tasks::{self, Task},
 };
 
 impl Audit {
@@ -59,9 +60,19 @@ impl Audit {
                     result.get("protocolVersion").as_str().and_then(|name| Revision::parse(&name));
                 self.session.opened = true;
             }
-            Pending::Call(call) => self.close_call(call, result),
+            Pending::Call(call) => match tasks::created(result) {
+                Some(task) => self.open_task(Party::Client, task, Task::Call(call)),
+                None => self.close_call(call, result),
+            },
             Pending::Stateless(call) => self.stateless_response(call, envelope, skip),
-            Pending::Sampling(asked) => self.sampling_response(&asked, result, error),
+            Pending::Sampling(asked) => match tasks::created(result).filter(|_| asked.as_task) {
+                Some(task) => {
+                    self.tally.two_way = true;
+                    self.open_task(Party::Server, task, Task::Sampling(asked));
+                }
+                None => self.sampling_response(&asked, result, error),
+            },
+            Pending::Task(request) => self.task_response(request, result, error, skip),
             Pending::Other(count @ 2..) => {
                 drop(self.session.pending.insert((asker, key), Pending::Other(count - 1)))
             }
@@ -92,11 +103,15 @@ impl Audit {
             || has(&["contents", "messages", "structuredContent", "isError", "resultType", "task"]);
         let denial = super::sampling::is_denial(error);
         let fit = |pending: &Pending| match pending {
-            Pending::Sampling(_) if sampled || denial || has(&["task"]) => 6,
+            Pending::Sampling(asked) if sampled || denial || asked.as_task && has(&["task"]) => 6,
             // An outer call usually fails after its request, unless it was cancelled.
             Pending::Sampling(_) if error.exists() => 3,
             Pending::Sampling(_) => 0,
-            // Among them `tasks/result`, which may give a sampling result.
+            Pending::Task(task) if !task.fetches => 2 + 4 * u8::from(has(&["status"])),
+            Pending::Task(task) if task.from == Some(Party::Server) && (sampled || denial) => 6,
+            Pending::Task(task) if task.from == Some(Party::Client) && ends_call && !sampled => 5,
+            Pending::Task(_) => 2,
+            // Among them `tasks/result` of a task that the log does not show.
             Pending::Other(_) => 2,
             _ if sampled => 0,
             Pending::Call(call) if error.exists() => 2 + 2 * u8::from(!self.calls.is_open(*call)),
@@ -128,22 +143,19 @@ impl Audit {
                 .map(|server_asked| if server_asked { Party::Client } else { Party::Server }))
             .unwrap_or(guess);
         let at = if id.exists() { id } else { message };
+        if let Some(id) = Id::read(id) {
+            self.session.watch_unmatched(id);
+        }
         if retyped.is_some() {
-            self.report(
-                party,
-                Rule::UnmatchedResponse,
-                Level::Must,
-                at,
-                "the request's id has these digits, but not this type",
-            );
+            // Some SDKs take it for the answer, and the run may then end before the real one.
+            let request = Id::retyped(id).and_then(|id| self.session.pending.get(&(SERVER, id)));
+            if let Some(Pending::Sampling(asked)) = request {
+                self.calls.excuse(asked.thread.run);
+            }
+            let cause = "the request's id has these digits, but not this type";
+            self.report_id(party, Rule::UnmatchedResponse, at, cause);
         } else if self.session.opened || Id::read(id).is_none() {
-            self.report(
-                party,
-                Rule::UnmatchedResponse,
-                Level::Must,
-                at,
-                "no unanswered request has this id",
-            );
+            self.report_id(party, Rule::UnmatchedResponse, at, "no unanswered request has this id");
         } else {
             self.parked.mid_session = true;
             if result.get("protocolVersion").exists() {

@@ -1,7 +1,5 @@
 //! The JSON-RPC session: what kind each message is, and the requests that await a response.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 use samploop::{
     admit::{Context, Level, Party, Rule},
@@ -13,14 +11,14 @@ use samploop::{
 
 use super::{
     Audit,
+    cancels::Cancels,
     ids::{Id, Used},
+    overlap::Earlier,
     sampling::{Asked, Origin},
     skip::Skip,
     stateless::StatelessCall,
+    tasks::TaskRequest,
 };
-
-/// How many cancelled requests may still be answered.
-const MAX_CANCELLED: usize = 20_000;
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -32,9 +30,10 @@ pub(super) struct Session {
     pub capabilities: Option<Capabilities>,
     /// By sender. `None` holds requests such as `ping`, which either side may have sent.
     pub pending: FxHashMap<(Option<Side>, Id), Pending>,
-    /// Cancelled requests, oldest first. Most are never answered.
-    cancelled: VecDeque<(Option<Side>, Id)>,
-    used: [Used; 2],
+    /// The client's ids, and then the server's.
+    pub used: [Used; 2],
+    pub cancels: Cancels,
+    pub earlier: Earlier,
 }
 
 /// A [`Party`], as a key.
@@ -51,6 +50,7 @@ pub(super) enum Pending {
     Call(u64),
     Stateless(StatelessCall),
     Sampling(Asked),
+    Task(TaskRequest),
     /// How many; two sides may have one id in use at once.
     Other(u32),
 }
@@ -64,7 +64,8 @@ impl Session {
         (self.opened, self.stateless, self.revision, self.capabilities) =
             (false, false, None, None);
         self.pending.clear();
-        self.cancelled.clear();
+        self.cancels = Cancels::default();
+        self.earlier = Earlier::default();
         self.used.iter_mut().for_each(Used::clear);
     }
 }
@@ -118,6 +119,8 @@ impl Audit {
                 self.request(from, method, envelope, skip);
             } else if method == "notifications/cancelled" {
                 self.cancel(from, params.get("requestId"));
+            } else if method.starts_with("notifications/tasks") {
+                self.task_notification(from, params);
             } else if method == SAMPLING_METHOD && !jsonrpc.exists() {
                 // As it stands inside `inputRequests`.
                 self.lone_request(message, params, skip);
@@ -155,6 +158,7 @@ impl Audit {
                 r#"jsonrpc must be "2.0""#,
             );
         }
+        self.coverage.rpc = true;
         true
     }
 
@@ -176,36 +180,14 @@ impl Audit {
             None => is_call && (self.session.stateless || !self.session.opened) && is_retry(),
         };
         if method == "initialize" {
+            let earlier = Earlier::of(&self.session);
             self.end_session();
+            self.session.earlier = earlier;
         }
+        let task = self.task_request(from, method, params);
+        let from = from.or(task.and_then(|task| task.from));
         let key = Id::read(id);
-        if let Some(party) = from {
-            let reused = key.is_some_and(|key| match stateless {
-                true => self
-                    .session
-                    .pending
-                    .get(&(CLIENT, key))
-                    .is_some_and(|pending| !pending.is_withdrawn()),
-                false => !self.session.used[usize::from(party == Party::Server)].insert(key),
-            });
-            if reused {
-                self.report(
-                    party,
-                    Rule::DuplicateRequestId,
-                    Level::Must,
-                    id,
-                    format_args!("the {party} has already used this id"),
-                );
-            } else if key.is_none() {
-                self.report(
-                    party,
-                    Rule::MalformedMessage,
-                    Level::Must,
-                    id,
-                    "a request id must be a string or an integer",
-                );
-            }
-        }
+        self.request_id(from, id, stateless);
 
         // With no handshake to miss, only a counter that is under way shows that the log began late.
         let first = stateless && !self.session.stateless && method != "server/discover";
@@ -235,7 +217,7 @@ impl Audit {
             self.calls.open(call);
             Pending::Call(call)
         } else {
-            Pending::Other(1)
+            task.map_or(Pending::Other(1), Pending::Task)
         };
         let Some(key) = key else { return self.give_up(Some(pending)) };
         match (self.session.pending.get_mut(&(side(from), key)), &pending) {
@@ -244,6 +226,33 @@ impl Audit {
                 let displaced = self.session.pending.insert((side(from), key), pending);
                 self.give_up(displaced);
             }
+        }
+    }
+
+    fn request_id(&mut self, from: Option<Party>, id: Json<'_>, stateless: bool) {
+        let Some(key) = Id::read(id) else {
+            if let Some(party) = from {
+                let cause = "a request id must be a string or an integer";
+                self.report(party, Rule::MalformedMessage, Level::Must, id, cause);
+            }
+            return;
+        };
+        self.watch_namesakes(from, key);
+        let Some(party) = from else { return };
+        let reused = if stateless {
+            self.session.pending.get(&(CLIENT, key)).is_some_and(|pending| !pending.is_withdrawn())
+        } else {
+            self.session.watch_request(party, key);
+            let used = &mut self.session.used[usize::from(party == Party::Server)];
+            let reused = used.contains(key);
+            if !reused {
+                used.insert(key);
+            }
+            reused
+        };
+        if reused {
+            let cause = format!("the {party} has already used this id");
+            self.report_id(party, Rule::DuplicateRequestId, id, &cause);
         }
     }
 
@@ -279,49 +288,10 @@ impl Audit {
         }
         let revision = self.session.revision.or(Some(Revision::V2025_11_25));
         let context = Context { revision, capabilities: self.session.capabilities, policy: None };
-        Pending::Sampling(self.sampling_request(
-            envelope.method,
-            envelope.params,
-            context,
-            Origin::Session,
-            skip,
-        ))
-    }
-
-    fn cancel(&mut self, from: Option<Party>, id: Json<'_>) {
-        let Some(id) = Id::read(id) else { return };
-        let asked = match self.session.pending.get(&(SERVER, id)) {
-            Some(Pending::Sampling(asked)) if from != Some(Party::Client) => Some(asked.thread),
-            _ => None,
-        };
-        let of_client =
-            self.session.pending.get_mut(&(CLIENT, id)).filter(|_| from != Some(Party::Server));
-        let asker = match (of_client, asked) {
-            (Some(Pending::Stateless(call)), _) => {
-                if let Some((run, digest)) = call.withdraw() {
-                    self.cancel_attempt(run, digest);
-                }
-                CLIENT
-            }
-            (Some(&mut Pending::Call(call)), _) if self.calls.is_open(call) => {
-                self.cancel_call(call, asked);
-                CLIENT
-            }
-            (_, Some(thread)) => {
-                self.cancel_request(thread);
-                SERVER
-            }
-            _ => return,
-        };
-        let Session { pending, cancelled, .. } = &mut self.session;
-        cancelled.push_back((asker, id));
-        if cancelled.len() > MAX_CANCELLED
-            && let Some(oldest) = cancelled.pop_front()
-            // On 2026-07-28 its id may be in use again.
-            && !matches!(pending.get(&oldest), Some(Pending::Stateless(call)) if !call.withdrawn)
-        {
-            pending.remove(&oldest);
-        }
+        let Envelope { id, method, params, .. } = envelope;
+        let mut asked = self.sampling_request(method, params, context, Origin::Session, skip);
+        asked.id = Id::read(id);
+        Pending::Sampling(asked)
     }
 }
 

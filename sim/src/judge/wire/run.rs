@@ -1,14 +1,15 @@
 //! What is remembered of a run, and the verdict on it. No payload is kept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use compact_str::CompactString;
 use samploop::{
     admit::{History, Level, Party, Rule},
     protocol::Json,
 };
 use serde::Serialize;
 
-use super::{Audit, lineage::Prefix, uses::PendingUse};
+use super::{Audit, Unjudged, answers::answers_in, ids::Id, lineage::Prefix, uses::PendingUse};
 
 pub(super) type RunKey = u64;
 
@@ -37,11 +38,15 @@ pub(super) struct Run {
     pub requests: u64,
     /// The number of the request that last started an outermost thread.
     pub restart: u64,
+    /// The audit's serial number when its last reply came.
+    pub replied_at: u64,
     pub tokens: u64,
     pub calls: u64,
     pub calls_per_tool: BTreeMap<u64, u64>,
     pub waiting: Option<super::stateless::Waiting>,
     pub retry: super::resend::Retry,
+    /// The hash of its latest `input_required`, and how often in a row that has been answered.
+    pub repeats: (u64, u32),
     /// The run that holds another answer to the same retry. The client need go on from only one.
     pub spare_for: Option<RunKey>,
 }
@@ -53,6 +58,8 @@ pub(super) struct Thread {
     pub prefix: Prefix,
     pub history: History,
     pub last: Outcome,
+    /// The id of the request that got the last reply.
+    pub answered: Option<Id>,
     /// Whether the last reply came after a cancel.
     pub late: bool,
     /// How many requests the run had sent when the last reply came.
@@ -77,7 +84,7 @@ pub(super) enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stop {
-    /// The client answered with error -1.
+    /// A person, or the client's policy, refused a request.
     Denied,
     /// Either side cancelled.
     Cancelled,
@@ -98,14 +105,23 @@ impl std::fmt::Display for Stop {
 #[derive(Default)]
 pub(super) struct Tally {
     sampled: bool,
+    requested: bool,
     /// Whether anything but requests was seen. If not, no answer was to be expected.
     pub two_way: bool,
     earliest: Option<(RunKey, Stop)>,
 }
 
 impl Tally {
-    pub fn answered(&mut self) {
+    pub fn lone_reply(&mut self) {
         self.sampled = true;
+    }
+
+    pub fn request(&mut self) {
+        (self.sampled, self.requested) = (true, true);
+    }
+
+    pub fn has_only_requests(&self) -> bool {
+        self.requested && !self.two_way
     }
 
     pub fn stop(self) -> Option<Stop> {
@@ -128,6 +144,21 @@ impl Run {
         thread.depth <= 1
             && (thread.last == Outcome::Waiting
                 || thread.last == Outcome::Uses && thread.replied_after >= self.restart)
+    }
+
+    /// The name of a use that is left unanswered if the outer call succeeds now. `is_returned`
+    /// tells whether the caller got the value with a given hash.
+    pub fn dropped_use(&self, is_returned: impl Fn(u64) -> bool) -> Option<CompactString> {
+        // After a denial or a failure, success is a fallback and claims nothing about the calls.
+        if self.confused || !matches!(self.last, Outcome::Uses | Outcome::Answered) {
+            return None;
+        }
+        let is_answer = |tool_use: &PendingUse| tool_use.answer.iter().copied().any(&is_returned);
+        let thread = self.threads.iter().find(|thread| {
+            let is_pending = thread.last == Outcome::Uses && !thread.late && self.needs(thread);
+            is_pending && !thread.uses.iter().any(is_answer)
+        })?;
+        Some(thread.uses.first()?.name.clone())
     }
 
     fn stop(&self) -> Option<Stop> {
@@ -162,12 +193,20 @@ impl Audit {
         self.lineage.forget(key, &run);
         self.calls.forget(key);
         self.parked.forget(key, &run);
-        self.tally.sampled |= run.requests > 0;
+        let is_unsure = run.confused || !run.owned && self.depends_on_owner(&run);
+        if run.requests > 0 && self.tally.two_way && is_unsure {
+            self.coverage.unjudged.insert(Unjudged::UnknownCall);
+        }
         if let Some(stop) = run.stop().filter(|_| run.requests > 0)
             && self.tally.earliest.is_none_or(|(earliest, _)| key < earliest)
         {
             self.tally.earliest = Some((key, stop));
         }
+    }
+
+    /// Whether a rule would have been judged if the run's call were known.
+    fn depends_on_owner(&self, run: &Run) -> bool {
+        !run.threads.is_empty() || self.policy.budget != samploop::Budget::UNLIMITED
     }
 
     /// Closes a run that has no part in the verdict.
@@ -199,33 +238,25 @@ impl Audit {
     /// Ends a run with its outer call's `result`, which is absent for an error.
     pub(super) fn outer_result(&mut self, key: RunKey, result: Json<'_>) {
         let Some(run) = self.runs.get_mut(&key) else { return };
-        let [task, structured, content] = result.fields(["task", "structuredContent", "content"]);
         run.failed = is_failure(result);
-        let succeeded = !run.failed && !task.exists() && !result.get("taskId").exists();
-        // After a denial or a failure, success is a fallback and claims nothing about the calls.
-        let claims =
-            succeeded && !run.confused && matches!(run.last, Outcome::Uses | Outcome::Answered);
-        let pending = run.threads.iter().filter(|thread| {
-            claims && thread.last == Outcome::Uses && !thread.late && run.needs(thread)
-        });
-        let mut pending = pending.filter(|thread| {
-            !thread.uses.iter().any(|tool_use| tool_use.is_answer(structured, content))
-        });
-        let dropped = pending
-            .next()
-            .and_then(|thread| thread.uses.first())
-            .map(|tool_use| tool_use.name.clone());
+        let may_have_dropped = !run.failed && !run.threads.is_empty();
+        let answers = may_have_dropped.then(|| BTreeSet::from_iter(answers_in(result)));
+        let dropped = answers.and_then(|answers| run.dropped_use(|hash| answers.contains(&hash)));
         // A confused run may hold the thread of a call that is still open.
         let may_go_on = run.cancelled
             || run.last == Outcome::Cancelled
             || run.failed && run.retry.may_be_resent()
             || run.confused && !run.threads.is_empty();
         if let Some(name) = dropped {
-            let cause = format_args!(
-                "the call succeeds, but the model's call to {name:.60?} was never answered"
-            );
-            self.report(Party::Server, Rule::PendingToolUse, Level::Policy, result, cause);
+            self.report_dropped_use(&name, result);
         }
         if may_go_on { self.linger(key) } else { self.close_run(key) }
+    }
+
+    pub(super) fn report_dropped_use(&mut self, name: &str, result: Json<'_>) {
+        let cause = format_args!(
+            "the call succeeds, but the model's call to {name:.60?} was never answered"
+        );
+        self.report(Party::Server, Rule::PendingToolUse, Level::Policy, result, cause);
     }
 }

@@ -9,11 +9,13 @@ use samploop::{
 };
 
 use super::{
-    Audit, hash_of,
+    Audit, Unjudged, hash_of,
+    ids::Id,
     lineage::{Link, Messages},
     run::{Outcome, Run, RunKey, Thread, ThreadKey},
     skip::Skip,
     tools::ToolSet,
+    uses::PendingUse,
 };
 
 const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
@@ -29,6 +31,10 @@ pub(super) enum Origin {
 /// What is needed to judge the reply to a request.
 pub(super) struct Asked {
     pub thread: ThreadKey,
+    /// That of the JSON-RPC request, if there was one.
+    pub id: Option<Id>,
+    /// Whether it may be answered with a task.
+    pub as_task: bool,
     pub mode: Mode,
     revision: Option<Revision>,
     /// `None` if it is in doubt which request is being answered.
@@ -63,7 +69,11 @@ impl Audit {
         let [stamp, depth, task] = meta.fields([RUN_KEY, DEPTH_KEY, RELATED_TASK]);
         let skip = skip.filter(|skip| skip.start == parsed.offset());
         let messages = Messages::read(parsed, depth.as_i64().unwrap_or(1), skip);
-        let (key, link) = self.place(&messages, origin, hash_of(stamp), task.exists());
+        let (key, link) = self.place(&messages, origin, hash_of(stamp), task);
+        self.tally.request();
+        if context.capabilities.is_none() {
+            self.coverage.unjudged.insert(Unjudged::NoHandshake);
+        }
         let slot = self.runs.get_mut(&key.run).and_then(|run| run.thread(key.serial));
         let mut thread = slot.map(std::mem::take).unwrap_or_default();
         if !matches!(link, Some(Link::Extends | Link::Repeats)) {
@@ -92,8 +102,8 @@ impl Audit {
         messages: &Messages<'_>,
         context: Context<'_>,
     ) -> Asked {
-        let ([max_tokens, tools], parsed) =
-            (params.fields(["maxTokens", "tools"]), messages.parsed);
+        let [max_tokens, tools, task] = params.fields(["maxTokens", "tools", "task"]);
+        let parsed = messages.parsed;
         let run = self.runs.get(&key.run);
         let confused = run.is_none_or(|run| run.confused);
         // If the log shows a run's start, any calls in its first history were made before it.
@@ -112,6 +122,13 @@ impl Audit {
             }
             Some(Link::Repeats) => {}
             _ => self.results(messages, key.run, &thread, alone),
+        }
+        if let Some(id) = thread.answered
+            && !confused
+            && messages.echo().of(&thread) > 0
+            && link != Some(Link::Repeats)
+        {
+            self.session.cancels.answer_used(Party::Server, id);
         }
         if thread.late && !confused && link != Some(Link::Repeats) {
             self.report(
@@ -174,6 +191,8 @@ impl Audit {
         }
         Asked {
             thread: key,
+            id: None,
+            as_task: task.exists(),
             mode: Mode::of(params),
             revision: context.revision,
             tools: Some(self.tools.get(tools)),
@@ -187,43 +206,62 @@ impl Audit {
         messages: &Messages<'_>,
         origin: Origin,
         stamp: Option<u64>,
-        in_task: bool,
+        task: Json<'_>,
     ) -> (ThreadKey, Option<Link>) {
+        let owner = if task.exists() { self.call_of_task(task) } else { self.calls.sole() };
         let (home, certain) = match (origin, stamp) {
             (Origin::Run(run), _) => (Some(run), true),
             (_, Some(stamp)) => (self.lineage.stamped(stamp), true),
-            _ => {
-                let mut runs =
-                    self.calls.sole().filter(|_| !in_task).unwrap_or_default().iter().rev();
-                (
-                    runs.find(|key| self.runs.get(key).is_some_and(|run| run.stamp.is_none()))
-                        .copied(),
-                    false,
-                )
-            }
+            _ => (owner.and_then(|call| self.latest_unstamped(call)), false),
         };
         if let Some((thread, link)) = self.find_thread(messages, home, certain) {
-            self.lineage.wake(thread);
+            self.lineage.idle.remove(thread);
             return (thread, Some(link));
         }
+        if let Some([exact, ..]) = messages.echo().hashes().next() {
+            self.refuse_if_forgotten(exact);
+        }
         // In a log that starts mid-session, any request may be that of a call that it does not show.
-        let partial = !self.session.opened;
-        let run = home.filter(|_| certain || !partial).unwrap_or_else(|| {
-            let rival = self.calls.latest_owned().filter(|_| partial);
-            let under_way = partial && messages.turn.is_some();
-            let owned = !in_task && !under_way && self.calls.adopt(self.serial + 1);
-            if let Some(rival) = rival.and_then(|key| self.runs.get_mut(&key)) {
-                rival.confused = true;
-            }
-            self.tally.two_way |= owned;
-            self.open_run(Run {
-                stamp,
-                owned,
-                confused: owned && rival.is_some(),
-                ..Run::default()
-            })
-        });
-        (ThreadKey { run, serial: self.next_serial() }, None)
+        let run = match home.filter(|_| certain || self.session.opened) {
+            Some(run) => run,
+            None => self.start_run(messages, stamp, owner, task.exists()),
+        };
+        let serial = self.next_serial();
+        if stamp.is_none() && messages.depth <= 1 {
+            self.calls.latest_start = serial;
+        }
+        (ThreadKey { run, serial }, None)
+    }
+
+    fn latest_unstamped(&self, call: u64) -> Option<RunKey> {
+        let is_unstamped =
+            |key: &&RunKey| self.runs.get(key).is_some_and(|run| run.stamp.is_none());
+        self.calls.runs_of(call).iter().rev().find(is_unstamped).copied()
+    }
+
+    fn start_run(
+        &mut self,
+        messages: &Messages<'_>,
+        stamp: Option<u64>,
+        owner: Option<u64>,
+        in_task: bool,
+    ) -> RunKey {
+        let all_shown = self.session.opened;
+        let rival = self.calls.latest_owned().filter(|_| !all_shown);
+        if let Some(rival) = rival.and_then(|key| self.runs.get_mut(&key)) {
+            rival.confused = true;
+        }
+        let began_earlier = !all_shown && messages.turn.is_some();
+        let is_of_unseen_task = in_task && owner.is_none();
+        let is_adopted = !began_earlier && !is_of_unseen_task;
+        let owned = is_adopted && owner.is_some();
+        let confused = owned && rival.is_some();
+        let run = self.open_run(Run { stamp, owned, confused, ..Run::default() });
+        if is_adopted {
+            self.calls.adopt(run, owner, all_shown);
+        }
+        self.tally.two_way |= owned;
+        run
     }
 
     fn count_request(&mut self, key: RunKey, params: Json<'_>, max_tokens: Json<'_>) {
@@ -262,10 +300,9 @@ impl Audit {
 
     pub(super) fn sampling_response(&mut self, asked: &Asked, result: Json<'_>, error: Json<'_>) {
         self.tally.two_way = true;
-        let [content, stop, task] = result.fields(["content", "stopReason", "task"]);
+        let [content, stop] = result.fields(["content", "stopReason"]);
         let mut uses = Vec::new();
-        // The answer to a task comes by other methods, which are not followed.
-        if result.exists() && (content.exists() || !task.exists()) {
+        if result.exists() {
             self.admit_reply(result, asked.mode, asked.revision);
             if let Some((rule, level)) = asked.refuse {
                 self.report(
@@ -298,15 +335,16 @@ impl Audit {
             outcome
         };
         (thread.last, thread.uses, thread.replied_after) = (last, uses, requests);
-        let prefix = thread.prefix;
-        run.last = last;
+        thread.answered = asked.id;
         if outcome != Outcome::Answered {
-            let forgotten = self.lineage.rest(asked.thread, prefix);
-            let stopped = (outcome != Outcome::Uses).then_some(asked.thread.run);
-            return forgotten
-                .into_iter()
-                .chain(stopped)
-                .for_each(|run| self.linger_if_unowned(run));
+            let hashes = thread.uses.iter().flat_map(PendingUse::hashes);
+            self.lineage.idle.insert(asked.thread, thread.prefix, hashes);
+        }
+        (run.last, run.replied_at) = (last, self.serial);
+        match outcome {
+            Outcome::Answered => self.lineage.idle.remove(asked.thread),
+            Outcome::Uses => return,
+            _ => return self.linger_if_unowned(asked.thread.run),
         }
         run.threads.retain(|thread| thread.serial != asked.thread.serial);
         if run.threads.is_empty() && !run.owned {

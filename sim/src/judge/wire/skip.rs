@@ -68,15 +68,14 @@ impl Audit {
             return None;
         }
         let array = original[FINDER.find(original.as_bytes())? + KEY.len()..].trim_ascii_start();
-        let idle = self.lineage.idle.iter().rev().map(|&(_, prefix)| prefix);
+        let idle = &self.lineage.idle;
+        let likely = idle.likely_lengths(array.as_bytes()).filter(|&length| length >= MIN_BYTES);
         // Histories that end alike and differ further up are each hashed in vain, so few are tried.
-        let likely = idle.filter(|prefix| {
-            prefix.bytes >= MIN_BYTES && prefix.messages > 0 && prefix.may_start(array.as_bytes())
-        });
-        let (prefix, hasher) = likely.take(4).find_map(|prefix| {
+        let (prefix, hasher) = likely.take(4).find_map(|length| {
             let mut hasher = XxHash3_128::new();
-            hasher.write(&array.as_bytes()[..prefix.bytes]);
-            (hasher.finish_128() == prefix.whole).then_some((prefix, hasher))
+            hasher.write(&array.as_bytes()[..length]);
+            let prefix = idle.history(hasher.finish_128()).filter(|prefix| prefix.messages > 0)?;
+            Some((prefix, hasher))
         })?;
         // Only a history that goes on is cut, so that the rest is JSON exactly if the whole is.
         let rest = array.get(prefix.bytes..)?.strip_prefix(',')?;

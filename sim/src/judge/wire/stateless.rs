@@ -3,12 +3,16 @@
 use rustc_hash::FxHashMap;
 use samploop::{
     admit::{Context, Level, Party, Rule},
-    protocol::{Capabilities, Envelope, Json, Kind, Mode, Revision, RpcError, SAMPLING_METHOD},
+    protocol::{
+        Capabilities, Document, Envelope, Json, Kind, Mode, Revision, RpcError, SAMPLING_METHOD,
+    },
 };
 use smallvec::SmallVec;
 
 use super::{
-    Audit, hash, hash_of,
+    Audit,
+    answers::join,
+    hash, hash_of,
     ids::{Id, Recent},
     resend::Retry,
     run::{Outcome, Run, RunKey, is_failure},
@@ -21,6 +25,10 @@ const REVISION: Option<Revision> = Some(Revision::V2026_07_28);
 /// How many runs with one state are compared to find a retry's own.
 const MAX_TWINS: usize = 256;
 
+/// How often a server may ask the same again, with the same state, after it was answered. Fewer
+/// times may be retries that it counts on its own side.
+const MAX_REPEATS: u32 = 3;
+
 /// A call that awaits its response.
 pub(super) struct StatelessCall {
     id: Option<Id>,
@@ -32,6 +40,8 @@ pub(super) struct StatelessCall {
     digest: u64,
     /// Whether its state has been spent before, so that its response repeats or forks a run.
     replay: bool,
+    /// Whether it is a retry whose answers give a server no reason to ask again.
+    has_content: bool,
     pub withdrawn: bool,
 }
 
@@ -40,7 +50,7 @@ pub(super) struct Waiting {
     id: Option<Id>,
     origin: u64,
     /// The hash of its state, or without one its origin.
-    token: u64,
+    pub token: u64,
     /// By the hash of their keys.
     asked: SmallVec<[(Option<u64>, Asked); 1]>,
 }
@@ -72,7 +82,9 @@ impl Parked {
         }
         let Some(waiting) = &run.waiting else { return };
         if let Some(runs) = self.by_token.get_mut(&waiting.token) {
-            runs.iter().rposition(|&run| run == key).map(|index| runs.remove(index));
+            if let Some(index) = runs.iter().rposition(|&run| run == key) {
+                runs.remove(index);
+            }
             if runs.is_empty() {
                 self.by_token.remove(&waiting.token);
             }
@@ -101,6 +113,7 @@ impl StatelessCall {
             run: None,
             digest: 0,
             replay: false,
+            has_content: false,
             withdrawn: false,
         }
     }
@@ -109,6 +122,12 @@ impl StatelessCall {
         self.withdrawn = true;
         self.run.map(|run| (run, self.digest))
     }
+}
+
+fn is_finished_text(reply: Json<'_>) -> bool {
+    let [content, stop] = reply.fields(["content", "stopReason"]);
+    let mut texts = content.one_or_many().filter_map(|block| block.get("text").as_str());
+    (stop.is("endTurn") || !stop.exists()) && texts.any(|text| !text.trim().is_empty())
 }
 
 impl Audit {
@@ -153,6 +172,11 @@ impl Audit {
             twins.retain(|(_, waiting)| waiting.origin == origin);
         }
         let reuses_id = matches!(twins[..], [(_, waiting)] if waiting.id == id);
+        if let [(_, Waiting { id: Some(retried), .. })] = twins[..]
+            && !reuses_id
+        {
+            self.session.cancels.answer_used(Party::Client, *retried);
+        }
         let alike = twins.windows(2).all(|pair| pair[0].1.asks_like(pair[1].1));
         let twins: SmallVec<[_; 1]> = twins.into_iter().map(|(key, _)| key).collect();
         for key in twins.iter().filter(|_| twins.len() > 1) {
@@ -169,6 +193,8 @@ impl Audit {
             self.first_attempt(key, call.digest);
         } else if let Some(key) = self.later_attempt(call.digest) {
             call.run = Some(key);
+        } else if self.forgotten.contains(token) {
+            self.refuse_if_forgotten(token);
         } else if self.parked.issued.contains(token) {
             call.replay = true;
         } else if self.parked.per_origin.contains_key(&origin) && !self.parked.mid_session {
@@ -193,6 +219,7 @@ impl Audit {
             );
         }
 
+        let findings_before = self.fresh.len();
         for (key, reply) in responses.members() {
             match asked.iter().position(|(asked, _)| *asked == hash_of(key)) {
                 Some(index) => self.sampling_response(&asked.remove(index).1, reply, Json::ABSENT),
@@ -203,6 +230,8 @@ impl Audit {
                 None => {}
             }
         }
+        call.has_content = self.fresh.len() == findings_before
+            && responses.members().all(|(_, reply)| is_finished_text(reply));
         // What was left unanswered may be asked again.
         for (_, Asked { thread, .. }) in asked {
             if let Some(thread) =
@@ -261,8 +290,67 @@ impl Audit {
         }
         if kind.is("input_required") || result.get("inputRequests").exists() {
             self.stateless_result(call, result, skip);
-        } else if let Some(run) = call.run.filter(|_| !call.replay) {
+            return;
+        }
+        let run = call.run.filter(|_| !call.replay);
+        if kind.is("task") {
+            return self.open_stateless_task(run, call.capabilities, result);
+        }
+        self.input_required_as_text(result);
+        if let Some(run) = run {
             self.outer_result(run, result);
+        }
+    }
+
+    /// A framework that does not know `input_required` takes it for a tool's own output.
+    fn input_required_as_text(&mut self, result: Json<'_>) {
+        let text = result.get("content").items().next().map_or(Json::ABSENT, |it| it.get("text"));
+        if !text.raw().contains("input_required") {
+            return;
+        }
+        let decoded = text.as_str().unwrap_or_default();
+        let Ok(document) = Document::parse(&decoded) else { return };
+        let [kind, requests] = document.root().fields(["resultType", "inputRequests"]);
+        if kind.is("input_required") && requests.exists() {
+            let cause = "this text holds an input_required result, which no client will act on";
+            self.report(Party::Server, Rule::InputRequiredAsText, Level::Policy, text, cause);
+        }
+    }
+
+    /// Judges one of the `inputRequests` of `run`, and returns it if it asks for sampling.
+    pub(super) fn input_request(
+        &mut self,
+        request: Json<'_>,
+        context: Context<'_>,
+        run: RunKey,
+        skip: Option<&Skip<'_>>,
+    ) -> Option<Asked> {
+        let [method, params] = request.fields(["method", "params"]);
+        if method.is(SAMPLING_METHOD) {
+            return Some(self.sampling_request(request, params, context, Origin::Run(run), skip));
+        }
+        if method.as_str().is_some_and(|method| method.starts_with("sampling/")) {
+            let cause = "the only sampling method is sampling/createMessage";
+            self.report(Party::Server, Rule::WrongMethod, Level::Must, method, cause);
+        }
+        None
+    }
+
+    /// Counts how often in a row a run has asked the same, although it was answered.
+    fn count_repeat(&mut self, key: RunKey, was_answered: bool, token: u64, requests: Json<'_>) {
+        let Some(run) = self.runs.get_mut(&key) else { return };
+        // A history that was skipped in part has grown, so the threads stand for the requests.
+        let keys = requests.members().filter_map(|(name, _)| hash_of(name));
+        let histories = run.threads.last().map(|thread| thread.prefix.whole as u64);
+        let question = keys.chain(histories).fold(token, join);
+        let is_repeat = was_answered && !run.confused && run.repeats.0 == question;
+        run.repeats = (question, if is_repeat { run.repeats.1.saturating_add(1) } else { 0 });
+        if run.repeats.1 == MAX_REPEATS + 1 && !run.threads.is_empty() {
+            let cause = format_args!(
+                "this was answered {} times, and is asked again with the same state",
+                MAX_REPEATS + 1
+            );
+            self.report(Party::Server, Rule::AnswerIgnored, Level::Policy, requests, cause);
         }
     }
 
@@ -289,26 +377,16 @@ impl Audit {
             self.open_run(Run { owned: true, cancelled, retry, spare_for, ..Run::default() })
         });
         let context = Context { revision: REVISION, capabilities: call.capabilities, policy: None };
+        let was_answered = self.runs.get(&key).is_some_and(|run| run.last == Outcome::Answered);
         let mut asked = SmallVec::new();
         for (name, request) in requests.members() {
-            let [method, params] = request.fields(["method", "params"]);
-            if method.is(SAMPLING_METHOD) {
-                asked.push((
-                    hash_of(name),
-                    self.sampling_request(request, params, context, Origin::Run(key), skip),
-                ));
-            } else if method.as_str().is_some_and(|method| method.starts_with("sampling/")) {
-                self.report(
-                    Party::Server,
-                    Rule::WrongMethod,
-                    Level::Must,
-                    method,
-                    "the only sampling method is sampling/createMessage",
-                );
+            if let Some(sampling) = self.input_request(request, context, key, skip) {
+                asked.push((hash_of(name), sampling));
             }
         }
 
         let token = hash_of(state).unwrap_or(call.origin);
+        self.count_repeat(key, was_answered && call.has_content, token, requests);
         let is_new = self.parked.issued.insert(token);
         let Some(run) = self.runs.get_mut(&key) else { return };
         if call.replay && !is_new {

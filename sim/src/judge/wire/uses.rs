@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use compact_str::CompactString;
 use samploop::{
     admit::{Level, Party, Rule},
-    protocol::{Block, Json, Kind, Mode, is_cut_off},
+    protocol::{Block, Json, Mode, is_cut_off},
 };
 use serde_json::Value;
 use smallvec::SmallVec;
 
 use super::{
-    Audit, hash, hash_of,
+    Audit,
+    answers::{Answer, answer, join, value_hash},
+    hash_of,
     lineage::Messages,
     run::{RunKey, Thread},
     sampling::Asked,
@@ -24,7 +26,8 @@ pub(super) struct PendingUse {
     id: u64,
     call: u64,
     pub name: CompactString,
-    input: CompactString,
+    /// Its input, which the caller may be given as the answer.
+    pub answer: Answer,
     /// The reasons why it must not succeed.
     defects: Vec<(Rule, String)>,
     meta: Option<Value>,
@@ -32,26 +35,17 @@ pub(super) struct PendingUse {
 
 impl PendingUse {
     /// Drops what was noted of it, when that may belong to another use.
-    pub fn acquit(&mut self) {
+    pub fn drop_defects(&mut self) {
         (self.defects, self.meta) = Default::default();
     }
 
-    /// Whether the outer result is this use's input, as when a tool is offered for structured output.
-    pub fn is_answer(&self, structured: Json<'_>, content: Json<'_>) -> bool {
-        let input: Value = serde_json::from_str(&self.input).unwrap_or_default();
-        let texts = content
-            .items()
-            .filter_map(|block| serde_json::from_str(&block.get("text").as_str()?).ok());
-        // Frameworks wrap a bare value in an object of one field, each under a name of its own.
-        let bare = |value: &Value| {
-            value
-                .as_object()
-                .filter(|object| object.len() == 1)
-                .and_then(|object| object.values().next().cloned())
-        };
-        texts.chain([structured.to_value()]).any(|output: Value| {
-            output == input || bare(&output).is_some_and(|output| Some(output) == bare(&input))
-        })
+    pub fn exact_hash(&self) -> u64 {
+        join(self.id, self.call)
+    }
+
+    /// What a request may show of it: all, only its id, or only its call.
+    pub fn hashes(&self) -> [u64; 3] {
+        [self.exact_hash(), self.id, self.call]
     }
 }
 
@@ -73,6 +67,14 @@ impl Echo {
         Self(uses.collect())
     }
 
+    /// Each use, as [`PendingUse::hashes`] has it.
+    pub fn hashes(&self) -> impl Iterator<Item = [u64; 3]> {
+        self.0.iter().map(|&(id, call)| {
+            let id = id.unwrap_or(0);
+            [join(id, call), id, call]
+        })
+    }
+
     /// Whether each of these is a use of `thread`, unchanged.
     pub fn is_exact(&self, thread: &Thread) -> bool {
         self.of(thread) == 3 * self.0.len()
@@ -91,21 +93,7 @@ impl Echo {
 
 /// The hash of a name and an input, however the input is spaced, escaped or ordered.
 fn call_hash(name: Json<'_>, input: Json<'_>) -> u64 {
-    fn join(first: u64, second: u64) -> u64 {
-        (first.rotate_left(23) ^ second).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31)
-    }
-    fn of(value: Json<'_>) -> u64 {
-        match value.kind() {
-            Kind::Object => value
-                .members()
-                .map(|(key, value)| join(of(key), of(value)))
-                .fold(1, u64::wrapping_add),
-            Kind::Array => value.items().map(of).fold(2, join),
-            Kind::String => hash_of(value).unwrap_or(0),
-            _ => !hash(value.raw().strip_suffix(".0").unwrap_or(value.raw())),
-        }
-    }
-    join(of(name), of(input))
+    join(value_hash(name), value_hash(input))
 }
 
 impl Audit {
@@ -193,9 +181,12 @@ impl Audit {
 
     fn count_call(&mut self, key: RunKey, result: Json<'_>, tool: Option<u64>) {
         let Some(run) = self.runs.get_mut(&key).filter(|run| !run.uncounted) else { return };
-        let of_tool = tool.map(|tool| {
-            *run.calls_per_tool.entry(tool).and_modify(|calls| *calls += 1).or_insert(1)
-        });
+        let mut of_tool = None;
+        if let Some(tool) = tool {
+            let calls = run.calls_per_tool.entry(tool).or_default();
+            *calls += 1;
+            of_tool = Some(*calls);
+        }
         run.calls += 1;
         let budget = &self.policy.budget;
         let counts = [
@@ -224,10 +215,11 @@ impl Asked {
         uses.sort_by_key(|tool_use| tool_use.id);
         // Of two uses with one id, neither can be told from its result.
         uses.dedup_by(|twin, kept| {
-            twin.id == kept.id && {
-                kept.acquit();
-                true
+            let is_twin = twin.id == kept.id;
+            if is_twin {
+                kept.drop_defects();
             }
+            is_twin
         });
         uses
     }
@@ -263,7 +255,7 @@ impl Asked {
             id: hash_of(id)?,
             call,
             name,
-            input: input.raw().into(),
+            answer: answer(input),
             defects,
             meta: meta.members().next().map(|_| meta.to_value()),
         })
