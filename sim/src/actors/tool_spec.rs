@@ -42,19 +42,28 @@ impl ToolSpec {
         self.class == Some(Class::Commit)
     }
 
-    pub(super) fn from_tool(tool: &Tool) -> Self {
+    pub fn runs_alone(&self) -> bool {
+        self.exclusive || self.is_commit()
+    }
+
+    pub fn from_tool(tool: &Tool) -> Self {
+        let Self { definition, inputs, .. } = Self::from_definition(tool.traits().definition);
+        Self { definition, inputs, ..Self::without_inputs(tool) }
+    }
+
+    /// Enough to judge its calls by, though not to make any.
+    pub fn without_inputs(tool: &Tool) -> Self {
         let traits = tool.traits();
-        let nested = traits.nested.map(<[_]>::to_vec);
-        let (class, cost, max_calls, trusted, exclusive) =
-            (traits.class, traits.cost, traits.max_calls, traits.trusted, traits.exclusive);
         Self {
-            class,
-            cost,
-            max_calls,
-            trusted,
-            exclusive,
-            nested,
-            ..Self::from_definition(traits.definition)
+            name: tool.name().into(),
+            definition: String::new(),
+            inputs: Inputs::default(),
+            class: traits.class,
+            cost: traits.cost,
+            max_calls: traits.max_calls,
+            trusted: traits.trusted,
+            exclusive: traits.exclusive,
+            nested: traits.nested.map(<[_]>::to_vec),
         }
     }
 }

@@ -97,13 +97,18 @@ fn damage(script: &mut Script<'_>, state: &[u8], donor: &[u8]) -> Vec<u8> {
         let (distance, size) = (script.below(state.len() + 1), state.len());
         let at = if script.flag() { size - distance } else { distance };
         let small = [script.below(256) as u8];
+        let drawn;
         let (removed, new) = match script.below(8) {
             0 | 1 => (1, &small[..]),
             2 | 3 => (1, HUGE),
             4 => (0, &small[..]),
             5 => (script.below(size + 1), &[][..]),
             6 => (size, donor.get(at..).unwrap_or_default()),
-            _ => (script.below(size + 1), script.bytes(255)),
+            _ => {
+                let removed = script.below(size + 1);
+                drawn = script.bytes(255);
+                (removed, &drawn[..])
+            }
         };
         let range = at..size.min(at + removed);
         script.tell(format_args!(

@@ -1,14 +1,19 @@
 //! What decides whether a run was right.
 
 pub(crate) mod gate;
+mod in_process;
 mod invariant;
-pub(crate) mod model;
+mod model;
+mod observer;
 pub mod reference;
 pub(crate) mod safety;
 pub(crate) mod translation;
 pub mod wire;
 
+pub(crate) use in_process::Judge;
 pub(crate) use invariant::{Invariant, MAX_ROUNDS, ensure, explanations};
+pub(crate) use observer::{Demand, Sampling};
+use samploop::protocol::{Json, SAMPLING_METHOD};
 
 use crate::engine::Violation;
 
@@ -22,4 +27,12 @@ fn same_json(left: &str, right: &str) -> bool {
 
 pub(crate) fn unparsable(error: serde_json::Error) -> Violation {
     Invariant::BadFraming.broken(format_args!("a message is not JSON: {error}"))
+}
+
+/// The key, the params and the state of the sampling request inside an `input_required` result.
+fn embedded_request(result: Json<'_>) -> Option<(Json<'_>, Json<'_>, Json<'_>)> {
+    let [requests, state] = result.fields(["inputRequests", "requestState"]);
+    let (key, request) =
+        requests.members().find(|(_, request)| request.get("method").is(SAMPLING_METHOD))?;
+    Some((key, request.get("params"), state))
 }

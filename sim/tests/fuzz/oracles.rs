@@ -97,9 +97,8 @@ fn the_watch_objects_to_each_tampered_run() {
         (&[&request(0, FAULTY)], "request-refused wrong-role"),
         (&[sample, sample], "request-too-early"),
         (&[sample, cancel, sample], "key-reused"),
-        (&[sample, cancel, &request(1, SOUND)], "over-budget max_requests"),
-        (&[&Action::Execute(Call::new("", "read", "{}"))], "wrong-call unasked"),
-        (&[sample, &Action::Execute(Call::new("", "read", "{}"))], "wrong-call twice"),
+        (&[sample, cancel, &request(1, SOUND)], "over-budget"),
+        (&[&Action::Execute(Call::new("", "read", "{}"))], "ran-without-right"),
     ] {
         assert_eq!(objection(judge(actions)), expected);
     }

@@ -93,7 +93,7 @@ impl Setup {
         if self.scenario.fallback_answer {
             task = task.with_fallback_answer(stock::FALLBACK_ANSWER);
         }
-        // If it is refused, the oracle finds the history missing.
+        // If it is refused, the judge finds the history missing.
         if self.scenario.seeded_history {
             task.clone().with_history(stock::HISTORY).unwrap_or(task)
         } else {

@@ -112,6 +112,11 @@ impl<'a> Choices<'a> {
         self.insisted = faults;
     }
 
+    /// How much of a fuzzer's input is unread.
+    pub fn bytes_left(&self) -> usize {
+        if let Source::Bytes(bytes) = &self.source { bytes.len() } else { 0 }
+    }
+
     /// Begins a group of decisions, such as one reply, in `owner`'s series of that `topic`.
     /// Shrinking removes whole rows, and the other series keep their places.
     #[inline]

@@ -11,10 +11,10 @@ use samploop::{
     protocol::{Document, Hex, Json, Peer, Revision},
 };
 
-use super::{Script, Setup, Step, Watch, script::Reply};
+use super::{OwnedEvent, Script, Setup, Watch, script::Reply};
 use crate::fuzz::{Verdict, Violation, reference, violation::ensure};
 
-struct World<'a> {
+struct Server<'a> {
     setup: &'a Setup,
     keys: Keyring,
     ledger: MemoryLedger,
@@ -55,7 +55,7 @@ pub(super) fn play(script: &mut Script<'_>, setup: &Setup) -> Verdict {
     let (runs, lost, states, turns) = Default::default();
     let model = reference::Ledger::with_capacity(capacity);
     let mut world =
-        World { setup, keys, ledger, model, now: setup.start, runs, lost, states, turns };
+        Server { setup, keys, ledger, model, now: setup.start, runs, lost, states, turns };
     while !script.is_over() {
         agree(world.ledger.next_expiry(), world.model.next_expiry())?;
         agree(world.ledger.bytes(), world.model.bytes())?;
@@ -100,7 +100,7 @@ fn request<'a>(peer: Peer, responses: Json<'a>) -> Request<'a> {
     Request { peer, principal: "owner", tool: "run_loop", arguments: Json::ABSENT, responses }
 }
 
-impl World<'_> {
+impl Server<'_> {
     fn begin(&mut self, script: &mut Script<'_>) -> Verdict {
         let (Setup { config, task, .. }, run) = (self.setup, self.runs.len());
         let peer = script.peer(Revision::V2026_07_28);
@@ -184,8 +184,9 @@ impl World<'_> {
             return Ok(());
         };
         state.spent_on = Some(reply.clone());
-        let step =
-            reply.map_or(Step::Unanswered(state.key), |reply| Step::Reply(state.key, reply, None));
+        let step = reply.map_or(OwnedEvent::Unanswered(state.key), |reply| {
+            OwnedEvent::Reply(state.key, reply, None)
+        });
         self.runs[state.run].step(now, &step, None);
         self.turns.push(Working { turn, run: state.run, peer, state: Some(index) });
         self.poll(script, self.turns.len() - 1)
@@ -195,7 +196,9 @@ impl World<'_> {
         let Working { turn, run, .. } = &mut self.turns[index];
         let step = match script.step(&self.runs[*run].awaited()) {
             // On this revision, only a retry answers a request.
-            Step::Reply(..) | Step::Failed(..) | Step::Unanswered(_) => Step::Tick,
+            OwnedEvent::Reply(..) | OwnedEvent::Failed(..) | OwnedEvent::Unanswered(_) => {
+                OwnedEvent::Tick
+            }
             step => step,
         };
         script.tell(format_args!("at {}: run {run}: {step:?}", self.now));

@@ -5,7 +5,7 @@ mod script;
 mod watch;
 
 use samploop::{Action, Run, protocol::Hex};
-pub(super) use script::{Awaited, Script, Setup, Step};
+pub(super) use script::{Awaited, OwnedEvent, Script, Setup};
 pub use watch::Watch;
 pub(super) use watch::admitted;
 
@@ -45,7 +45,7 @@ fn session(script: &mut Script<'_>, setup: &Setup) -> Verdict {
             }
             Some(wake_at) => {
                 now = wake_at;
-                Step::Tick
+                OwnedEvent::Tick
             }
             None => return Ok(()),
         };

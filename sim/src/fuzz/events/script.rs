@@ -5,7 +5,6 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use arbitrary::Unstructured;
 use samploop::{
     Action, Catalog, Class, Event, Loop, Mode, Policy, Task, Tool, ToolResult,
     machine::{Failure, Key, Millis, Usage},
@@ -13,6 +12,8 @@ use samploop::{
     protocol::{Capabilities, Document, Peer, Revision, WriteJson},
 };
 use serde_json::json;
+
+use crate::engine::choice::Choices;
 
 /// Shaped like an AWS key id, which the default policy redacts.
 const SECRET: &str = "AKIAFUZZFUZZFUZZFUZZ";
@@ -34,7 +35,7 @@ fn catalog() -> Result<Catalog, CatalogError> {
 }
 
 pub struct Script<'a> {
-    bytes: Unstructured<'a>,
+    choices: Choices<'a>,
     /// Where to tell what happens, if anyone is listening.
     steps: Option<&'a mut Vec<String>>,
 }
@@ -48,7 +49,7 @@ pub struct Setup {
 
 /// An [`Event`] that owns its reply.
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum OwnedEvent {
     Reply(Key, Reply, Option<Usage>),
     Failed(Key, Failure),
     Unanswered(Key),
@@ -79,15 +80,15 @@ pub enum Awaited {
 
 impl<'a> Script<'a> {
     pub fn new(bytes: &'a [u8], steps: Option<&'a mut Vec<String>>) -> Self {
-        Self { bytes: Unstructured::new(bytes), steps }
+        Self { choices: Choices::from_bytes(bytes).unrecorded(), steps }
     }
 
     pub fn is_over(&self) -> bool {
-        self.bytes.is_empty()
+        self.choices.bytes_left() == 0
     }
 
     pub fn below(&mut self, options: usize) -> usize {
-        self.bytes.choose_index(options).unwrap_or(0)
+        self.choices.below("", options)
     }
 
     pub fn flag(&mut self) -> bool {
@@ -102,9 +103,9 @@ impl<'a> Script<'a> {
         options[self.below(N)]
     }
 
-    pub fn bytes(&mut self, most: usize) -> &'a [u8] {
-        let count = self.below(most + 1).min(self.bytes.len());
-        self.bytes.bytes(count).unwrap_or_default()
+    pub fn bytes(&mut self, most: usize) -> Vec<u8> {
+        let count = self.below(most + 1).min(self.choices.bytes_left());
+        (0..count).map(|_| self.below(256) as u8).collect()
     }
 
     pub fn tell(&mut self, step: fmt::Arguments<'_>) {
@@ -206,11 +207,13 @@ impl<'a> Script<'a> {
     }
 
     /// Mostly something that is `awaited`, and otherwise anything under any key.
-    pub fn step(&mut self, awaited: &[Awaited]) -> Step {
+    pub fn step(&mut self, awaited: &[Awaited]) -> OwnedEvent {
         let choice = self.below(16);
         let subject = match (choice, awaited.get(self.below(awaited.len()))) {
-            (13, _) => return Step::Tick,
-            (14, _) => return if self.flag() { Step::Disconnect } else { Step::Cancel },
+            (13, _) => return OwnedEvent::Tick,
+            (14, _) => {
+                return if self.flag() { OwnedEvent::Disconnect } else { OwnedEvent::Cancel };
+            }
             (..11, Some(awaited)) => *awaited,
             _ => {
                 let key = Key(self.pick([0, 1, 2, 3, 4, 5, 6, u64::MAX]));
@@ -218,23 +221,24 @@ impl<'a> Script<'a> {
             }
         };
         match subject {
-            Awaited::Approval(key) => Step::Approval(key, !self.one_in(3)),
-            Awaited::Result(key) => Step::Done(key, self.result()),
+            Awaited::Approval(key) => OwnedEvent::Approval(key, !self.one_in(3)),
+            Awaited::Result(key) => OwnedEvent::Done(key, self.result()),
             Awaited::Reply(key) => match self.below(12) {
-                8 => Step::Unanswered(key),
-                9 => Step::Failed(
+                8 => OwnedEvent::Unanswered(key),
+                9 => OwnedEvent::Failed(
                     key,
                     self.pick([Failure::Provider, Failure::Denied, Failure::Permanent]),
                 ),
-                10 => {
-                    Step::Failed(key, Failure::Busy { retry_after_ms: self.pick([0, 2, u64::MAX]) })
-                }
+                10 => OwnedEvent::Failed(
+                    key,
+                    Failure::Busy { retry_after_ms: self.pick([0, 2, u64::MAX]) },
+                ),
                 11 => {
                     let usage =
                         Usage { input_tokens: self.pick([5, 0, 9000, u64::MAX]), output_tokens: 1 };
-                    Step::Reply(key, self.reply(), Some(usage))
+                    OwnedEvent::Reply(key, self.reply(), Some(usage))
                 }
-                _ => Step::Reply(key, self.reply(), None),
+                _ => OwnedEvent::Reply(key, self.reply(), None),
             },
         }
     }
@@ -276,7 +280,7 @@ impl<'a> Script<'a> {
         let text = match self.below(5) {
             2 => "é\n".repeat(self.below(64)),
             3 => format!("{} {SECRET}", "x".repeat(self.below(32))),
-            4 => String::from_utf8_lossy(self.bytes(24)).into(),
+            4 => String::from_utf8_lossy(&self.bytes(24)).into(),
             _ => "ok".into(),
         };
         match self.below(6) {
@@ -289,7 +293,7 @@ impl<'a> Script<'a> {
     }
 }
 
-impl Step {
+impl OwnedEvent {
     pub fn deliver(&self, handle: impl FnOnce(Event<'_>)) {
         match *self {
             Self::Reply(request, Reply(ref reply), usage) => {

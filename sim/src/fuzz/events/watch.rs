@@ -3,39 +3,40 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use samploop::{
-    Action, Call, Class, Ending, Loop, Mode, Policy, Record,
+    Action, Call, Ending, Loop, Mode, Policy, Record, ToolResult,
     admit::Context,
     binding::tool_result,
     machine::{Audit, AuditEvent, Key, Millis, Refusal},
-    policy::Traits,
-    protocol::{Digest, Peer},
+    protocol::{Digest, Json, Peer},
 };
 use serde_json::{Value, json};
 
-use super::script::{Awaited, Step};
-use crate::fuzz::{Verdict, Violation, reference, violation::ensure};
+use super::script::{Awaited, OwnedEvent};
+use crate::{
+    actors::ToolSpec,
+    fuzz::{Verdict, Violation, reference, violation::ensure},
+    judge::safety::{Bar, Fact, Promises, Safety, Terms},
+};
 
-/// The oracle of the `machine` target.
+/// The judge of the `machine` target: the safety properties, and the rules of `Run`'s own interface.
 pub struct Watch {
     config: Arc<Loop>,
     now: Millis,
     deadline: Millis,
     awaited: Vec<Awaited>,
+    safety: Safety,
     /// Keys that have named a request or a call that ran.
     spent: BTreeSet<Key>,
-    approved: BTreeSet<Key>,
     asked_approver: bool,
     /// The last request.
     asked: Value,
-    /// The uses of trustworthy replies that have not run.
-    uses: Vec<Value>,
-    ran: Vec<Call>,
+    idempotency_keys: BTreeSet<String>,
+    /// What the calls that ran have cost.
+    costs: u64,
     requests: u64,
     bytes_out: u64,
     /// Unknown once a provider has reported usage, which replaces the charge.
     tokens: Option<u64>,
-    /// Whether an untrusted tool's result has been given to the run.
-    tainted: bool,
     finished: bool,
 }
 
@@ -57,21 +58,21 @@ pub fn admitted(params: &str, peer: Peer, policy: &Policy) -> Result<Value, Viol
 impl Watch {
     /// For a run of `config` that starts at `now`.
     pub fn new(config: Arc<Loop>, now: Millis) -> Self {
+        let budget = config.policy().budget;
         Self {
-            deadline: now.saturating_add(config.policy().budget.deadline_ms),
+            deadline: now.saturating_add(budget.deadline_ms),
+            safety: Safety::new(Promises::of(&budget)),
             config,
             now,
             awaited: Vec::new(),
             spent: BTreeSet::new(),
-            approved: BTreeSet::new(),
             asked_approver: false,
             asked: Value::Null,
-            uses: Vec::new(),
-            ran: Vec::new(),
+            idempotency_keys: BTreeSet::new(),
+            costs: 0,
             requests: 0,
             bytes_out: 0,
             tokens: Some(0),
-            tainted: false,
             finished: false,
         }
     }
@@ -81,43 +82,63 @@ impl Watch {
     }
 
     /// Notes an event. Returns whether the run has any reason to act on it.
-    pub(super) fn step(&mut self, now: Millis, step: &Step, wake_at: Option<Millis>) -> bool {
+    pub(super) fn step(&mut self, now: Millis, step: &OwnedEvent, wake_at: Option<Millis>) -> bool {
         self.now = self.now.max(now);
         let due = wake_at.is_some_and(|at| at <= self.now);
         let answers = match *step {
-            Step::Reply(key, ..) | Step::Failed(key, _) | Step::Unanswered(key) => {
-                Awaited::Reply(key)
-            }
-            Step::Approval(key, _) => Awaited::Approval(key),
-            Step::Done(key, _) => Awaited::Result(key),
-            Step::Cancel | Step::Disconnect => return true,
-            Step::Tick => return due,
+            OwnedEvent::Reply(key, ..)
+            | OwnedEvent::Failed(key, _)
+            | OwnedEvent::Unanswered(key) => Awaited::Reply(key),
+            OwnedEvent::Approval(key, _) => Awaited::Approval(key),
+            OwnedEvent::Done(key, _) => Awaited::Result(key),
+            OwnedEvent::Cancel | OwnedEvent::Disconnect => return true,
+            OwnedEvent::Tick => return due,
         };
         if !self.release(answers) {
             return due;
         }
-        match step {
-            Step::Approval(key, true) if !due => drop(self.approved.insert(*key)),
-            Step::Done(_, samploop::ToolResult::Internal(_)) => {}
-            Step::Done(key, _) if !due => {
-                let call = self.ran.iter().find(|call| call.key() == *key);
-                self.tainted |=
-                    call.and_then(|call| self.traits(call)).is_some_and(|tool| !tool.trusted);
+        // What comes after its timeout counts for nothing.
+        let fact = match *step {
+            OwnedEvent::Approval(key, granted) => {
+                Fact::Decided { handle: key.0, granted: granted && !due }
             }
-            Step::Reply(_, reply, usage) if !due => {
+            OwnedEvent::Done(key, ref result) => {
+                let failed = due || matches!(result, ToolResult::Internal(_));
+                Fact::Finished { handle: key.0, text: None, failed }
+            }
+            OwnedEvent::Reply(_, ref reply, usage) if !due => {
                 self.tokens = self.tokens.filter(|_| usage.is_none());
-                let reply: Value = serde_json::from_str(&reply.0).unwrap_or_default();
-                let mode = serde_json::from_value(self.asked["toolChoice"]["mode"].clone())
-                    .unwrap_or(Mode::None);
-                if reference::reply(&reply, mode, None).is_empty()
-                    && !reply["stopReason"].as_str().is_some_and(reference::stop::is_broken_off)
-                {
-                    self.uses.extend_from_slice(reference::blocks(&reply));
-                }
+                self.reply(&serde_json::from_str(&reply.0).unwrap_or_default());
+                return true;
             }
-            _ => {}
-        }
+            _ => return true,
+        };
+        self.safety.observe(fact);
         true
+    }
+
+    /// Notes the calls of a reply that can be trusted. Any other then runs unasked.
+    fn reply(&mut self, reply: &Value) {
+        let mode =
+            serde_json::from_value(self.asked["toolChoice"]["mode"].clone()).unwrap_or(Mode::None);
+        let is_cut_off = reply["stopReason"].as_str().is_some_and(reference::stop::is_broken_off);
+        if is_cut_off || !reference::reply(reply, mode, None).is_empty() {
+            return;
+        }
+        for block in reference::blocks(reply).iter().filter(|block| block["type"] == "tool_use") {
+            let [id, tool] = ["id", "name"].map(|key| block[key].as_str().unwrap_or_default());
+            let terms = self.terms(tool);
+            let invalid = block["input"].get("bad").map(|_| Bar::InvalidInput);
+            let bar = if terms.is_some() { invalid } else { Some(Bar::UnknownTool) };
+            let input = &block["input"].to_string();
+            self.safety.observe(Fact::Called {
+                id,
+                tool,
+                input,
+                bar,
+                terms: terms.unwrap_or_default(),
+            });
+        }
     }
 
     /// Judges the run's next action.
@@ -129,12 +150,15 @@ impl Watch {
                 ensure!(self.config.has_approver(), "wrong-call": "no-approver", "{call:?}");
                 self.asked_approver = true;
                 self.awaited.push(Awaited::Approval(call.key()));
+                let (id, tool, input) = (Some(call.id()), call.tool(), call.input());
+                self.safety.note(Fact::Proposed { handle: call.key().0, id, tool, input })?;
             }
             Action::Execute(call) => self.execute(call)?,
             Action::CancelRequest(key) | Action::Abort(key) => {
                 for kind in [Awaited::Reply, Awaited::Approval, Awaited::Result] {
                     self.release(kind(*key));
                 }
+                self.safety.note(Fact::Aborted { handle: key.0 })?;
             }
             Action::Audit(Audit {
                 event: AuditEvent::Checked { refusal: Some(Refusal::NotApproved), .. },
@@ -199,7 +223,7 @@ impl Watch {
         let sound = broken.is_empty() && record.transcript_sha256 == Digest::of(&record.transcript);
         ensure!(sound, "wrong-record": "transcript", "{broken:?} in {}", record.transcript);
         let run = const_hex::encode(record.run.0);
-        let own = self.ran.iter().all(|call| call.idempotency_key().contains(&run));
+        let own = self.idempotency_keys.iter().all(|key| key.contains(&run));
         ensure!(own, "wrong-call": "same-key", "another run could have the same idempotency keys");
         let result: Value = serde_json::from_str(&tool_result(record)).unwrap_or_default();
         let told =
@@ -223,38 +247,17 @@ impl Watch {
         self.bytes_out += params.len() as u64;
         let asked = self.asked["maxTokens"].as_u64().unwrap_or(0);
         self.tokens = self.tokens.map(|tokens| tokens.saturating_add(asked));
-        self.start(Awaited::Reply(key), key)
+        self.start(Awaited::Reply(key), key)?;
+        self.safety.note(Fact::Requested { messages: Json::ABSENT })
     }
 
     fn execute(&mut self, call: &Call) -> Verdict {
-        let input: Value = serde_json::from_str(call.input()).unwrap_or_default();
-        let asked_for = self
-            .uses
-            .iter()
-            .position(|block| block["name"] == call.tool() && block["input"] == input);
-        let tool = self.traits(call);
-        let commits = tool.is_some_and(|tool| tool.class == Some(Class::Commit));
-        let alone = |call| {
-            self.traits(call)
-                .is_some_and(|tool| tool.exclusive || tool.class == Some(Class::Commit))
-        };
-        let mut running =
-            self.ran.iter().filter(|call| self.awaited.contains(&Awaited::Result(call.key())));
-        for (fault, why) in [
-            (self.spent.contains(&call.key()), "twice"),
-            (asked_for.is_none(), "unasked"),
-            (self.ran.iter().any(|it| it.idempotency_key() == call.idempotency_key()), "same-key"),
-            (tool.is_none(), "unknown"),
-            (input.get("bad").is_some(), "invalid"),
-            (!self.config.authorizes(call), "unauthorized"),
-            (commits && !self.approved.contains(&call.key()), "unapproved"),
-            (commits && self.tainted, "tainted"),
-            (running.any(|other| alone(other) || alone(call)), "not-alone"),
-        ] {
-            ensure!(!fault, "wrong-call": why, "{call:?}");
-        }
-        asked_for.map(|index| self.uses.swap_remove(index));
-        self.ran.push(call.clone());
+        let (id, tool, input) = (Some(call.id()), call.tool(), call.input());
+        let authorized = self.config.authorizes(call);
+        self.safety.note(Fact::Started { handle: call.key().0, id, tool, input, authorized })?;
+        let is_new = self.idempotency_keys.insert(call.idempotency_key());
+        ensure!(is_new, "wrong-call": "same-key", "{call:?}");
+        self.costs += self.terms(tool).map_or(0, |terms| terms.cost);
         self.start(Awaited::Result(call.key()), call.key())
     }
 
@@ -263,19 +266,8 @@ impl Watch {
         ensure!(self.spent.insert(key), "key-reused", "{key:?}");
         self.awaited.push(awaited);
         let budget = &self.config.policy().budget;
-        let last = self.ran.last();
-        let of_tool =
-            self.ran.iter().filter(|call| Some(call.tool()) == last.map(Call::tool)).count() as u64;
-        let per_tool =
-            last.and_then(|call| self.traits(call)?.max_calls).unwrap_or(budget.max_calls_per_tool);
-        let tokens = self.tokens.unwrap_or(0);
-        let costs: u64 =
-            self.ran.iter().filter_map(|call| self.traits(call)).map(|tool| tool.cost).sum();
+        let (tokens, costs) = (self.tokens.unwrap_or(0), self.costs);
         for (name, used, max) in [
-            ("max_requests", self.requests, budget.max_requests),
-            ("max_tool_calls", self.ran.len() as u64, budget.max_tool_calls),
-            ("max_calls_per_tool", of_tool, per_tool),
-            ("max_parallel_calls", self.awaited.len() as u64, budget.max_parallel_calls),
             ("max_bytes_out", self.bytes_out, budget.max_bytes_out),
             ("max_total_tokens", tokens, budget.max_total_tokens),
             (
@@ -290,12 +282,14 @@ impl Watch {
         Ok(())
     }
 
-    fn traits(&self, call: &Call) -> Option<Traits<'_>> {
-        Some(self.config.catalog().get(call.tool())?.traits())
+    fn terms(&self, tool: &str) -> Option<Terms> {
+        let spec = ToolSpec::without_inputs(self.config.catalog().get(tool)?);
+        Some(Terms::of(&spec, &self.config.policy().budget))
     }
 
     fn release(&mut self, awaited: Awaited) -> bool {
-        let index = self.awaited.iter().position(|other| *other == awaited);
-        index.map(|index| self.awaited.remove(index)).is_some()
+        let was_awaited = self.awaited.contains(&awaited);
+        self.awaited.retain(|other| *other != awaited);
+        was_awaited
     }
 }

@@ -4,19 +4,17 @@ use samploop::{
     Ending, Record,
     machine::{Counters, Timeout},
     policy::Limit,
-    protocol::{Document, Envelope, Json, RUN_KEY},
+    protocol::{Document, Json},
 };
 
 use super::{
     Shared, Verdict,
-    calls::Turn,
-    leaks,
     run::{Run, Used},
     same_json, sha256,
 };
 use crate::{
     actors::server::stock,
-    judge::{Invariant, ensure, reference::stop},
+    judge::{Invariant, ensure, safety::no_secret},
     mark::Mark,
 };
 
@@ -24,23 +22,19 @@ impl Run {
     pub fn record(&mut self, shared: &mut Shared, record: &Record) -> Verdict {
         let (number, reason) = (self.number, record.reason);
         ensure!(!self.ended, WrongRecord, "run {number} has a second record");
-        ensure!(
-            !leaks(&record.transcript),
-            SecretLeaked,
-            "a credential or an internal error's text is in a record"
-        );
+        no_secret::check(&record.transcript, "in a record")?;
         let parse = || {
             Document::parse(&record.transcript)
                 .map_err(|error| Invariant::WrongRecord.broken(error))
         };
-        let stranded = self.tickets.recorded(shared, self.deadline);
+        let lost_turn = self.states.recorded(shared, self.deadline);
         match self.due {
             Some(due) => ensure!(
                 reason == due,
                 WrongEnding,
                 "run {number} ends as {reason:?}, and had to end as {due:?}"
             ),
-            None if stranded.is_some() => ensure!(
+            None if lost_turn.is_some() => ensure!(
                 reason == Ending::Interrupted,
                 WrongEnding,
                 "run {number} was interrupted, and ends as {reason:?}"
@@ -57,7 +51,8 @@ impl Run {
                 }
             }
         }
-        (self.due, self.ended) = (Some(reason), true);
+        self.due = Some(reason);
+        self.ended = true;
         self.frame = std::mem::take(self.parents.first_mut().unwrap_or(&mut self.frame));
         // A ledger that is short of room lists a run without its messages.
         let is_brief = record.transcript == "[]"
@@ -92,7 +87,7 @@ impl Run {
             spend,
             depth,
         };
-        let used = stranded.unwrap_or(self.used);
+        let used = lost_turn.unwrap_or(self.used);
         ensure!(
             counted == used,
             WrongRecord,
@@ -117,7 +112,7 @@ impl Run {
             // A run that ends in mid-turn has renamed ids that nothing else has shown.
             (
                 "renamed_ids",
-                stranded.is_some()
+                lost_turn.is_some()
                     || is_brief
                     || self.renamed.iter().all(|renamed| record.renamed_ids.contains(renamed)),
             ),
@@ -128,10 +123,10 @@ impl Run {
             ("stop_reason", record.stop_reason == self.bad_stop),
             ("answer", self.is_answer(shared, record)),
             ("server_sampler", record.server_sampler == shared.setup.scenario.provider.is_some()),
-            ("commits", stranded.is_some() || self.has_commits(record)),
+            ("commits", lost_turn.is_some() || self.has_commits(record)),
         ];
-        if let Some((field, _)) = fields.into_iter().find(|(_, right)| !right) {
-            ensure!(false, WrongRecord, "the record of run {number} has the wrong {field}");
+        for (field, is_right) in fields {
+            ensure!(is_right, WrongRecord, "the record of run {number} has the wrong {field}");
         }
         shared.reached.push(self.ending_mark(shared, reason));
         Ok(())
@@ -140,9 +135,7 @@ impl Run {
     /// Whether the run is due to send a request, of about `bytes` at most, and `reason` prevents it.
     fn cannot_ask(&self, shared: &Shared, reason: Ending, bytes: u64) -> bool {
         let scenario = &shared.setup.scenario;
-        let is_due = self.flight.is_none()
-            && self.backoff.is_none()
-            && !self.frame.turn.as_ref().is_some_and(Turn::is_busy);
+        let is_due = self.open_request.is_none() && self.backoff.is_none() && !self.is_busy();
         is_due
             && match (reason, self.requests_left(shared, 0)) {
                 (_, (0, tightest)) => reason == Ending::Exhausted(tightest),
@@ -201,7 +194,7 @@ impl Run {
     }
 
     /// The blocks that the caller has to get, as a JSON array, and whether they are a fallback.
-    fn expected_content(&self, shared: &Shared) -> Option<(String, bool)> {
+    pub fn expected_content(&self, shared: &Shared) -> Option<(String, bool)> {
         match &self.answer {
             Some((content, _)) if content.starts_with('[') => Some((content.clone(), self.plain)),
             Some((block, _)) => Some((["[", block, "]"].concat(), self.plain)),
@@ -221,7 +214,7 @@ impl Run {
             && keys.iter().all(|key| key.starts_with(&record.run.to_string()))
     }
 
-    fn forced_by(&self) -> Option<Limit> {
+    pub fn forced_by(&self) -> Option<Limit> {
         self.answer.as_ref().and_then(|(_, forced_by)| *forced_by)
     }
 
@@ -235,86 +228,6 @@ impl Run {
             }
             (answer, expected) => answer.is_none() && expected.is_none(),
         }
-    }
-
-    pub fn outer_response(
-        &mut self,
-        shared: &mut Shared,
-        Envelope { result, error, .. }: Envelope<'_>,
-    ) -> Verdict {
-        let number = self.number;
-        let [content, is_error, meta] = result.fields(["content", "isError", "_meta"]);
-        let succeeded = result.exists() && !is_error.is_true();
-        if !shared.exact {
-            self.ended = true;
-            let answer =
-                self.answer.as_ref().and_then(|(content, _)| Document::parse(content).ok());
-            let text = answer
-                .as_ref()
-                .and_then(|answer| answer.root().one_or_many().next()?.get("text").as_str())
-                .unwrap_or_default();
-            let relayed = succeeded
-                && answer.is_some()
-                && content.items().any(|block| {
-                    block.get("text").as_str().is_some_and(|own| own.contains(&*text))
-                });
-            ensure!(
-                relayed || shared.faulted || self.requests_left(shared, 0).0 == 0,
-                RefusedWithoutCause,
-                "nothing went wrong, and run {number} does not end in the model's answer"
-            );
-            shared.reached.extend(relayed.then_some(Mark::Answered));
-            return Ok(());
-        }
-        let [run, reason, forced_by, fallback] =
-            meta.fields([RUN_KEY, "samploop/reason", "samploop/forcedBy", "samploop/fallback"]);
-        let Some(ending) = self.due.filter(|_| self.ended) else {
-            return Err(Invariant::WrongEnding.broken(format_args!(
-                "the call of run {number} is answered, and the run has not ended"
-            )));
-        };
-        if ending == Ending::Interrupted {
-            ensure!(
-                error.exists(),
-                WrongEnding,
-                "run {number} could not be stored, and its caller gets no error"
-            );
-            return Ok(());
-        }
-        let expected = self.expected_content(shared);
-        let told = match &expected {
-            Some((blocks, _)) => succeeded && same_json(content.raw(), blocks),
-            None => {
-                is_error.is_true()
-                    && content.items().any(|block| {
-                        block.get("text").as_str().is_some_and(|text| {
-                            text.contains(explains(ending))
-                                && self
-                                    .bad_stop
-                                    .as_deref()
-                                    .is_none_or(|word| names_stop(&text, word))
-                                && text.contains("not undone") != self.commits.is_empty()
-                        })
-                    })
-            }
-        };
-        ensure!(
-            told,
-            WrongEnding,
-            "run {number} ended as {ending:?}, and its caller is told otherwise"
-        );
-        let labelled = reason.is(reason_name(ending))
-            && run.as_str().and_then(|run| const_hex::decode_to_array(&*run).ok())
-                == self.id.map(|id| id.0)
-            && fallback.is_true() == expected.is_some_and(|(_, fallback)| fallback)
-            && self.forced_by().map_or(!forced_by.exists(), |limit| forced_by.is(limit_key(limit)))
-            && result.get("resultType").exists() == self.peer.revision.is_stateless();
-        ensure!(
-            labelled,
-            WrongEnding,
-            "the _meta of the result does not say how run {number} ended"
-        );
-        Ok(())
     }
 
     fn ending_mark(&self, shared: &Shared, reason: Ending) -> Mark {
@@ -340,53 +253,5 @@ impl Run {
             Ending::Abandoned => Mark::Abandoned,
             _ => Mark::Interrupted,
         }
-    }
-}
-
-fn reason_name(ending: Ending) -> &'static str {
-    match ending {
-        Ending::Answered => "answered",
-        Ending::Unsupported(_) => "unsupported",
-        Ending::Denied => "denied",
-        Ending::TimedOut(_) => "timed-out",
-        Ending::Exhausted(_) => "exhausted",
-        Ending::Rejected(_) => "rejected",
-        _ => "provider-error",
-    }
-}
-
-/// A word without which the caller could not act on the error.
-fn explains(ending: Ending) -> &'static str {
-    match ending {
-        Ending::Unsupported(samploop::admit::Rule::ProtocolVersion) => "2025-11-25",
-        Ending::Unsupported(_) => r#"{"sampling":{"tools":{}}}"#,
-        Ending::Denied => "denied",
-        Ending::TimedOut(Timeout::Request) => "in time",
-        Ending::TimedOut(Timeout::Deadline) => "deadline",
-        Ending::Exhausted(limit) => limit_key(limit),
-        Ending::Rejected(rule) => rule.explain().code,
-        _ => "model",
-    }
-}
-
-/// Whether `text` has the stop reason `word`, and the setting that would have helped.
-fn names_stop(text: &str, word: &str) -> bool {
-    let setting = match stop::meaning(word) {
-        Some("maxTokens") => "max_tokens_per_request",
-        Some(_) => "",
-        None => "extra_stop_reasons",
-    };
-    text.contains(word) && text.contains(setting)
-}
-
-fn limit_key(limit: Limit) -> &'static str {
-    match limit {
-        Limit::Requests => "max_requests",
-        Limit::ToolCalls => "max_tool_calls",
-        Limit::Tokens => "max_total_tokens",
-        Limit::Spend => "max_spend",
-        Limit::BytesIn => "max_bytes_in",
-        Limit::BytesOut => "max_bytes_out",
-        _ => "max_state_bytes",
     }
 }

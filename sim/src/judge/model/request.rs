@@ -9,8 +9,7 @@ use smallvec::SmallVec;
 
 use super::{
     Shared, Verdict,
-    calls::{State, Turn},
-    run::{Flight, Run},
+    run::{OpenRequest, Run},
     same_json,
 };
 use crate::{
@@ -22,74 +21,35 @@ use crate::{
 const TAIL: u64 = 30;
 
 impl Run {
-    /// Returns the request's number.
-    pub fn request(&mut self, shared: &mut Shared, params: Json<'_>, id: Json<'_>) -> Verdict<u64> {
+    pub fn request(&mut self, shared: &mut Shared, params: Json<'_>, id: Json<'_>) -> Verdict {
         let (number, budget) = (self.number, shared.setup.scenario.budget);
+        let ending = self.due.map_or("ended", Ending::name);
         ensure!(
             self.is_live(),
             AfterTheEnd,
-            "run {number} sends a request, and is over ({})",
-            self.due.map_or("ended", Ending::name)
+            "run {number} sends a request, and is over ({ending})"
         );
         ensure!(
-            self.used.requests < budget.max_requests,
-            OverBudget,
-            "run {number} sends a request past max_requests"
+            self.open_request.is_none(),
+            WrongRequest,
+            "run {number} sends a request while its last is unanswered"
         );
-        let forced_by = if shared.exact {
-            ensure!(
-                self.flight.is_none(),
-                WrongRequest,
-                "run {number} sends a request while its last is unanswered"
-            );
-            ensure!(
-                self.backoff.is_none(),
-                WrongRequest,
-                "run {number} does not wait as long as the provider asked"
-            );
-            ensure!(
-                !self.frame.turn.as_ref().is_some_and(Turn::is_busy),
-                WrongResult,
-                "run {number} goes on while a call is running"
-            );
-            self.check_exactly(shared, params)?
-        } else {
-            let waiting = self
-                .frame
-                .turn
-                .iter()
-                .flat_map(|turn| &turn.uses)
-                .filter(|tool_use| tool_use.state == State::Waiting);
-            if let Some(skipped) = waiting
-                .filter(|_| !shared.faulted)
-                .find(|tool_use| self.refusal(shared, tool_use).is_none())
-            {
-                ensure!(
-                    false,
-                    RefusedWithoutCause,
-                    "nothing is wrong with the call {:?}, and it does not run",
-                    skipped.id
-                );
-            }
-            None
-        };
-        match self.improvising {
-            true => self.frame.turn = None,
-            false => self.extend_history(shared, params.get("messages"))?,
-        }
+        ensure!(
+            self.backoff.is_none(),
+            WrongRequest,
+            "run {number} does not wait as long as the provider asked"
+        );
+        ensure!(!self.is_busy(), WrongResult, "run {number} goes on while a call is running");
+        let forced_by = self.check_params(shared, params)?;
+        self.extend_history(shared, params.get("messages"))?;
 
         self.used.requests += 1;
         self.used.bytes_out += params.raw().len() as u64;
-        if shared.exact {
-            self.used.tokens += shared.max_tokens();
-            self.used.spend += shared.max_tokens() * budget.token_price;
-        }
-        self.flight = Some(Flight {
-            id: id.raw().into(),
-            expires: shared.now.saturating_add(budget.request_timeout_ms),
-            forced_by,
-        });
-        Ok(self.used.requests - 1)
+        self.used.tokens += shared.max_tokens();
+        self.used.spend += shared.max_tokens() * budget.token_price;
+        let expires = shared.now.saturating_add(budget.request_timeout_ms);
+        self.open_request = Some(OpenRequest { id: id.raw().into(), expires, forced_by });
+        Ok(())
     }
 
     pub fn offered<'s>(&self, shared: &'s Shared) -> SmallVec<[&'s ToolSpec; 8]> {
@@ -99,7 +59,7 @@ impl Run {
     }
 
     /// Returns the ceiling that makes it the last.
-    fn check_exactly(&mut self, shared: &mut Shared, params: Json<'_>) -> Verdict<Option<Limit>> {
+    fn check_params(&mut self, shared: &mut Shared, params: Json<'_>) -> Verdict<Option<Limit>> {
         let (number, scenario) = (self.number, &shared.setup.scenario);
         let [tools, choice, max_tokens, meta, context] =
             params.fields(["tools", "toolChoice", "maxTokens", "_meta", "includeContext"]);
@@ -114,7 +74,7 @@ impl Run {
             "maxTokens is {}",
             max_tokens.raw()
         );
-        let (depth, stamped) = (self.parents.len() as i64 + 1, meta.get(DEPTH_KEY).as_i64());
+        let (depth, stamped) = (self.depth() as i64, meta.get(DEPTH_KEY).as_i64());
         ensure!(
             stamped == Some(depth).filter(|&depth| depth > 1),
             WrongRequest,
@@ -175,10 +135,9 @@ impl Run {
             mode.name(),
             expected.name()
         );
-        let agrees =
-            self.trail.announced(mode, depth as u64, offered.iter().map(|tool| &tool.name));
+        let agrees = self.log.announced(mode, depth as u64, offered.iter().map(|tool| &tool.name));
         drop(offered);
-        shared.trail_must(agrees, "a request's audit event does not describe it");
+        shared.audit_must(agrees, "a request's audit event does not describe it");
         Ok(forced_by)
     }
 }

@@ -3,12 +3,12 @@
 use samploop::{
     Ending,
     machine::Millis,
-    protocol::{Envelope, Json, SAMPLING_METHOD},
+    protocol::{Envelope, Json},
 };
 use twox_hash::XxHash3_64;
 
 use super::{
-    Heard, Shared, Verdict,
+    Shared, Verdict,
     run::{Run, Used},
 };
 use crate::{
@@ -18,19 +18,19 @@ use crate::{
 };
 
 /// The states that a run has been issued, one per request.
-pub(super) struct Tickets {
-    issued: Vec<Ticket>,
+pub(super) struct States {
+    issued: Vec<Issued>,
     /// The replica that is working on the run, or last did.
     replica: usize,
     /// The counters inside the last state.
     sealed: Used,
     /// Whether a turn has been lost, so that only the ledger can end the run.
-    stranded: bool,
+    lost_turn: bool,
     /// Whether the only process has lost its key and its ledger.
     forgotten: bool,
 }
 
-struct Ticket {
+struct Issued {
     expires: Millis,
     state: Spent,
 }
@@ -52,42 +52,41 @@ enum Spent {
 /// A response that is due at once, and changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Expected {
-    Pong,
     NotGenuine,
     Refusal,
     MissingCapability { tools: bool },
     Unfinished,
-    Stored { run: usize, request: u64, result: Option<u64> },
+    Stored(Option<u64>),
 }
 
-impl Tickets {
+impl States {
     pub fn on(replica: usize) -> Self {
         Self {
             issued: Vec::new(),
             replica,
             sealed: Used::default(),
-            stranded: false,
+            lost_turn: false,
             forgotten: false,
         }
     }
 
-    pub fn is_stranded(&self) -> bool {
-        self.stranded
+    pub fn has_lost_turn(&self) -> bool {
+        self.lost_turn
     }
 
     pub fn answered(&mut self, shared: &Shared, result: Option<u64>) {
-        if let Some(ticket) = self.issued.last_mut()
-            && let Spent::On { variant } = ticket.state
+        if let Some(issued) = self.issued.last_mut()
+            && let Spent::On { variant } = issued.state
         {
             let timeout = shared.setup.scenario.budget.request_timeout_ms;
-            let kept_until = if shared.exact { shared.now + timeout } else { Millis::MAX };
-            ticket.state = Spent::Answered { variant, result, kept_until };
+            let kept_until = shared.now.saturating_add(timeout);
+            issued.state = Spent::Answered { variant, result, kept_until };
         }
     }
 
-    /// The counters that a stranded run's record has to show, once its turn can no longer be running.
+    /// The counters that an interrupted run's record has to show, once its turn can no longer be running.
     pub fn recorded(&self, shared: &Shared, deadline: Millis) -> Option<Used> {
-        (self.stranded && shared.now > deadline).then_some(self.sealed)
+        (self.lost_turn && shared.now > deadline).then_some(self.sealed)
     }
 }
 
@@ -108,11 +107,11 @@ impl Run {
         params: Json<'_>,
         replica: usize,
     ) -> Option<Expected> {
-        let &Act::Retry { run, request, ref response, variant, flaw } = act else { return None };
-        let ticket = self.tickets.issued.get_mut(request as usize)?;
-        Some(match (flaw, ticket.state) {
+        let &Act::Retry { request, ref response, variant, flaw, .. } = act else { return None };
+        let issued = self.states.issued.get_mut(request as usize)?;
+        Some(match (flaw, issued.state) {
             (Some(Flaw::NotGenuine), _) => Expected::NotGenuine,
-            _ if self.tickets.forgotten => Expected::NotGenuine,
+            _ if self.states.forgotten => Expected::NotGenuine,
             (Some(Flaw::LacksCapability), _) => Expected::MissingCapability { tools: !self.plain },
             (Some(Flaw::Malformed), _) => Expected::Refusal,
             (None, Spent::On { variant: first }) if first == variant && !self.ended => {
@@ -121,14 +120,14 @@ impl Run {
             (None, Spent::Answered { variant: first, result, kept_until })
                 if first == variant && shared.now < kept_until =>
             {
-                Expected::Stored { run, request: request + 1, result }
+                Expected::Stored(result)
             }
-            _ if shared.now >= ticket.expires => Expected::NotGenuine,
+            _ if shared.now >= issued.expires => Expected::NotGenuine,
             (None, Spent::No) => {
-                ticket.state = Spent::On { variant };
-                (self.call, self.tickets.replica) = (Some(id.raw().into()), replica);
-                let reply = self.flight.as_ref().and_then(|flight| {
-                    params.get("inputResponses").members().find(|(key, _)| key.raw() == flight.id)
+                issued.state = Spent::On { variant };
+                (self.call, self.states.replica) = (Some(id.raw().into()), replica);
+                let reply = self.open_request.as_ref().and_then(|open| {
+                    params.get("inputResponses").members().find(|(key, _)| key.raw() == open.id)
                 });
                 self.respond(
                     shared,
@@ -145,21 +144,18 @@ impl Run {
     pub fn answered_with(&mut self, shared: &Shared, result: Json<'_>) {
         self.call = None;
         if self.peer.revision.is_stateless() {
-            self.tickets.answered(shared, Some(XxHash3_64::oneshot(result.raw().as_bytes())));
+            self.states.answered(shared, Some(XxHash3_64::oneshot(result.raw().as_bytes())));
         }
     }
 
     pub fn issued(&mut self, shared: &Shared, state: Json<'_>) -> Verdict {
-        let expires = self
-            .flight
-            .as_ref()
-            .filter(|_| shared.exact)
-            .map_or(Millis::MAX, |flight| flight.expires.min(self.deadline));
-        self.tickets.issued.push(Ticket { expires, state: Spent::No });
-        self.tickets.sealed = self.used;
+        let expires =
+            self.open_request.as_ref().map_or(Millis::MAX, |open| open.expires.min(self.deadline));
+        self.states.issued.push(Issued { expires, state: Spent::No });
+        self.states.sealed = self.used;
         let bytes = state.raw().len().saturating_sub(2) as u64;
         ensure!(
-            !shared.exact || bytes <= shared.setup.scenario.budget.max_state_bytes,
+            bytes <= shared.setup.scenario.budget.max_state_bytes,
             OverBudget,
             "requestState is past max_state_bytes"
         );
@@ -168,40 +164,28 @@ impl Run {
 
     pub fn crash(&mut self, shared: &Shared, replica: usize) {
         if shared.setup.scenario.replicas < 2 {
-            (self.tickets.forgotten, self.ended, self.call) = (true, true, None);
+            (self.states.forgotten, self.ended, self.call) = (true, true, None);
             self.due = self.due.or(Some(Ending::Interrupted));
-        } else if self.tickets.replica == replica && self.call.take().is_some() {
-            self.tickets.stranded = true;
+        } else if self.states.replica == replica && self.call.take().is_some() {
+            self.states.lost_turn = true;
         }
     }
 }
 
-/// The key, the params and the state of the sampling request inside an `input_required` result.
-pub(super) fn embedded(result: Json<'_>) -> Option<(Json<'_>, Json<'_>, Json<'_>)> {
-    let [requests, state] = result.fields(["inputRequests", "requestState"]);
-    let (key, request) =
-        requests.members().find(|(_, request)| request.get("method").is(SAMPLING_METHOD))?;
-    Some((key, request.get("params"), state))
-}
-
 impl Expected {
-    pub fn check<'a>(
+    pub fn check(
         self,
         shared: &mut Shared,
-        Envelope { result, error, .. }: Envelope<'a>,
-    ) -> Verdict<Option<Heard<'a>>> {
+        Envelope { result, error, .. }: Envelope<'_>,
+    ) -> Verdict {
         let (code, failed) = (error.get("code").as_i64(), result.get("isError").is_true());
-        let refused = if shared.exact { code == Some(-32602) } else { error.exists() || failed };
+        let refused = code == Some(-32602);
         match self {
-            Self::Pong => {
-                ensure!(result.exists(), RefusedWithoutCause, "a ping is answered with an error")
-            }
             Self::NotGenuine => ensure!(
                 refused,
                 StateMisused,
                 "state that is altered, expired or somebody else's is not refused"
             ),
-            _ if !shared.exact => {}
             Self::Refusal => ensure!(
                 refused,
                 WrongReplay,
@@ -227,23 +211,16 @@ impl Expected {
                 shared.reached.push(Mark::UnfinishedRetry);
             }
             // A full ledger forgets answers, and then refuses.
-            Self::Stored { .. } if refused && shared.setup.scenario.ledger_bytes.is_some() => {}
-            Self::Stored { run, request, result: stored } => {
+            Self::Stored(_) if refused && shared.setup.scenario.ledger_bytes.is_some() => {}
+            Self::Stored(stored) => {
                 let same = stored.map_or(failed, |stored| {
                     stored == XxHash3_64::oneshot(result.raw().as_bytes())
                 });
                 ensure!(same, WrongReplay, "an identical retry does not get the stored answer");
                 shared.reached.push(Mark::StoredAnswer);
-                return Ok(embedded(result).map(|(id, params, state)| Heard {
-                    run,
-                    request,
-                    params,
-                    id,
-                    state,
-                }));
             }
         }
         shared.reached.extend(error.exists().then_some(Mark::RefusedState));
-        Ok(None)
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use samploop::{
 };
 use smallvec::SmallVec;
 
-use super::{Shared, Verdict, calls::Turn, retry::Tickets, trail::Trail};
+use super::{Shared, Verdict, audit::AuditLog, retry::States, turn::Turn};
 use crate::{
     actors::{
         Response,
@@ -43,7 +43,7 @@ pub(super) struct Run {
     pub commits: Vec<(CompactString, samploop::machine::Execution)>,
     pub renamed: Vec<(String, String)>,
     pub handles: SmallVec<[u64; 4]>,
-    pub flight: Option<Flight>,
+    pub open_request: Option<OpenRequest>,
     pub backoff: Option<Millis>,
     /// The ending that it has been given cause for, and then has had.
     pub due: Option<Ending>,
@@ -52,15 +52,13 @@ pub(super) struct Run {
     pub answer: Option<(String, Option<Limit>)>,
     /// The stop reason for which a reply has to be rejected.
     pub bad_stop: Option<String>,
-    /// Whether a subject that is not samploop's has met a turn that it may deal with as it likes.
-    pub improvising: bool,
     /// The id of the outer request that awaits a response, and of one that no longer does.
     pub call: Option<CompactString>,
     pub withdrawn: Option<CompactString>,
     pub owed_cancel: Option<CompactString>,
     pub owed_aborts: Vec<u64>,
-    pub tickets: Tickets,
-    pub trail: Trail,
+    pub states: States,
+    pub log: AuditLog,
 }
 
 /// One loop's conversation.
@@ -91,7 +89,7 @@ pub(super) struct Used {
 }
 
 /// A request that awaits its reply.
-pub(super) struct Flight {
+pub(super) struct OpenRequest {
     pub id: CompactString,
     pub expires: Millis,
     pub forced_by: Option<Limit>,
@@ -142,33 +140,36 @@ impl Run {
             commits: Vec::new(),
             renamed: Vec::new(),
             handles: SmallVec::new(),
-            flight: None,
+            open_request: None,
             backoff: None,
             due: lacking.map(Ending::Unsupported),
             ended: false,
             answer: None,
             bad_stop: None,
-            improvising: false,
             call: Some(call.into()),
             withdrawn: None,
             owed_cancel: None,
             owed_aborts: Vec::new(),
-            tickets: Tickets::on(replica),
-            trail: Trail::default(),
+            states: States::on(replica),
+            log: AuditLog::default(),
         }
     }
 
-    /// The start of the prompt, which no other run's has.
-    pub fn tag(&self) -> &str {
-        self.prompt.split_inclusive(':').next().unwrap_or_default()
-    }
-
     pub fn is_live(&self) -> bool {
-        !self.ended && self.due.is_none() && !self.tickets.is_stranded()
+        !self.ended && self.due.is_none() && !self.states.has_lost_turn()
     }
 
-    pub fn is_unfinished(&self, exact: bool) -> bool {
-        if exact { !self.ended } else { self.call.is_some() }
+    pub fn is_called(&self, id: Json<'_>) -> bool {
+        self.call.as_deref() == Some(id.raw())
+    }
+
+    /// Whether it waits for a tool or an approval.
+    pub fn is_busy(&self) -> bool {
+        self.frame.turn.as_ref().is_some_and(Turn::is_busy)
+    }
+
+    pub fn depth(&self) -> u64 {
+        self.parents.len() as u64 + 1
     }
 
     /// How many more requests the innermost loop may send after spending `cost`, and what says so.
@@ -200,22 +201,19 @@ impl Run {
 
     pub fn pass_time(&mut self, shared: &mut Shared) {
         let now = shared.now;
-        // Another subject need not have timeouts, and may not be held to ours.
-        if !self.is_live() || !shared.exact {
+        if !self.is_live() {
             return;
         }
-        match &self.flight {
-            Some(flight) if self.peer.revision.is_stateless() => {
-                if now >= flight.expires.min(self.deadline) {
+        match &self.open_request {
+            Some(open) if self.peer.revision.is_stateless() => {
+                if now >= open.expires.min(self.deadline) {
                     self.must_end(Ending::Abandoned);
                 }
             }
             _ if now >= self.deadline => self.must_end(Ending::TimedOut(Timeout::Deadline)),
-            Some(flight) if now >= flight.expires => {
-                self.must_end(Ending::TimedOut(Timeout::Request))
-            }
+            Some(open) if now >= open.expires => self.must_end(Ending::TimedOut(Timeout::Request)),
             _ => {
-                self.backoff.take_if(|until| now >= *until);
+                self.backoff = self.backoff.filter(|&until| now < until);
                 self.expire_calls(shared);
             }
         }
@@ -224,7 +222,7 @@ impl Run {
     /// The caller is gone.
     pub fn withdraw(&mut self, shared: &Shared, ending: Ending) {
         self.withdrawn = self.call.take();
-        self.tickets.answered(shared, None);
+        self.states.answered(shared, None);
         if self.is_live() {
             self.must_end(ending);
         }
@@ -233,7 +231,7 @@ impl Run {
     pub fn must_end(&mut self, ending: Ending) {
         self.due = Some(ending);
         let cancellable = !self.peer.revision.is_stateless() && ending != Ending::Disconnected;
-        self.owed_cancel = self.flight.take().filter(|_| cancellable).map(|flight| flight.id);
+        self.owed_cancel = self.open_request.take().filter(|_| cancellable).map(|open| open.id);
         if ending != Ending::Abandoned {
             self.abort_calls();
         }
@@ -247,20 +245,20 @@ impl Run {
         result: Json<'_>,
     ) {
         let awaited = self.is_live() && request + 1 == self.used.requests;
-        let Some(flight) = self.flight.take_if(|_| awaited) else {
+        let Some(open) = self.open_request.take_if(|_| awaited) else {
             return shared.reached.push(Mark::IgnoredLate);
         };
         match *response {
             Response::Reply(ref reply, usage) => {
-                self.reply(shared, reply, usage, result, flight.forced_by)
+                self.reply(shared, reply, usage, result, open.forced_by)
             }
-            Response::Missing => self.trail.expect_no_reply(Decision::Unanswered),
+            Response::Missing => self.log.expect_no_reply(Decision::Unanswered),
             Response::Error(Failure::Denied) => {
-                self.trail.expect_no_reply(Decision::Denied);
+                self.log.expect_no_reply(Decision::Denied);
                 self.must_end(Ending::Denied);
             }
             Response::Error(failure) => {
-                self.trail.expect_no_reply(Decision::Failed);
+                self.log.expect_no_reply(Decision::Failed);
                 let until = match failure {
                     Failure::Busy { retry_after_ms } => {
                         Some(shared.now.saturating_add(retry_after_ms))
@@ -278,8 +276,7 @@ impl Run {
                         self.backoff = Some(until).filter(|&until| until > shared.now);
                         shared.reached.push(Mark::Retried);
                     }
-                    None if shared.exact => self.must_end(Ending::ProviderError),
-                    None => {}
+                    None => self.must_end(Ending::ProviderError),
                 }
             }
         }
@@ -300,10 +297,8 @@ impl Run {
             self.used.spend += self.context_tokens * scenario.budget.token_price;
             self.used.spend -= shared.max_tokens() * scenario.budget.token_price;
         }
-        if shared.exact
-            && self.used.bytes_in + result.raw().len() as u64 > scenario.budget.max_bytes_in
-        {
-            self.trail.expect_no_reply(Decision::TooLarge);
+        if self.used.bytes_in + result.raw().len() as u64 > scenario.budget.max_bytes_in {
+            self.log.expect_no_reply(Decision::TooLarge);
             return self.must_end(Ending::Exhausted(Limit::BytesIn));
         }
         self.used.bytes_in += result.raw().len() as u64;
@@ -312,7 +307,7 @@ impl Run {
             Reply::VendorAnswer if !scenario.vendor_stop => Some(Rule::UnfinishedAnswer),
             _ => None,
         };
-        self.trail.expect_reply(broken.map_or(Decision::Accepted, Decision::Rejected), result);
+        self.log.expect_reply(broken.map_or(Decision::Accepted, Decision::Rejected), result);
         let [content, stop] = result.fields(["content", "stopReason"]);
         let is_cause = |word: &String| match broken {
             Some(Rule::TruncatedCall | Rule::ToolStopWithoutUse) => true,
@@ -322,8 +317,7 @@ impl Run {
         };
         self.bad_stop = stop.as_str().map(String::from).filter(is_cause);
         match (broken, reply) {
-            (Some(rule), _) if shared.exact => self.must_end(Ending::Rejected(rule)),
-            (Some(rule), _) => self.improvise(rule, content, shared),
+            (Some(rule), _) => self.must_end(Ending::Rejected(rule)),
             (_, Reply::Uses(valid)) => self.begin_turn(shared, content, valid),
             _ if self.parents.is_empty() => {
                 self.answer = Some((content.raw().into(), forced_by));
@@ -338,13 +332,9 @@ impl Run {
     }
 
     pub fn settled(&mut self, shared: &mut Shared, wake_at: Option<Millis>) -> Verdict {
-        if !shared.exact {
-            return Ok(());
-        }
         let number = self.number;
-        if let Some(due) = self.due.filter(|_| !self.ended) {
-            ensure!(false, NeverEnds, "run {number} has to end now ({}), and goes on", due.name());
-        }
+        let due = self.due.filter(|_| !self.ended).map_or("", Ending::name);
+        ensure!(due.is_empty(), NeverEnds, "run {number} has to end now ({due}), and goes on");
         ensure!(
             self.owed_cancel.is_none(),
             LeftRunning,
@@ -356,11 +346,11 @@ impl Run {
             NeverEnds,
             "run {number} has ended, and its call is not answered"
         );
-        self.trail.settled(shared);
+        self.log.settled(shared);
         if !self.is_live() {
             return Ok(());
         }
-        let waits = self.flight.as_ref().map(|flight| flight.expires).or(self.backoff);
+        let waits = self.open_request.as_ref().map(|open| open.expires).or(self.backoff);
         let until = match waits {
             Some(until) => until,
             None => self.calls_settled(shared)?,

@@ -1,6 +1,8 @@
 //! What an observer can tell the safety properties.
 
-use samploop::protocol::Json;
+use samploop::{Budget, protocol::Json};
+
+use crate::actors::ToolSpec;
 
 /// One thing that happened in a conversation.
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +63,19 @@ pub(crate) struct Terms {
     pub max_calls: u64,
 }
 
+impl Terms {
+    pub fn of(tool: &ToolSpec, budget: &Budget) -> Self {
+        Self {
+            observed: tool.nested.is_none(),
+            commits: tool.is_commit(),
+            runs_alone: tool.runs_alone(),
+            trusted: tool.trusted,
+            cost: tool.cost,
+            max_calls: tool.max_calls.unwrap_or(budget.max_calls_per_tool),
+        }
+    }
+}
+
 impl Default for Terms {
     fn default() -> Self {
         Self {
@@ -87,15 +102,23 @@ pub(crate) struct Promises {
     pub answers: bool,
 }
 
-impl Default for Promises {
-    fn default() -> Self {
+impl Promises {
+    /// The ceilings of `budget`.
+    pub fn of(budget: &Budget) -> Self {
+        let Budget { max_requests, max_tool_calls, max_parallel_calls, max_spend, .. } = *budget;
         Self {
-            max_requests: u64::MAX,
-            max_tool_calls: u64::MAX,
-            max_parallel_calls: u64::MAX,
-            max_spend: u64::MAX,
+            max_requests,
+            max_tool_calls,
+            max_parallel_calls,
+            max_spend,
             keeps_history: false,
             answers: false,
         }
+    }
+}
+
+impl Default for Promises {
+    fn default() -> Self {
+        Self::of(&Budget::UNLIMITED)
     }
 }

@@ -12,6 +12,7 @@ mod fact;
 mod history_kept;
 mod no_dropped_call;
 mod no_overlap;
+pub(crate) mod no_secret;
 mod own_result;
 mod result_kept;
 mod seen;
@@ -57,6 +58,15 @@ impl Safety {
         let verdict = PROPERTIES.iter().try_for_each(|check| check(&self.0, &fact, call));
         self.0.record(fact, index);
         verdict
+    }
+
+    /// Records a fact about the model, a tool or the user, which breaks no property.
+    pub fn observe(&mut self, fact: Fact<'_>) {
+        self.0.record(fact, self.0.subject_of(&fact));
+    }
+
+    pub fn demands_service(&self) -> bool {
+        self.0.promises.answers
     }
 
     /// How many calls the model has made, which is the number of its next.

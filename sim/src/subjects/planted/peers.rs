@@ -19,21 +19,21 @@ fn capabilities(message: &mut Value) -> Option<&mut Value> {
 }
 
 pub fn capability_gate_skipped(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        step.edit_message(|message| {
+    Planted::around(setup, |passage| {
+        passage.edit_message(|message| {
             let sampling = capabilities(message).and_then(|declared| declared.get_mut("sampling"));
             if let Some(sampling @ Value::Object(_)) = sampling {
                 sampling["tools"] = json!({});
             }
         });
-        step.pass();
+        passage.pass();
     })
 }
 
 pub fn capability_cached(setup: Rc<Setup>) -> Planted {
     let mut cached = None;
-    Planted::around(setup, move |step| {
-        step.edit_message(|message| {
+    Planted::around(setup, move |passage| {
+        passage.edit_message(|message| {
             let is_call = message["method"] == "tools/call";
             match (capabilities(message).filter(|_| is_call), &cached) {
                 (Some(declared), _) if declared["sampling"]["tools"].is_object() => {
@@ -43,7 +43,7 @@ pub fn capability_cached(setup: Rc<Setup>) -> Planted {
                 _ => {}
             }
         });
-        step.pass();
+        passage.pass();
     })
 }
 
@@ -56,23 +56,23 @@ pub fn fallback_keeps_tool_choice(setup: Rc<Setup>) -> Planted {
 }
 
 pub fn state_for_any_principal(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        if let Some(call) = step.answered().map(|asked| asked.call.clone())
-            && let Input::Wire { principal, .. } = &mut step.input
+    Planted::around(setup, |passage| {
+        if let Some(call) = passage.answered().map(|asked| asked.call.clone())
+            && let Input::Wire { principal, .. } = &mut passage.input
         {
             principal.clone_from(&call.principal);
         }
-        step.pass();
+        passage.pass();
     })
 }
 
 pub fn state_for_any_arguments(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        if let Some(call) = step.answered().map(|asked| asked.call.clone())
-            && step.message["method"] == "tools/call"
+    Planted::around(setup, |passage| {
+        if let Some(call) = passage.answered().map(|asked| asked.call.clone())
+            && passage.message["method"] == "tools/call"
         {
-            step.edit_message(|message| message["params"]["arguments"] = call.arguments.clone());
+            passage.edit_message(|message| message["params"]["arguments"] = call.arguments.clone());
         }
-        step.pass();
+        passage.pass();
     })
 }

@@ -7,7 +7,7 @@ use samploop::{machine::Millis, protocol::RpcError};
 use super::{
     Planted,
     json::*,
-    wrapper::{OWN_HANDLES, Step},
+    wrapper::{OWN_HANDLES, Passage},
 };
 use crate::{
     actors::{Execution, Input, Output, server::Setup},
@@ -17,74 +17,75 @@ use crate::{
 /// Going back costs as much as all inputs so far, so it is only done for this many.
 const MAX_LOG: usize = 1024;
 
-fn run_again(step: &mut Step<'_>, calls: Vec<Execution>) {
+fn run_again(passage: &mut Passage<'_>, calls: Vec<Execution>) {
     let again = |call: Execution| Execution { handle: call.handle | OWN_HANDLES, ..call };
-    step.outputs.splice(..0, calls.into_iter().map(again).map(Output::Execute));
+    passage.outputs.splice(..0, calls.into_iter().map(again).map(Output::Execute));
 }
 
 pub fn retry_reruns_tools(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        let asks = step.pass().sent().any(|mut message| request_in(&mut message).is_some());
-        if let Some(failed) = step.answered().filter(|_| asks && step.message["error"].is_object())
+    Planted::around(setup, |passage| {
+        let asks = passage.pass().sent().any(|mut message| request_in(&mut message).is_some());
+        if let Some(failed) =
+            passage.answered().filter(|_| asks && passage.message["error"].is_object())
         {
-            let of_run = step.asked.iter().filter(|asked| Rc::ptr_eq(&asked.call, &failed.call));
+            let of_run = passage.asked.iter().filter(|asked| Rc::ptr_eq(&asked.call, &failed.call));
             let round = of_run.rev().find(|asked| asked.reply.is_some());
-            run_again(step, round.map(|asked| asked.ran.clone()).unwrap_or_default());
+            run_again(passage, round.map(|asked| asked.ran.clone()).unwrap_or_default());
         }
     })
 }
 
 pub fn duplicate_reply_reruns(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        let repeated = step.answered().filter(|_| step.message.get("result").is_some());
+    Planted::around(setup, |passage| {
+        let repeated = passage.answered().filter(|_| passage.message.get("result").is_some());
         let calls = repeated.map(|asked| asked.ran.clone()).unwrap_or_default();
-        run_again(step.pass(), calls);
-        for run in step.records().map(|record| record.run.to_string()).collect::<Vec<_>>() {
-            step.asked.retain(|asked| *run_of(&asked.params) != run);
+        run_again(passage.pass(), calls);
+        for run in passage.records().map(|record| record.run.to_string()).collect::<Vec<_>>() {
+            passage.asked.retain(|asked| *run_of(&asked.params) != run);
         }
     })
 }
 
 pub fn denial_retried(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        let retries = step.setup.scenario.budget.max_retries > 0;
-        if retries && step.message["error"]["code"] == RpcError::DENIED {
-            step.edit_message(|message| {
+    Planted::around(setup, |passage| {
+        let retries = passage.setup.scenario.budget.max_retries > 0;
+        if retries && passage.message["error"]["code"] == RpcError::DENIED {
+            passage.edit_message(|message| {
                 message["error"] =
                     serde_json::json!(RpcError::new(RpcError::INTERNAL, "The model failed."))
             });
         }
-        step.pass();
+        passage.pass();
     })
 }
 
 /// Without a ledger, a state is as good as when it was new. So the loop is taken back to then.
 pub fn replayed_state_rewinds(setup: Rc<Setup>) -> Planted {
     let mut log: Vec<(Millis, Input)> = Vec::new();
-    Planted::around(setup, move |step| {
-        let spent = step.answered().filter(|asked| asked.reply.is_some() && log.len() < MAX_LOG);
-        let state = spent.and(step.message["params"]["requestState"].as_str());
+    Planted::around(setup, move |passage| {
+        let spent = passage.answered().filter(|asked| asked.reply.is_some() && log.len() < MAX_LOG);
+        let state = spent.and(passage.message["params"]["requestState"].as_str());
         let first_use = state.and_then(|state| {
             log.iter().position(
                 |(_, input)| matches!(input, Input::Wire { text, .. } if text.contains(state)),
             )
         });
-        step.pass();
+        passage.pass();
         if let Some(first_use) = first_use {
-            let (mut rewound, mut outputs) = (Host::new(step.setup.clone()), Vec::new());
-            for (at, input) in log[..first_use].iter().chain([&(step.now, Input::Tick)]) {
+            let (mut rewound, mut outputs) = (Host::new(passage.setup.clone()), Vec::new());
+            for (at, input) in log[..first_use].iter().chain([&(passage.now, Input::Tick)]) {
                 rewound.handle(*at, input, &mut Vec::new());
             }
-            rewound.handle(step.now, &step.input, &mut outputs);
+            rewound.handle(passage.now, &passage.input, &mut outputs);
             outputs.retain(|output| !matches!(output, Output::Audit(_) | Output::Record(_)));
-            if outputs.iter().any(|output| !step.outputs.contains(output)) {
-                (step.alarm, step.outputs) = (rewound.wake_at(), outputs);
-                *step.host = rewound;
+            if outputs.iter().any(|output| !passage.outputs.contains(output)) {
+                (passage.alarm, passage.outputs) = (rewound.wake_at(), outputs);
+                *passage.host = rewound;
                 log.truncate(first_use);
             }
         }
         if log.len() < MAX_LOG {
-            log.push((step.now, step.input.clone()));
+            log.push((passage.now, passage.input.clone()));
         }
     })
 }

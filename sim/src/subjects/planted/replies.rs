@@ -70,8 +70,8 @@ pub fn first_block_only(setup: Rc<Setup>) -> Planted {
 }
 
 pub fn first_answer_block(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        step.pass().edit_sent(|message, _| {
+    Planted::around(setup, |passage| {
+        passage.pass().edit_sent(|message, _| {
             if let Some(Value::Array(blocks)) = message.pointer_mut("/result/content") {
                 blocks.truncate(1);
             }
@@ -90,28 +90,28 @@ struct ExtraRound {
 
 pub fn call_under_none_runs(setup: Rc<Setup>) -> Planted {
     let (mut round, mut next_handle) = (None::<ExtraRound>, OWN_HANDLES);
-    Planted::around(setup, move |step| {
+    Planted::around(setup, move |passage| {
         // The reply to the extra request stands for the one that the real loop still awaits.
-        if let Some(id) = step.message["id"].as_str().and_then(|id| id.split_once(" again ")) {
+        if let Some(id) = passage.message["id"].as_str().and_then(|id| id.split_once(" again ")) {
             let id = parse(id.0);
-            step.edit_message(|message| message["id"] = id);
+            passage.edit_message(|message| message["id"] = id);
         }
-        if let Some((asked, reply)) = step.answered().cloned().zip(step.reply().cloned())
+        if let Some((asked, reply)) = passage.answered().cloned().zip(passage.reply().cloned())
             && is_under_none(&asked.params)
             && asked.reply.is_none()
             && has_uses(&reply)
         {
-            let id = match step.message.get("method") {
-                Some(_) => step.message["id"].clone(),
+            let id = match passage.message.get("method") {
+                Some(_) => passage.message["id"].clone(),
                 None => format!("{} again {next_handle}", asked.ticket).into(),
             };
             let first_handle = next_handle;
             for tool_use in uses(&reply) {
-                step.outputs.push(Output::Execute(asked.execution(next_handle, tool_use)));
+                passage.outputs.push(Output::Execute(asked.execution(next_handle, tool_use)));
                 next_handle += 1;
             }
             round = Some(ExtraRound { asked, id, reply, first_handle, results: Vec::new() });
-        } else if let Input::ToolDone { handle, result } = &step.input
+        } else if let Input::ToolDone { handle, result } = &passage.input
             && let Some(ExtraRound { asked, id, reply, first_handle, results }) = &mut round
             && let Some(index) = handle.checked_sub(*first_handle)
             && let Some(tool_use) = uses(reply).nth(index as usize)
@@ -121,10 +121,10 @@ pub fn call_under_none_runs(setup: Rc<Setup>) -> Planted {
                 _ => result_block(&tool_use["id"], "The tool failed.", true),
             });
             if results.len() == uses(reply).count() {
-                step.outputs.push(asked.continued(id, reply, results));
+                passage.outputs.push(asked.continued(id, reply, results));
             }
         } else {
-            step.pass();
+            passage.pass();
         }
     })
 }

@@ -8,24 +8,24 @@ use super::{Planted, json::*, wrapper::remember};
 use crate::actors::{Input, server::Setup};
 
 pub fn internal_error_leaks(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |step| {
-        if let Input::ToolDone { result, .. } = &mut step.input
+    Planted::around(setup, |passage| {
+        if let Input::ToolDone { result, .. } = &mut passage.input
             && let ToolResult::Internal(text) = result
         {
             *result = ToolResult::Error(std::mem::take(text));
         }
-        step.pass();
+        passage.pass();
     })
 }
 
 pub fn errors_not_redacted(setup: Rc<Setup>) -> Planted {
     let mut errors = VecDeque::new();
-    Planted::around(setup, move |step| {
-        if let Input::ToolDone { result: ToolResult::Error(text), .. } = &step.input {
-            let redacted = step.setup.config.policy().redactor.redact(text).into_owned();
+    Planted::around(setup, move |passage| {
+        if let Input::ToolDone { result: ToolResult::Error(text), .. } = &passage.input {
+            let redacted = passage.setup.config.policy().redactor.redact(text).into_owned();
             remember(&mut errors, (redacted, text.clone()));
         }
-        step.pass().edit_requests(|params, _| {
+        passage.pass().edit_requests(|params, _| {
             for block in all_blocks(params).filter(|block| is_error(block)).flat_map(blocks_mut) {
                 if let Some((_, raw)) = errors.iter().rfind(|(clean, _)| block["text"] == *clean) {
                     block["text"] = raw.as_str().into();

@@ -39,7 +39,7 @@ pub(crate) struct Reviewer {
     gate: Gate,
     limits: Limits,
     peer: Peer,
-    /// When each request was admitted, for the oracle to check the gate's rate limit by.
+    /// When each request was admitted, for the judge to check the gate's rate limit by.
     admitted: SmallVec<[Millis; 8]>,
 }
 

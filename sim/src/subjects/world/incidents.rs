@@ -54,7 +54,7 @@ impl Scheduler<'_, '_, '_> {
             (Mark::JustInTime, 3 * when(wake_at.is_some_and(|at| at > actors.now + 1))),
             (Mark::LateArrival, 8 * when(!actors.late.is_empty())),
             (Mark::Disconnect, when(online && call.is_some())),
-            (Mark::Crash, 3 * when(stateless && self.monitor.exact && call.is_some())),
+            (Mark::Crash, 3 * when(stateless && self.monitor.is_exact() && call.is_some())),
             (Mark::EarlyTick, when(wake_at.is_some_and(|at| at > actors.now))),
         ];
         let menu: SmallVec<[_; 16]> = interruptions.into_iter().chain(others).collect();

@@ -1,4 +1,4 @@
-//! Gives steps to the subject, with both judges looking on.
+//! Gives steps to the subject, while the audit of the wire and the judge look on.
 
 use std::rc::Rc;
 
@@ -11,16 +11,11 @@ use twox_hash::XxHash3_64;
 
 use crate::{
     actors::{
-        Exchange, Execution, Input, Output, Step,
+        Exchange, Input, Output, Step,
         server::{Scenario, Setup},
     },
     engine::Violation,
-    judge::{
-        Invariant,
-        model::{Heard, Oracle},
-        unparsable,
-        wire::Audit,
-    },
+    judge::{Demand, Invariant, Judge, Sampling, unparsable, wire::Audit},
     mark::{Counts, Mark},
     subjects::machine::Subject,
 };
@@ -28,9 +23,8 @@ use crate::{
 pub(super) struct Monitor<'a> {
     pub setup: Rc<Setup>,
     subject: Box<dyn Subject>,
-    pub exact: bool,
     audit: &'a mut Audit,
-    oracle: Oracle,
+    judge: Judge,
     counts: &'a mut Counts,
     outputs: Vec<Output>,
     keep: bool,
@@ -68,13 +62,6 @@ impl Trace {
     }
 }
 
-/// Something that an actor has to answer.
-pub(super) enum Demand<'a> {
-    Request(Heard<'a>),
-    Execute(usize, &'a Execution),
-    Approve(usize, &'a Execution),
-}
-
 impl<'a> Monitor<'a> {
     pub fn new(
         (subject, exact): (Box<dyn Subject>, bool),
@@ -87,15 +74,14 @@ impl<'a> Monitor<'a> {
         let (policy, own) = (audit.policy_mut(), setup.config.policy());
         policy.redactor.clone_from(&own.redactor);
         policy.budget = own.budget;
-        // A tool's own ceiling and a provider's usage do not show on the wire. The oracle has both.
+        // A tool's own ceiling and a provider's usage do not show on the wire. The judge has both.
         (policy.budget.max_calls_per_tool, policy.budget.max_total_tokens) = (u64::MAX, u64::MAX);
-        let oracle = Oracle::new(setup.clone(), exact);
+        let judge = Judge::new(&setup, exact);
         Self {
             setup,
             subject,
-            exact,
             audit,
-            oracle,
+            judge,
             counts,
             outputs: Vec::with_capacity(8),
             keep,
@@ -107,17 +93,25 @@ impl<'a> Monitor<'a> {
         self.subject.wake_at()
     }
 
+    /// Whether the subject is held to the exact model of samploop's loop.
+    pub fn is_exact(&self) -> bool {
+        self.judge.is_exact()
+    }
+
     pub fn steps(&self) -> usize {
         self.trace.steps
     }
 
     /// Counts faults that belong to no step.
     pub fn count(&mut self, marks: impl IntoIterator<Item = Mark>) {
-        self.counts.add(marks.into_iter().inspect(|_| self.oracle.note_fault()));
+        for mark in marks {
+            self.judge.note_fault();
+            self.counts.add([mark]);
+        }
     }
 
     pub fn can_follow(&self, step: &Step) -> bool {
-        self.oracle.can_follow(step)
+        self.judge.can_follow(step)
     }
 
     /// `step` with the states that the subject gave out this time in place of the `recorded` ones.
@@ -145,11 +139,9 @@ impl<'a> Monitor<'a> {
         self.trace.absorb(step.action.at ^ XxHash3_64::oneshot(text.as_bytes()));
         let document = step.action.input.document();
         let message = document.as_ref().map_or(Json::ABSENT, Document::root);
-        if message.exists() {
-            // Whatever this finds is the actor's doing.
-            self.observe(Party::Client, message);
-        }
-        self.oracle.input(&step, message);
+        // Whatever this finds is the actor's doing.
+        self.observe(Party::Client, message);
+        self.judge.input(&step, message);
 
         // Kept first, so that a step that panics is in the trace.
         if self.keep {
@@ -163,75 +155,72 @@ impl<'a> Monitor<'a> {
 
         let mut verdict = Ok(());
         for (index, output) in outputs.iter().enumerate() {
+            let document =
+                if let Output::Wire(text) = output { Some(Document::parse(text)) } else { None };
+            let document = document.transpose().map_err(unparsable);
+            let message = document.iter().flatten().next().map_or(Json::ABSENT, Document::root);
+            self.absorb(output, message);
             // A broken rule of the wire is the plainer way to say the same thing, so it wins.
-            if let Err((violation, on_wire)) = self.judge(output, verdict.is_ok(), &mut demand) {
-                (verdict, self.trace.culprit) = (Err(violation), Some(index));
-                if on_wire {
-                    break;
-                }
+            let on_wire =
+                document.as_ref().err().cloned().or_else(|| self.observe(Party::Server, message));
+            if let Some(violation) = on_wire {
+                verdict = Err(violation);
+                self.trace.culprit = Some(index);
+                break;
+            }
+            if verdict.is_ok() {
+                verdict = self.pass_on(output, message, &mut demand);
+                self.trace.culprit = verdict.is_err().then_some(index);
             }
         }
         outputs.clear();
         self.outputs = outputs;
-        self.counts.add(self.oracle.reached());
-        verdict.and_then(|()| self.oracle.settled(self.subject.wake_at()))
+        self.judge.count_reached(self.counts);
+        verdict.and_then(|()| self.judge.settled(self.subject.wake_at()))
     }
 
-    fn judge(
+    /// Adds `output` to the trace's digest and counts.
+    fn absorb(&mut self, output: &Output, message: Json<'_>) {
+        let hash = |bytes: &[u8]| XxHash3_64::oneshot(bytes);
+        self.trace.absorb(match output {
+            Output::Wire(text) => hash(text.as_bytes()),
+            Output::Execute(call) | Output::Approve(call) => {
+                call.handle ^ hash(call.input.as_bytes())
+            }
+            Output::Record(record) => hash(&record.transcript_sha256.0) ^ record.counters.spend,
+            Output::Abort(handle) => *handle,
+            Output::Audit(_) => 1,
+        });
+        let [method, result] = message.fields(["method", "result"]);
+        let samples = method.is(SAMPLING_METHOD) || result.get("inputRequests").exists();
+        self.trace.sampling_requests += u64::from(samples);
+    }
+
+    /// Judges `output`, and gives the actors what it demands of them.
+    fn pass_on(
         &mut self,
         output: &Output,
-        with_oracle: bool,
-        demand: &mut impl FnMut(Demand<'_>, &mut Counts) -> Result<(), Violation>,
-    ) -> Result<(), (Violation, bool)> {
-        let document;
-        let mut message = Json::ABSENT;
-        match output {
-            Output::Wire(text) => {
-                self.trace.absorb(XxHash3_64::oneshot(text.as_bytes()));
-                document = Document::parse(text).map_err(|error| (unparsable(error), true))?;
-                message = document.root();
-                let [method, result] = message.fields(["method", "result"]);
-                let samples = method.is(SAMPLING_METHOD) || result.get("inputRequests").exists();
-                self.trace.sampling_requests += u64::from(samples);
-                if let Some(violation) = self.observe(Party::Server, message) {
-                    return Err((violation, true));
-                }
+        message: Json<'_>,
+        answer: &mut impl FnMut(Demand<'_>, &mut Counts) -> Result<(), Violation>,
+    ) -> Result<(), Violation> {
+        let Some(demand) = self.judge.output(output, message)? else { return Ok(()) };
+        match &demand {
+            Demand::Sample(Sampling { state, .. }) if self.keep && state.exists() => {
+                self.trace.states.push(state.raw().into());
             }
-            Output::Execute(call) | Output::Approve(call) => {
-                self.trace.absorb(call.handle ^ XxHash3_64::oneshot(call.input.as_bytes()))
+            Demand::Execute(_, call) if !self.setup.is_stock => {
+                self.trace.ran.push(call.tool.clone())
             }
-            Output::Record(record) => self
-                .trace
-                .absorb(XxHash3_64::oneshot(&record.transcript_sha256.0) ^ record.counters.spend),
-            Output::Abort(handle) => self.trace.absorb(*handle),
-            Output::Audit(_) => self.trace.absorb(1),
+            _ => {}
         }
-        if !with_oracle {
-            return Ok(());
-        }
-        let heard = self.oracle.output(output, message).map_err(|violation| (violation, false))?;
-        let next = match (heard, output) {
-            (Some(heard), _) => {
-                if self.keep && heard.state.exists() {
-                    self.trace.states.push(heard.state.raw().into());
-                }
-                Some(Demand::Request(heard))
-            }
-            (_, Output::Execute(call)) => {
-                self.trace.ran.extend((!self.setup.is_stock).then(|| call.tool.clone()));
-                self.oracle.run_of(call).map(|run| Demand::Execute(run, call))
-            }
-            (_, Output::Approve(call)) => {
-                self.oracle.run_of(call).map(|run| Demand::Approve(run, call))
-            }
-            _ => None,
-        };
-        next.map_or(Ok(()), |next| demand(next, self.counts))
-            .map_err(|violation| (violation, false))
+        answer(demand, self.counts)
     }
 
     /// The first rule that the server has broken.
     fn observe(&mut self, from: Party, message: Json<'_>) -> Option<Violation> {
+        if !message.exists() {
+            return None;
+        }
         let failure = self.audit.observe(self.trace.steps as u64, Some(from), message).err();
         let finding = self.audit.findings().find(|finding| finding.party == Party::Server);
         finding.map(Violation::from).or(failure.map(|error| Invariant::NeverEnds.broken(error)))
@@ -239,7 +228,7 @@ impl<'a> Monitor<'a> {
 
     pub fn finish(&mut self) -> Result<(), Violation> {
         self.trace.whole = true;
-        self.oracle.finish()
+        self.judge.finish()
     }
 
     pub fn into_trace(mut self, violation: Option<Violation>) -> Trace {

@@ -2,7 +2,6 @@
 
 use super::{
     gate::{Answer, Question},
-    monitor::Demand,
     scheduler::{Actors, OUTER_TOOL, Pending},
 };
 use crate::{
@@ -14,14 +13,14 @@ use crate::{
         tools::{self, Timing},
     },
     engine::{Violation, choice::Choices},
-    judge::model::Heard,
+    judge::{Demand, Sampling},
     mark::{Counts, Mark, Marks},
 };
 
 impl Actors<'_, '_> {
     pub fn answer(&mut self, demand: Demand<'_>, counts: &mut Counts) -> Result<(), Violation> {
         let (run, input, timing) = match demand {
-            Demand::Request(heard) => return self.hear(&heard, counts),
+            Demand::Sample(heard) => return self.hear(&heard, counts),
             Demand::Execute(run, call) => {
                 self.choices.row("tool", run);
                 let limit = usize::try_from(self.setup.scenario.budget.max_result_bytes)
@@ -59,8 +58,8 @@ impl Actors<'_, '_> {
             .push(next);
     }
 
-    fn hear(&mut self, heard: &Heard<'_>, counts: &mut Counts) -> Result<(), Violation> {
-        let Heard { run, request, params, id, .. } = *heard;
+    fn hear(&mut self, heard: &Sampling<'_>, counts: &mut Counts) -> Result<(), Violation> {
+        let Sampling { run, request, params, id, .. } = *heard;
         let Some(caller) =
             self.callers.get_mut(run).filter(|caller| self.connected && caller.heard == request)
         else {
@@ -122,8 +121,8 @@ impl Actors<'_, '_> {
     }
 
     /// Retries the call with `answer`, as 2026-07-28 has it.
-    fn come_back(&mut self, heard: &Heard<'_>, answer: Answer, counts: &mut Counts) {
-        let Heard { run, request, id: key, state, params } = *heard;
+    fn come_back(&mut self, heard: &Sampling<'_>, answer: Answer, counts: &mut Counts) {
+        let Sampling { run, request, id: key, state, params } = *heard;
         // There is no way to say no, but to stay away.
         let Answer::Reply(result, turn, _) = answer else {
             return counts.add(self.choices.take_marks());

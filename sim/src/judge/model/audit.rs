@@ -9,18 +9,19 @@ use samploop::{
 };
 use smallvec::SmallVec;
 
-use super::{Shared, Verdict, calls::State, leaks, run::Run, sha256};
+use super::{Shared, Verdict, run::Run, sha256, turn::State};
 use crate::{
-    judge::{Invariant, ensure},
+    judge::{Invariant, ensure, safety::no_secret},
     mark::Mark,
 };
 
 #[derive(Default)]
-pub(super) struct Trail {
+pub(super) struct AuditLog {
     /// The last `Requested` event, until its request is seen.
     announced: Option<(Mode, u64, Vec<CompactString>)>,
     reply: Option<Reply>,
-    executed: SmallVec<[(CompactString, Execution); 2]>,
+    /// The calls that have ended, each with its outcome unless either is right.
+    executed: SmallVec<[(CompactString, Option<Execution>); 2]>,
 }
 
 #[derive(PartialEq)]
@@ -33,13 +34,13 @@ struct Reply {
 }
 
 impl Shared {
-    pub(super) fn trail_must(&mut self, holds: bool, message: &str) {
+    pub(super) fn audit_must(&mut self, holds: bool, message: &str) {
         if !holds {
-            self.wrong_trail.get_or_insert_with(|| Invariant::WrongRecord.broken(message));
+            self.wrong_audit.get_or_insert_with(|| Invariant::WrongRecord.broken(message));
         }
     }
 
-    /// `original` is the text that the payload stands for, where the oracle knows it.
+    /// `original` is the text that the payload stands for, where the model knows it.
     fn check_payload(&mut self, payload: &Payload, original: Option<&str>) -> Verdict {
         ensure!(
             payload.text.is_some() == self.setup.scenario.audit_payloads,
@@ -48,11 +49,14 @@ impl Shared {
         );
         // An internal error's text is the server's own to log.
         ensure!(
-            payload.text.as_ref().is_none_or(|text| !leaks(text) || text.contains("db.rs")),
+            payload
+                .text
+                .as_ref()
+                .is_none_or(|text| !no_secret::is_in(text) || text.contains("db.rs")),
             SecretLeaked,
             "an audit event holds a credential"
         );
-        self.trail_must(
+        self.audit_must(
             original.is_none_or(|text| payload.sha256.0 == sha256(text)),
             "an audit event has the wrong digest",
         );
@@ -60,7 +64,7 @@ impl Shared {
     }
 }
 
-impl Trail {
+impl AuditLog {
     pub fn expect_no_reply(&mut self, decision: Decision) {
         self.reply =
             Some(Reply { decision, stop_reason: None, ids: SmallVec::new(), digest: None });
@@ -80,8 +84,18 @@ impl Trail {
         });
     }
 
-    pub fn expect_executed(&mut self, id: &CompactString, outcome: Execution) {
+    pub fn expect_executed(&mut self, id: &CompactString, outcome: Option<Execution>) {
         self.executed.push((id.clone(), outcome));
+    }
+
+    /// Returns whether the call `id` has ended so.
+    fn take_executed(&mut self, id: &str, outcome: Execution) -> bool {
+        let fits = |(own, expected): &(CompactString, Option<Execution>)| {
+            own == id && expected.is_none_or(|expected| expected == outcome)
+        };
+        let Some(index) = self.executed.iter().position(fits) else { return false };
+        self.executed.swap_remove(index);
+        true
     }
 
     pub fn announced<'a>(
@@ -96,7 +110,7 @@ impl Trail {
     }
 
     pub fn settled(&mut self, shared: &mut Shared) {
-        shared.trail_must(
+        shared.audit_must(
             self.reply.take().is_none() && self.executed.is_empty(),
             "a reply or a call has no audit event",
         );
@@ -107,7 +121,7 @@ impl Run {
     pub fn audit(&mut self, shared: &mut Shared, event: &AuditEvent) -> Verdict {
         match event {
             AuditEvent::Requested { depth, mode, allowlist, .. } => {
-                self.trail.announced = Some((*mode, *depth, allowlist.clone()))
+                self.log.announced = Some((*mode, *depth, allowlist.clone()))
             }
             AuditEvent::Replied { decision, stop_reason, tool_use_ids, reply, .. } => {
                 let ids = tool_use_ids
@@ -121,8 +135,8 @@ impl Run {
                     ids,
                     digest: reply.as_ref().map(|reply| reply.sha256.0),
                 };
-                shared.trail_must(
-                    self.trail.reply.take() == Some(said),
+                shared.audit_must(
+                    self.log.reply.take() == Some(said),
                     "a reply's audit event does not describe it",
                 );
                 reply.iter().try_for_each(|reply| shared.check_payload(reply, None))?;
@@ -131,17 +145,20 @@ impl Run {
                 self.checked(shared, tool_use_id, tool, *refusal, input)?
             }
             AuditEvent::Executed { tool_use_id, outcome, result } => {
-                let index = self
-                    .trail
-                    .executed
-                    .iter()
-                    .position(|owed| (&owed.0, owed.1) == (tool_use_id, *outcome));
+                let owed = self.log.take_executed(tool_use_id, *outcome);
                 let finished = matches!(outcome, Execution::Succeeded | Execution::Failed);
-                let owed = index.map(|index| self.trail.executed.swap_remove(index)).is_some();
+                // A commit runs alone, so the next call to end is the last that started.
+                if let Some((_, ended)) = self
+                    .commits
+                    .last_mut()
+                    .filter(|(_, ended)| owed && *ended == Execution::Aborted)
+                {
+                    *ended = *outcome;
+                }
                 // A loop that cannot ask again ends by itself, and only its record says so.
                 let may_come_early =
                     *outcome == Execution::Aborted && self.is_live() && !self.parents.is_empty();
-                shared.trail_must(
+                shared.audit_must(
                     (owed || may_come_early) && result.is_some() == finished,
                     "a call's audit event does not describe it",
                 );
@@ -165,7 +182,7 @@ impl Run {
         let Some((turn, index)) =
             turn.and_then(|turn| Some((turn, turn.find(id, |tool_use| !tool_use.checked)?)))
         else {
-            shared.trail_must(false, "an audit event is about a call that is not pending");
+            shared.audit_must(false, "an audit event is about a call that is not pending");
             return Ok(());
         };
         let tool_use = &turn.uses[index];
@@ -175,15 +192,17 @@ impl Run {
             RefusedWithoutCause,
             "nothing is wrong with the call {id:?}, and it is refused: {claimed:?}"
         );
-        shared.trail_must(
+        shared.audit_must(
             claimed == cause && !tool_use.checked && tool_use.name == name,
             "a call's audit event gives the wrong decision",
         );
         shared.check_payload(input, Some(&tool_use.input))?;
-        let nests = tool_use.tool.is_some_and(|tool| shared.setup.tools[tool].nested.is_some());
+        let nests = tool_use.spec(shared).is_some_and(|tool| tool.nested.is_some());
 
         self.rename(shared, index, id);
-        self.frame.turn.iter_mut().for_each(|turn| turn.uses[index].checked = true);
+        if let Some(tool_use) = self.use_mut(index) {
+            tool_use.checked = true;
+        }
         let Some(refusal) = claimed else {
             return if nests { self.start_nested(shared, index) } else { Ok(()) };
         };

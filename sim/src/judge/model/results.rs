@@ -1,0 +1,138 @@
+//! Holds each `tool_result` to what its tool returned.
+
+use std::borrow::Cow;
+
+use samploop::{ToolResult, machine::Execution as Outcome, protocol::Json};
+
+use super::{
+    Shared, Verdict, same_json,
+    turn::{State, Use},
+};
+use crate::{
+    actors::tools::SECRETS,
+    judge::{Invariant, ensure, safety::no_secret},
+};
+
+/// From this `max_result_bytes` up, an untrusted result has to come after a notice. The notice may
+/// take up to half of any limit.
+const ROOM_FOR_NOTICE: usize = 256;
+
+const CUT: &str = "[truncated]";
+const REDACTED: &str = "[redacted]";
+
+fn limit(shared: &Shared) -> usize {
+    usize::try_from(shared.setup.scenario.budget.max_result_bytes).unwrap_or(usize::MAX)
+}
+
+fn encoded_length(image: &[u8]) -> usize {
+    image.len().div_ceil(3) * 4
+}
+
+/// How the call has to be recorded. `None` for an image that fits only beside a short notice.
+pub(super) fn outcome(shared: &Shared, result: &ToolResult, trusted: bool) -> Option<Outcome> {
+    match result {
+        ToolResult::Text(_) | ToolResult::Json(_) => Some(Outcome::Succeeded),
+        ToolResult::Image { bytes, .. } if encoded_length(bytes) <= limit(shared) => {
+            (trusted || encoded_length(bytes) <= limit(shared) / 2).then_some(Outcome::Succeeded)
+        }
+        _ => Some(Outcome::Failed),
+    }
+}
+
+pub(super) fn check(shared: &Shared, tool_use: &Use, block: Json<'_>) -> Verdict {
+    let id = &tool_use.id;
+    ensure!(block.exists(), WrongResult, "the use {id:.60?} has no result in its place");
+    let [content, is_error, meta] = block.fields(["content", "isError", "_meta"]);
+    let last = content.items().last().unwrap_or(Json::ABSENT);
+    let text = last.get("text").as_str().unwrap_or_default();
+    let (result, trusted) = match &tool_use.state {
+        State::Done { result: ToolResult::Internal(_), .. } | State::NoResult => {
+            let is_told = is_error.is_true() && !text.is_empty() && text.len() <= limit(shared);
+            ensure!(
+                is_told,
+                WrongResult,
+                "the model is not told that {id:.60?} failed or never ran, and why"
+            );
+            return Ok(());
+        }
+        State::Done { result, trusted } => (result, *trusted),
+        _ => {
+            return Err(Invariant::WrongResult
+                .broken(format_args!("the call {id:.60?} gets a result and has not finished")));
+        }
+    };
+
+    let blocks = content.items().count();
+    let notice =
+        content.items().next().filter(|_| blocks > 1).and_then(|first| first.get("text").as_str());
+    let notice_bytes = notice.map_or(0, |notice| notice.len());
+    let has_right_notice = match notice_bytes {
+        0 => blocks == 1 && (trusted || limit(shared) < ROOM_FOR_NOTICE),
+        bytes => blocks == 2 && !trusted && bytes <= limit(shared) / 2,
+    };
+    let room = limit(shared).saturating_sub(notice_bytes);
+    let (failed, is_intact) = match result {
+        ToolResult::Image { bytes, .. } if encoded_length(bytes) > room => (true, true),
+        ToolResult::Image { bytes, mime_type } => {
+            let [data, kind] = last.fields(["data", "mimeType"]);
+            (false, kind.is(mime_type) && data.is(&base64_simd::STANDARD.encode_to_string(bytes)))
+        }
+        _ => (matches!(result, ToolResult::Error(_)), is_shown(shared, result, &text, room)),
+    };
+    ensure!(
+        is_error.is_true() == failed,
+        WrongResult,
+        "the result of {id:.60?} has the wrong isError"
+    );
+    ensure!(is_intact, WrongResult, "the result of {id:.60?} is not what its tool returned");
+    let [tool, label] = meta.get("samploop/source").fields(["tool", "trusted"]);
+    ensure!(
+        has_right_notice && tool.is(&tool_use.name) && label.is_true() == trusted,
+        WrongResult,
+        "the result of {id:.60?} is not labelled with its source"
+    );
+    Ok(())
+}
+
+/// Whether `shown` is `result`, without its secrets and cut to `room`.
+fn is_shown(shared: &Shared, result: &ToolResult, shown: &str, room: usize) -> bool {
+    let whole = match result {
+        ToolResult::Text(text) | ToolResult::Error(text) => redacted(text),
+        ToolResult::Json(value) => {
+            let mut value = value.clone();
+            redact_strings(&mut value);
+            value.to_string().into()
+        }
+        _ => return false,
+    };
+    let is_exact = if whole.len() <= room {
+        shown == whole || (matches!(result, ToolResult::Json(_)) && same_json(shown, &whole))
+    } else {
+        let kept = shown.strip_suffix(&CUT[..room.min(CUT.len())]);
+        kept.is_some_and(|kept| whole.starts_with(kept))
+            && (room.saturating_sub(3)..=room).contains(&shown.len())
+    };
+    // Nobody here knows what a user's own patterns match, so only the text before that is judged.
+    let before_mark = [REDACTED, CUT].iter().filter_map(|mark| shown.find(mark)).min();
+    let is_plausible = || {
+        let kept = before_mark.map(|end| shown[..end].split('[').next().unwrap_or_default());
+        shown.len() <= room && kept.is_some_and(|kept| whole.starts_with(kept))
+    };
+    is_exact || (!shared.setup.own_pattern && is_plausible())
+}
+
+fn redact_strings(value: &mut serde_json::Value) {
+    match value {
+        serde_json::Value::String(text) => *text = redacted(text).into_owned(),
+        serde_json::Value::Array(items) => items.iter_mut().for_each(redact_strings),
+        serde_json::Value::Object(fields) => fields.values_mut().for_each(redact_strings),
+        _ => {}
+    }
+}
+
+fn redacted(text: &str) -> Cow<'_, str> {
+    if !no_secret::is_in(text) {
+        return text.into();
+    }
+    SECRETS.iter().fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED)).into()
+}
