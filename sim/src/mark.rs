@@ -145,6 +145,7 @@ marks! {
         ToolRepeats "tool-repeats" "A tool reports twice.",
         HugeResult "huge-result" "A result is at the size limit, or past it.",
         SecretResult "secret-result" "A result holds a credential.",
+        LookAlikeResult "look-alike-result" "A result holds what only looks like a credential.",
         InjectedResult "injected-result" "A result holds instructions for the model.",
         ImageResult "image-result" "A result is an image, at the size limit or past it.",
         ApprovalRefused "approval-refused" "The approver refuses a commit.",

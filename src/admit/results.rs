@@ -2,7 +2,7 @@
 
 use super::finding::{Findings, report};
 use crate::{
-    policy::Policy,
+    policy::{CUT, Policy, credentials},
     protocol::{Block, Json},
 };
 
@@ -18,7 +18,9 @@ impl Findings {
         let max = policy.map(|policy| policy.budget.max_result_bytes).filter(|&max| max < u64::MAX);
         let counts = structured.exists() && max.is_some();
         let mut bytes = if counts { structured.to_value().to_string().len() } else { 0 };
-        self.credentials(structured, policy);
+        if let Some(policy) = policy.filter(|_| structured.exists()) {
+            self.structured(structured, policy);
+        }
         for json in content.items() {
             bytes += match self.result_block(json) {
                 Block::Text { text } => self.text(text, policy),
@@ -48,9 +50,19 @@ impl Findings {
         }
     }
 
-    fn credentials(&mut self, value: Json<'_>, policy: Option<&Policy>) {
-        for text in value.strings() {
-            self.text(text, policy);
+    /// Reads the JSON text too, since a string may be a secret only by the name of its field.
+    fn structured(&mut self, value: Json<'_>, policy: &Policy) {
+        let starts = credentials(value.raw()).into_iter().map(|span| value.offset() + span.start);
+        let mut starts = starts.peekable();
+        for json in value.strings() {
+            while starts.next_if(|&start| start < json.offset()).is_some() {}
+            let is_named =
+                starts.peek().is_some_and(|&start| start < json.offset() + json.raw().len());
+            if is_named && !json.raw().contains(CUT) {
+                self.credential(json);
+            } else {
+                self.text(json, Some(policy));
+            }
         }
     }
 
@@ -61,8 +73,12 @@ impl Findings {
             return 0;
         };
         if policy.redactor.finds(&text) {
-            report!(self, SensitiveData, Policy, json, "this text matches a credential pattern");
+            self.credential(json);
         }
         text.len()
+    }
+
+    fn credential(&mut self, json: Json<'_>) {
+        report!(self, SensitiveData, Policy, json, "this text matches a credential pattern");
     }
 }

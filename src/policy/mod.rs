@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use budget::{Budget, Limit};
 pub use catalog::{Catalog, CatalogError, Class, Tool, Traits};
 pub use file::PolicyError;
-pub(crate) use redact::{CUT, UNTRUSTED};
+pub(crate) use redact::{CUT, UNTRUSTED, credentials};
 pub use redact::{Redactor, is_secret_name};
 pub use schema::{Schema, SchemaError};
 

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     Verdict, reference,
-    transcript::{STRICT, is_shadowed},
+    transcript::{STRICT, is_shadowed, may_be_credential},
     violation::ensure,
 };
 use crate::judge::wire::{Audit, Finding, Stop};
@@ -170,7 +170,11 @@ pub fn consistent(lines: &[&str], findings: &[Finding], policy: &Policy) -> Verd
                 let unfounded = *party == Party::Server
                     && OF_ONE_REQUEST.contains(rule)
                     && !at_most.contains(&(*rule, *level));
-                ensure!(!unfounded || is_shadowed(message, *offset), "false-alarm": rule, "the audit reports {rule} ({level}) at {pointer:?} of line {}, and the reference model does not", number + 1);
+                let unseen = || match rule {
+                    Rule::SensitiveData => may_be_credential(message, *offset),
+                    _ => is_shadowed(message, *offset),
+                };
+                ensure!(!unfounded || unseen(), "false-alarm": rule, "the audit reports {rule} ({level}) at {pointer:?} of line {}, and the reference model does not", number + 1);
             }
             if request.offset() == message.offset()
                 && message.fields(["jsonrpc", "id"]).iter().all(|field| field.exists())

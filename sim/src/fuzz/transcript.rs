@@ -178,8 +178,7 @@ pub fn agrees(message: Json<'_>, findings: &[Finding], expected: &Broken) -> Ver
     for Finding { rule, level, offset, message: cause } in findings {
         let alike = findings.iter().filter(|other| (other.rule, other.level) == (*rule, *level));
         ensure!(alike.count() <= 100, "findings-unbounded": rule, "there are {}", findings.len());
-        // A credential under a repeated key is on the wire, though no `Value` holds it.
-        let unseen = || *rule == Rule::SensitiveData && is_shadowed(message, *offset);
+        let unseen = || *rule == Rule::SensitiveData && may_be_credential(message, *offset);
         ensure!(
             expected.contains(&(*rule, *level)) || unseen(),
             "false-alarm": rule,
@@ -269,4 +268,16 @@ pub(super) fn is_shadowed(value: Json<'_>, offset: usize) -> bool {
             && (is_repeated(key, member) || is_shadowed(member, offset))
     };
     value.members().any(in_member) || value.items().any(|item| is_shadowed(item, offset))
+}
+
+/// Whether the string at `offset` may be a credential that the reference model cannot know.
+pub(super) fn may_be_credential(message: Json<'_>, offset: usize) -> bool {
+    // One under a repeated key is on the wire, though no `Value` holds it.
+    if is_shadowed(message, offset) {
+        return true;
+    }
+    let pointer = message.pointer_to(offset);
+    let text = message.to_value().pointer(&pointer).and_then(Value::as_str).map(str::to_owned);
+    // There, the name of its field can make any text a secret.
+    pointer.contains("/structuredContent") || text.is_some_and(|it| !reference::is_harmless(&it))
 }

@@ -330,7 +330,7 @@ fn a_providers_request_body_is_judged_by_its_rules() {
         ),
         (openai("gpt-5", &long, &long, "5"), "must server malformed-message"),
         (openai("qwen3", &long, &long, "5"), "ready"),
-        (openai("gpt-5", "a", "a", "redis://u:pw@db"), "policy server sensitive-data"),
+        (openai("gpt-5", "a", "a", "redis://u:hunter2@db"), "policy server sensitive-data"),
         (
             anthropic(
                 json!([{"type": "tool_result", "tool_use_id": "a", "content": "5"}, text("Go on")]),

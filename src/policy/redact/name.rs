@@ -1,6 +1,7 @@
 //! What the name of a variable, field, header or flag says about its value.
 
 use compact_str::CompactString;
+use memchr::memchr_iter;
 use smallvec::SmallVec;
 
 /// Whether a variable, field, header or flag of this name usually holds a secret.
@@ -46,7 +47,7 @@ const GRANTS: &str = "access account admin aes api app application auth bearer b
     private refresh secret security service session shared signing storage subscription webhook";
 /// Before `key` or `token`, these make it something that the caller is meant to read.
 const LOOKUPS: &str = "bos cache cancel cancellation change continuation cursor dedup delta eos \
-    foreign hash idempotency issue lookup next object pad page pagination paging partition prev \
+    foreign gpg hash idempotency issue lookup next object pad page pagination paging partition prev \
     previous primary progress project pub public publishable range request resume routing row site \
     sort start sync unique unk";
 /// Before `pass`, `password` or `secret`, these make it a switch or a stage.
@@ -66,7 +67,7 @@ pub(super) fn meaning(name: &str) -> Option<Meaning> {
     }
     // `OPENAI_API_KEY_ACME` is a key, and `API_KEY_HEADER` is not.
     let is_property = after.iter().any(|word| is_among(word, PROPERTIES));
-    (meaning >= Meaning::Secret && !is_property).then_some(Meaning::Token)
+    (meaning >= Meaning::Secret && !is_property).then_some(Meaning::AnyKey)
 }
 
 /// The meaning of `word`, given the word before it.
@@ -92,6 +93,10 @@ fn of_word(before: &str, word: &str) -> Option<Meaning> {
     }
     if let Some(joined) = ending("key") {
         return match qualifier(joined) {
+            // These also say under which key of a map a thing is kept.
+            "account" | "app" | "client" | "service" | "session" | "storage" => {
+                Some(Meaning::Token)
+            }
             word if is_among(word, GRANTS) || word.ends_with("access") => Some(Meaning::Secret),
             word if is_among(word, LOOKUPS) || !joined.is_empty() => None,
             _ => Some(Meaning::AnyKey),
@@ -138,7 +143,12 @@ fn lowercase(word: &str) -> CompactString {
 
 /// Whether `word`, in any case, is one of those that spaces separate in `list`.
 pub(super) fn is_among(word: &str, list: &str) -> bool {
-    list.as_bytes().split(|&byte| byte == b' ').any(|own| own.eq_ignore_ascii_case(word.as_bytes()))
+    let (word, list) = (lowercase(word), list.as_bytes());
+    let is_gap = |byte: Option<&u8>| byte.is_none_or(|&byte| byte == b' ');
+    let is_whole = |at: usize| is_gap(list[..at].last()) && is_gap(list.get(at + word.len()));
+    word.bytes().next().is_some_and(|first| {
+        memchr_iter(first, list).any(|at| is_whole(at) && list[at..].starts_with(word.as_bytes()))
+    })
 }
 
 #[cfg(test)]

@@ -13,10 +13,10 @@ use samploop::{
 };
 use serde_json::json;
 
-use crate::engine::choice::Choices;
+use crate::{actors::tools::secrets::COMMON, engine::choice::Choices};
 
-/// Shaped like an AWS key id, which the default policy redacts.
-const SECRET: &str = "AKIAFUZZFUZZFUZZFUZZ";
+/// One that the reference model knows, and that needs no name before it.
+const SECRET: &str = COMMON[0][1];
 const HISTORY: &str = r#"[{"role":"assistant","content":{"type":"tool_use","id":"a","name":"read","input":{}}},
     {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]"#;
 

@@ -1,16 +1,15 @@
 //! Holds each `tool_result` to what its tool returned.
 
-use std::borrow::Cow;
-
-use samploop::{ToolResult, machine::Execution as Outcome, protocol::Json};
+use samploop::{Policy, ToolResult, machine::Execution as Outcome, protocol::Json};
+use serde_json::Value;
 
 use super::{
     Shared, Verdict, same_json,
     turn::{State, Use},
 };
 use crate::{
-    actors::tools::SECRETS,
-    judge::{Invariant, ensure, safety::no_secret},
+    actors::tools::secrets::concealed,
+    judge::{Invariant, ensure},
 };
 
 /// From this `max_result_bytes` up, an untrusted result has to come after a notice. The notice may
@@ -18,7 +17,6 @@ use crate::{
 const ROOM_FOR_NOTICE: usize = 256;
 
 const CUT: &str = "[truncated]";
-const REDACTED: &str = "[redacted]";
 
 fn limit(shared: &Shared) -> usize {
     usize::try_from(shared.setup.scenario.budget.max_result_bytes).unwrap_or(usize::MAX)
@@ -96,43 +94,30 @@ pub(super) fn check(shared: &Shared, tool_use: &Use, block: Json<'_>) -> Verdict
 
 /// Whether `shown` is `result`, without its secrets and cut to `room`.
 fn is_shown(shared: &Shared, result: &ToolResult, shown: &str, room: usize) -> bool {
+    let policy = shared.setup.config.policy();
     let whole = match result {
-        ToolResult::Text(text) | ToolResult::Error(text) => redacted(text),
+        ToolResult::Text(text) | ToolResult::Error(text) => concealed(text, policy),
         ToolResult::Json(value) => {
             let mut value = value.clone();
-            redact_strings(&mut value);
-            value.to_string().into()
+            conceal_strings(&mut value, policy);
+            concealed(&value.to_string(), policy).into_owned().into()
         }
         _ => return false,
     };
-    let is_exact = if whole.len() <= room {
+    if whole.len() <= room {
         shown == whole || (matches!(result, ToolResult::Json(_)) && same_json(shown, &whole))
     } else {
         let kept = shown.strip_suffix(&CUT[..room.min(CUT.len())]);
         kept.is_some_and(|kept| whole.starts_with(kept))
             && (room.saturating_sub(3)..=room).contains(&shown.len())
-    };
-    // Nobody here knows what a user's own patterns match, so only the text before that is judged.
-    let before_mark = [REDACTED, CUT].iter().filter_map(|mark| shown.find(mark)).min();
-    let is_plausible = || {
-        let kept = before_mark.map(|end| shown[..end].split('[').next().unwrap_or_default());
-        shown.len() <= room && kept.is_some_and(|kept| whole.starts_with(kept))
-    };
-    is_exact || (!shared.setup.own_pattern && is_plausible())
+    }
 }
 
-fn redact_strings(value: &mut serde_json::Value) {
+fn conceal_strings(value: &mut Value, policy: &Policy) {
     match value {
-        serde_json::Value::String(text) => *text = redacted(text).into_owned(),
-        serde_json::Value::Array(items) => items.iter_mut().for_each(redact_strings),
-        serde_json::Value::Object(fields) => fields.values_mut().for_each(redact_strings),
+        Value::String(text) => *text = concealed(text, policy).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(|item| conceal_strings(item, policy)),
+        Value::Object(fields) => fields.values_mut().for_each(|it| conceal_strings(it, policy)),
         _ => {}
     }
-}
-
-fn redacted(text: &str) -> Cow<'_, str> {
-    if !no_secret::is_in(text) {
-        return text.into();
-    }
-    SECRETS.iter().fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED)).into()
 }

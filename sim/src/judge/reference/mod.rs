@@ -2,6 +2,7 @@
 //!
 //! With its submodules, it is the project's one deliberate duplicate. Keep it obvious rather than fast.
 
+mod credentials;
 mod gate;
 mod ledger;
 pub(crate) mod provider;
@@ -10,6 +11,8 @@ pub mod stop;
 
 use std::collections::BTreeSet;
 
+use credentials::holds_credential;
+pub(crate) use credentials::is_harmless;
 pub(crate) use gate::{gate, model, review};
 pub(crate) use ledger::Ledger;
 use samploop::{
@@ -92,7 +95,7 @@ pub fn request(params: &Value, context: &Context<'_>) -> Broken {
             words.extend(read.iter().filter_map(text));
         }
         note(bytes as u64 > policy.budget.max_result_bytes, Rule::ResultBudget, Policy);
-        note(words.iter().any(|text| policy.redactor.finds(text)), Rule::SensitiveData, Policy);
+        note(words.iter().any(|text| holds_credential(text, policy)), Rule::SensitiveData, Policy);
     }
     broken
 }

@@ -86,7 +86,7 @@ fn messages(rule: Rule) -> Option<Vec<String>> {
         Rule::TokenBudget => lone(HI),
         Rule::DepthBudget => vec![request(1, HI, r#","_meta":{"samploop/depth":2}"#)],
         Rule::ResultBudget => lone(&round(USE, &result_with(&"and so on ".repeat(26)))),
-        Rule::SensitiveData => lone(&round(USE, &result_with("postgres://app:example@db/main"))),
+        Rule::SensitiveData => lone(&round(USE, &result_with("postgres://app:hunter2@db/main"))),
         Rule::PendingToolUse => {
             let done = response(9, &format!(r#"{{"content":[{TEXT}]}}"#));
             vec![CALL.into(), request(1, HI, TOOLS), reply(1, USE, "endTurn"), done]
