@@ -34,7 +34,7 @@ enum Command {
     Sim(sim::Args),
     /// Run one seed or one saved failure, and show it
     Replay(replay::Args),
-    /// Judge logs of MCP traffic, or single requests
+    /// Judge logs of MCP traffic, requests to providers, and agents' sessions
     Check(check::Args),
     /// Run seeded actors against another program, in any language
     #[command(subcommand)]

@@ -24,6 +24,8 @@ pub(crate) const SHOWN: &[&str] = &[
     "toolUseId",
     "tool_use_id",
     "tool_call_id",
+    "toolCallId",
+    "call_id",
     "name",
     "method",
     "mode",
@@ -35,9 +37,26 @@ pub(crate) const SHOWN: &[&str] = &[
     "resultType",
 ];
 /// The fields that hold a tool's or a peer's own data, whatever its keys are called.
-pub(crate) const DATA: &[&str] =
-    &["input", "arguments", "structuredContent", "_meta", "metadata", "data"];
+const DATA: &[&str] = &[
+    "input",
+    "arguments",
+    "args",
+    "response",
+    "json",
+    "details",
+    "structuredContent",
+    "_meta",
+    "metadata",
+    "data",
+];
 const MAX_WORD: usize = 42;
+
+/// Whether `value` is a tool's or a peer's own data. The Responses API calls its history `input`.
+pub(crate) fn is_data(key: Json<'_>, value: Json<'_>) -> bool {
+    let is_item = |item: Json<'_>| item.get("call_id").exists() || item.get("role").exists();
+    let is_history = key.is("input") && value.items().any(is_item);
+    !is_history && DATA.iter().any(|name| key.is(name))
+}
 
 /// A line of plain text, safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,8 +78,9 @@ impl Message<'_> {
         };
         let mut outline = Outline { redactor, width, in_data: false };
         while let Some(child) = children(value).find(|&(_, child)| holds(child)) {
-            outline.in_data |= DATA.iter().any(|name| key.is(name));
-            (parent, (key, value)) = (if outline.in_data { Json::ABSENT } else { value }, child);
+            outline.in_data |= is_data(key, value);
+            parent = if outline.in_data { Json::ABSENT } else { value };
+            (key, value) = child;
         }
 
         let label = clip(&outline.label(key), width / 2);
@@ -123,7 +143,7 @@ impl Outline<'_> {
             Kind::String => return "\"…\"".into(),
             _ => return clip(&self.redactor.redact(value.raw()), MAX_WORD),
         };
-        let is_data = self.in_data || is_any(DATA);
+        let is_data = self.in_data || is_data(key, value);
         let mut text = String::from(open);
         for (index, (key, child)) in children(value).enumerate() {
             text.push_str(if index > 0 { ", " } else { "" });

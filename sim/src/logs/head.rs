@@ -5,6 +5,8 @@ use std::ops::Range;
 use memchr::memmem;
 use samploop::admit::Party;
 
+use super::layout::Layout;
+
 /// How a log sets a message apart, from the weakest way to the strongest. Once a log has used one,
 /// a message in a weaker is taken for an echo: servers print what they send and receive.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,18 +20,12 @@ pub(super) enum Style {
     Marked,
 }
 
-const MARKS: [(&str, Party, Writer); 4] = [
-    ("[editor -> server]", Party::Client, Writer::VsCode),
-    ("[server -> editor]", Party::Server, Writer::VsCode),
-    ("] Message from client:", Party::Client, Writer::ClaudeDesktop),
-    ("] Message from server:", Party::Server, Writer::ClaudeDesktop),
+const MARKS: [(&str, Party, Layout); 4] = [
+    ("[editor -> server]", Party::Client, Layout::VsCode),
+    ("[server -> editor]", Party::Server, Layout::VsCode),
+    ("] Message from client:", Party::Client, Layout::ClaudeDesktop),
+    ("] Message from server:", Party::Server, Layout::ClaudeDesktop),
 ];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Writer {
-    VsCode,
-    ClaudeDesktop,
-}
 
 #[derive(Default)]
 pub(super) struct Head {
@@ -37,7 +33,7 @@ pub(super) struct Head {
     pub body: Option<usize>,
     pub style: Style,
     pub from: Option<Party>,
-    pub writer: Option<Writer>,
+    pub writer: Option<Layout>,
     /// The name of the server, in a log of several.
     pub server: Range<usize>,
 }
@@ -53,7 +49,7 @@ impl Head {
         for (mark, from, writer) in MARKS {
             let Some(at) = memmem::find(words, mark.as_bytes()) else { continue };
             let body = body.filter(|_| words[at + mark.len()..].trim_ascii().is_empty());
-            let server = if writer == Writer::ClaudeDesktop { server(&words[..=at]) } else { 0..0 };
+            let server = if writer == Layout::ClaudeDesktop { server(&words[..=at]) } else { 0..0 };
             return Self {
                 body,
                 style: Style::Marked,

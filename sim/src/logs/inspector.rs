@@ -7,7 +7,7 @@ use samploop::{
     protocol::{Json, VERSION_KEY},
 };
 
-use super::{MAX_BYTES, Message, Place, Problem, head::Style, message::Spelling, traffic::Traffic};
+use super::{MAX_BYTES, Message, Place, Problem, head::Style, traffic::Traffic};
 use crate::judge::wire::is_call;
 
 /// Replies that are not due yet.
@@ -58,7 +58,8 @@ impl Traffic<'_> {
             duration.raw().parse().map_or(i64::MAX, |ms: f64| now.saturating_add(ms.ceil() as i64));
         let in_session = !params.get("_meta").get(VERSION_KEY).exists();
         let held = &mut self.held;
-        (held.bytes, held.serial) = (held.bytes + text.len(), held.serial + 1);
+        held.bytes += text.len();
+        held.serial += 1;
         if in_session && method.as_str().is_some_and(|method| is_call(&method)) {
             held.calls.insert((due, held.serial), reply);
         } else {
@@ -89,7 +90,7 @@ impl Traffic<'_> {
 
     fn reply(&mut self, &Reply { ref text, from, start }: &Reply) -> Result<(), Problem> {
         self.held.bytes -= text.len();
-        let message = Message { text, from, start, spelling: Spelling::Verbatim };
+        let message = Message { from, ..Message::verbatim(text, start) };
         self.judge_whole(&message, Style::Bare).map(drop)
     }
 }

@@ -5,10 +5,12 @@ use serde::de::IgnoredAny;
 
 use super::{
     CUT_SHORT, Message, Problem, arrays,
-    head::{Head, Style, Writer},
+    head::{Head, Style},
     input::Input,
+    layout::Layout,
+    recordings,
     traffic::{Traffic, names_protocol},
-    wrappers, yaml,
+    unread, wrappers, yaml,
 };
 
 /// Files that were joined have one in the middle.
@@ -17,17 +19,30 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// An error is a problem after which there is no reading on.
 pub(super) fn read(input: &mut Input<'_>, traffic: &mut Traffic<'_>) -> Result<(), Problem> {
     let mut entries = yaml::Entries::default();
+    let mut is_first = true;
     while let Some((at, first)) = input.peek(0)? {
         let blank = memchr::memrchr(b'\n', &input.pending()[..at]).map_or(0, |end| end + 1);
         input.consume(blank);
-        if first == b'[' && arrays::read(input, traffic, at - blank)? {
+        let is_read = match first {
+            b'[' => arrays::read(input, traffic, at - blank)?,
+            b'{' if is_first => recordings::read_json(input, traffic, at - blank)?,
+            _ => false,
+        };
+        is_first = false;
+        if is_read {
             continue;
         }
         let length = input.line_end(0)?;
         let line = &input.pending()[..length];
+        if input.place.line == 1 && input.place.column == 0 {
+            unread::refuse_packed(line)?;
+        }
         if line.starts_with(BYTE_ORDER_MARK) {
             let marks = line.chunks(3).take_while(|&chunk| chunk == BYTE_ORDER_MARK).count();
             input.consume(3 * marks);
+        } else if let Some(layout) = entries.opens_cassette(line) {
+            traffic.layout = Some(layout);
+            input.consume_line(length);
         } else if entries.starts(line) {
             entries.read(input, traffic, length)?;
         } else {
@@ -49,17 +64,24 @@ fn read_line(
         true if is_garbled(line, head.body) => Some("the message is not JSON"),
         _ => None,
     };
-    if let Some(cause) = remains.filter(|_| !traffic.outranks(Style::Bare, &[])) {
+    if let Some(cause) = remains.filter(|_| !traffic.outranks(Style::Bare)) {
         traffic.lose(Problem::new(place.line, cause));
     }
-    if remains.is_some() || traffic.outranks(head.style, line) {
+    let is_outranked = traffic.outranks(head.style);
+    if remains.is_none() && is_outranked && names_protocol(line) {
+        traffic.count_echo();
+    } else if head.writer.is_none() && (is_outranked || head.body.is_none()) {
+        traffic.unread.pass_over(place.line, line);
+    }
+    if remains.is_some() || is_outranked {
         input.consume_line(length);
         return Ok(());
     }
     if head.style == Style::Marked {
+        traffic.layout = head.writer;
         traffic.select(&line[head.server.clone()], place.line)?;
     }
-    let by_claude = head.writer == Some(Writer::ClaudeDesktop);
+    let by_claude = head.writer == Some(Layout::ClaudeDesktop);
     let damage = match head.body {
         None if by_claude && line.windows(4).any(|word| matches!(word, b" id=" | b"hod=")) => {
             let cause = "Claude Desktop logged no message bodies; use `samploop record`";
@@ -75,7 +97,16 @@ fn read_line(
             let text = line[body..].trim_ascii_end();
             let text = text.strip_suffix(b" { metadata: undefined }").unwrap_or(text);
             let whole = Message::new(text, place.right(body), head.from);
-            if !whole.map_or(Ok(false), |whole| wrappers::line(traffic, &whole, head.style))? {
+            // A request as Python prints it may hold a string of JSON, such as a call's arguments.
+            if head.style == Style::Quoted {
+                let is_python = memmem::find(&line[..body], b"{'").is_some();
+                traffic.unread.pass_over(place.line, if is_python { line } else { &line[..body] });
+            }
+            let is_read = match whole {
+                Ok(whole) => wrappers::line(traffic, &whole, head.style)?,
+                Err(_) => false,
+            };
+            if !is_read {
                 return read_values(input, traffic, &head, body, length);
             }
             None
@@ -96,8 +127,10 @@ fn is_tail(line: &[u8], body: Option<usize>) -> bool {
     let count = |byte| memchr::memchr_iter(byte, text).count();
     let is_member = text.starts_with(b"\"") && memmem::find(text, b"\":").is_some();
     let closes_more = text.ends_with(b"}") && text.contains(&b'"') && count(b'}') > count(b'{');
+    let unquoted = text.split(|&byte| byte == b'"').next().unwrap_or_default();
+    let is_python = || memmem::find(unquoted, b"{'").is_some();
     // Braces in the strings of a whole value count for nothing.
-    is_member || closes_more && !is_whole(line, body)
+    is_member || closes_more && !is_python() && !is_whole(line, body)
 }
 
 /// Whether a line is a message that does not even open as JSON does, such as Python's `repr` of one.
@@ -156,6 +189,8 @@ fn read_values(
                         return Err(problem);
                     }
                     traffic.lose(problem);
+                } else {
+                    traffic.unread.pass_over(start.line, &input.pending()[..read]);
                 }
                 input.consume(read);
                 return Ok(());
@@ -171,15 +206,15 @@ fn read_values(
         let rest = &input.pending()[..length];
         let next = Head::of(rest);
         // Only after the first value, so that a line of many is not counted through for each.
-        let is_cut = std::mem::take(&mut first)
-            && head.writer.is_none()
-            && (is_tail(rest, next.body) || rest.starts_with(b"}"));
+        let is_cut =
+            first && head.writer.is_none() && (is_tail(rest, next.body) || rest.starts_with(b"}"));
+        first = false;
         if is_cut {
             traffic.lose(Problem::new(input.place.line, NO_START));
         }
         style = style.min(next.style);
         match next.body {
-            Some(next) if !is_cut && head.writer.is_none() && !traffic.outranks(style, &[]) => {
+            Some(next) if !is_cut && head.writer.is_none() && !traffic.outranks(style) => {
                 body = next
             }
             _ => {

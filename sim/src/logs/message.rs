@@ -1,10 +1,8 @@
 //! A message, and where its parts are in the file.
 
-use std::collections::BTreeMap;
-
 use samploop::{admit::Party, protocol::Json};
 
-use super::{Problem, yaml, yaml_lines};
+use super::Problem;
 use crate::judge::wire::Finding;
 
 /// A position in a file.
@@ -36,6 +34,8 @@ pub struct Message<'a> {
     pub text: &'a str,
     /// Its sender, if the log says.
     pub from: Option<Party>,
+    /// Whether an agent wrote it for a provider. Its findings then name the server as their party.
+    pub by_agent: bool,
     /// Where it starts.
     pub start: Place,
     pub(super) spelling: Spelling<'a>,
@@ -47,47 +47,55 @@ pub(super) enum Spelling<'a> {
     Verbatim,
     /// Inside a JSON string.
     Escaped,
-    /// As the payload of this entry.
-    Yaml(&'a str),
+    /// As YAML. The text starts at `offset` of some JSON, whose values have these places.
+    Yaml {
+        places: &'a [(usize, Place)],
+        offset: usize,
+    },
 }
 
 impl<'a> Message<'a> {
     pub(super) fn new(text: &'a [u8], start: Place, from: Option<Party>) -> Result<Self, Problem> {
-        Ok(Self { text: utf8(text, start)?, from, start, spelling: Spelling::Verbatim })
+        Ok(Self { from, ..Self::verbatim(utf8(text, start)?, start) })
+    }
+
+    pub(super) fn verbatim(text: &'a str, start: Place) -> Self {
+        Self { text, from: None, by_agent: false, start, spelling: Spelling::Verbatim }
+    }
+
+    /// What to call the party that broke a rule in this message.
+    pub fn culprit(&self, finding: &Finding) -> String {
+        if self.by_agent { "agent".into() } else { finding.party.to_string() }
     }
 
     /// A value of this text, as a message of its own.
     pub(super) fn part(&self, value: Json<'a>, from: Option<Party>) -> Self {
-        Self { text: value.raw(), from, start: self.at(value.offset()), ..*self }
+        let spelling = match self.spelling {
+            Spelling::Yaml { places, offset } => {
+                Spelling::Yaml { places, offset: offset + value.offset() }
+            }
+            same => same,
+        };
+        Self { text: value.raw(), from, start: self.at(value.offset()), spelling, ..*self }
     }
 
     /// Where in the file the value is that one of this message's findings points at.
     pub fn place(&self, finding: &Finding) -> Place {
-        match self.spelling {
-            Spelling::Yaml(entry) => yaml::place(entry, self.start, &finding.pointer),
-            _ => self.at(finding.offset),
-        }
-    }
-
-    /// Gives each finding the line of its [`place`](Self::place).
-    pub(super) fn set_lines(&self, findings: &mut [Finding]) {
-        let known = match self.spelling {
-            Spelling::Yaml(entry) if !findings.is_empty() => yaml_lines::of(entry, findings),
-            _ => BTreeMap::new(),
-        };
-        for finding in findings {
-            finding.line = match known.get(&finding.pointer) {
-                Some(lines_before) => self.start.line + lines_before,
-                None => self.place(finding).line,
-            };
-        }
+        self.at(finding.offset)
     }
 
     fn at(&self, offset: usize) -> Place {
-        match (self.spelling, self.text.as_bytes().get(..offset)) {
-            (Spelling::Verbatim, Some(before)) => self.start.after(before),
-            _ => self.start,
-        }
+        let place = match self.spelling {
+            Spelling::Verbatim => {
+                self.text.as_bytes().get(..offset).map(|before| self.start.after(before))
+            }
+            Spelling::Escaped => None,
+            Spelling::Yaml { places, offset: start } => {
+                let later = places.partition_point(|&(at, _)| at <= start + offset);
+                places[..later].last().map(|&(_, place)| place)
+            }
+        };
+        place.unwrap_or(self.start)
     }
 }
 

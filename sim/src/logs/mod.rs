@@ -1,4 +1,5 @@
-//! Reads MCP traffic as other tools save it, and has the [`Audit`](crate::judge::wire::Audit) judge it.
+//! Reads MCP traffic, requests to providers and agents' sessions as other tools save them, and has
+//! the [`Audit`](crate::judge::wire::Audit) judge them.
 //!
 //! ```
 //! use samploop::admit::Rule;
@@ -14,22 +15,27 @@ mod excerpt;
 mod head;
 mod input;
 mod inspector;
+mod layout;
 mod lines;
 mod message;
+mod placeholders;
+mod recordings;
+mod sessions;
 mod traffic;
+mod unread;
 mod wrappers;
 mod yaml;
-mod yaml_lines;
+mod yaml_json;
 
-use std::io::Read;
+use std::{collections::BTreeSet, io::Read};
 
 pub use excerpt::Excerpt;
-pub(crate) use excerpt::{DATA, SHOWN};
+pub(crate) use excerpt::{SHOWN, is_data};
 pub use input::MAX_BYTES;
 pub use message::{Message, Place};
 use samploop::Policy;
 
-use crate::judge::wire::{Finding, Stop};
+use crate::judge::wire::{Finding, Stop, Unjudged};
 
 /// What a log holds, in the order of the wire.
 pub enum Event<'a> {
@@ -48,10 +54,18 @@ pub struct Problem {
 }
 
 /// What is known at the end of a log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
-    /// How many messages were judged. A file with none is not a log of MCP traffic.
+    /// What the file was recognised as.
+    pub format: Option<String>,
+    /// How many messages were judged.
     pub messages: u64,
+    /// If none was, what the file holds instead.
+    pub instead: Option<String>,
+    /// Why some rules were not judged.
+    pub unjudged: BTreeSet<Unjudged>,
+    /// How many findings were dropped, since the provider is recorded to have accepted the request.
+    pub overruled: u64,
     /// How many other lines quote a message, as a server's own debug output does.
     pub echoes: u64,
     /// Why the earliest run without an answer stopped.
@@ -105,10 +119,11 @@ impl Problem {
             _ if error.is_eof() => {
                 Self::new(start.line.max(line - u64::from(error.column() == 0)), CUT_SHORT)
             }
-            "recursion limit exceeded" => Self::new(line, "the message nests over 127 levels deep"),
+            "recursion limit exceeded" => Self::new(line, TOO_DEEP),
             _ => Self::new(line, format_args!("the message is damaged at byte {column}: {cause}")),
         }
     }
 }
 
+const TOO_DEEP: &str = "the message nests over 127 levels deep";
 const CUT_SHORT: &str = "the message is cut short";

@@ -6,7 +6,13 @@ use samploop::{
     protocol::{Document, Json},
 };
 
-use super::{Message, Problem, head::Style, message::Spelling, traffic::Traffic};
+use super::{
+    Message, Problem,
+    head::Style,
+    layout::Layout,
+    message::Spelling,
+    traffic::{Traffic, names_protocol},
+};
 
 /// Judges the rest of a line. Returns false if that is not one JSON value.
 pub(super) fn line(
@@ -14,10 +20,16 @@ pub(super) fn line(
     whole: &Message<'_>,
     style: Style,
 ) -> Result<bool, Problem> {
-    if let Some(payload) = vcr_payload(whole)
-        && traffic.judge(&payload, style)?.is_ok()
-    {
-        return Ok(true);
+    if traffic.session.is_some() {
+        let Ok(document) = Document::parse(whole.text) else { return Ok(false) };
+        return traffic.session_entry(whole, document.root());
+    }
+    if let Some(payload) = vcr_payload(whole) {
+        traffic.layout = Some(Layout::McpVcr);
+        let judged = traffic.judge(&payload, style)?;
+        if judged.is_ok() {
+            return Ok(true);
+        }
     }
     let Ok(judged) = traffic.judge(whole, style)? else { return Ok(false) };
     if !judged {
@@ -32,7 +44,15 @@ pub(super) fn value(
     value: &Message<'_>,
     style: Style,
 ) -> Result<(), Problem> {
-    if traffic.judge_whole(value, style)? { Ok(()) } else { unwrap(traffic, value, style) }
+    if traffic.session.is_some() {
+        match Document::parse(value.text) {
+            Ok(document) => drop(traffic.session_entry(value, document.root())?),
+            Err(error) => traffic.lose(Problem::damaged(value.start, &error)),
+        }
+        return Ok(());
+    }
+    let is_message = traffic.judge_whole(value, style)?;
+    if is_message { Ok(()) } else { unwrap(traffic, value, style) }
 }
 
 /// Cuts the message out of `{"t":17,"dir":"c2s","payload":…}` unparsed, so that its history can be
@@ -52,6 +72,14 @@ fn vcr_payload<'a>(line: &Message<'a>) -> Option<Message<'a>> {
 fn unwrap(traffic: &mut Traffic<'_>, outer: &Message<'_>, style: Style) -> Result<(), Problem> {
     let Ok(document) = Document::parse(outer.text) else { return Ok(()) };
     let root = document.root();
+    // A program that runs an agent may quote its entries among MCP traffic.
+    let may_be_session = style == Style::Bare && !traffic.outranks(Style::Quoted);
+    if may_be_session && traffic.session_entry(outer, root)? {
+        return Ok(());
+    }
+    if !names_protocol(outer.text.as_bytes()) {
+        traffic.unread.pass_over(outer.start.line, outer.text.as_bytes());
+    }
     if root.get("_type").is("meta") {
         traffic.disconnect();
     }
@@ -81,24 +109,30 @@ fn entry<'a>(
     if is_message(entry) {
         return traffic.judge_whole(outer, style).map(drop);
     } else if is_message(message) && timestamp.exists() && direction.exists() {
+        traffic.layout = Some(Layout::Inspector);
         return traffic.inspector_entry(outer, entry, from);
     }
     let style = if from.is_some() { style } else { Style::Quoted };
     let is_payload = |key: Json<'_>| from.is_some() && key.is("payload");
+    if from.is_some() && entry.fields(["t", "dir", "payload"]).iter().all(|field| field.exists()) {
+        traffic.layout = Some(Layout::McpVcr);
+    }
     // Each place is counted from the start, and an entry has few fields.
     for (key, value) in entry.members().take(64) {
         let text =
             value.as_str().filter(|text| text.starts_with('{') && text.contains("\"jsonrpc\""));
-        if (is_message(value) || text.is_some() || is_payload(key))
-            && !traffic.outranks(style, b"\"jsonrpc\"")
-        {
-            let part = outer.part(value, from);
-            let part = match &text {
-                Some(text) => Message { text, spelling: Spelling::Escaped, ..part },
-                None => part,
-            };
-            traffic.judge_whole(&part, style)?;
+        if !is_message(value) && text.is_none() && !is_payload(key) {
+            continue;
+        } else if traffic.outranks(style) {
+            traffic.count_echo();
+            continue;
         }
+        let part = outer.part(value, from);
+        let part = match &text {
+            Some(text) => Message { text, spelling: Spelling::Escaped, ..part },
+            None => part,
+        };
+        traffic.judge_whole(&part, style)?;
     }
     Ok(())
 }

@@ -53,6 +53,27 @@ fn recordings_give_the_verdict_in_their_names() {
 }
 
 #[test]
+fn histories_give_their_verdicts_or_say_what_they_look_like() {
+    let (_, report) = json(&["histories"], "");
+    let files = report["files"].as_array().unwrap();
+    for row in index("histories") {
+        let is_own = |it: &&serde_json::Value| {
+            it["file"].as_str().unwrap().replace('\\', "/") == format!("histories/{}", row[0])
+        };
+        let file = files.iter().find(is_own).unwrap();
+        match file["verdict"].as_str() {
+            Some(verdict) if row[2] == "open" => assert_ne!(verdict, "stopped", "{row:?}"),
+            Some(verdict) => assert!(row[2].starts_with(verdict), "{row:?}: {verdict}"),
+            None => {
+                let error = report["errors"].as_array().unwrap().iter().find(is_own).unwrap();
+                assert!(row[2].ends_with("or unread"), "{row:?}: {error}");
+                assert!(error["message"].as_str().unwrap().contains("looks like"), "{error}");
+            }
+        }
+    }
+}
+
+#[test]
 fn each_rule_has_an_example_whose_last_message_breaks_it_alone() {
     for &rule in Rule::ALL {
         let Some(example) = Example::of(rule) else {

@@ -248,8 +248,8 @@ fn each_of_many_findings_names_its_own_line_in_yaml() {
           'witch' # here
       - role: "el\x66" # here
         content: {type: text, text: Hi}
-      - role: &name # here
-          imp
+      - role: &name
+          imp # here
         content: {type: text, text: Hi}
       - role: user
         content:

@@ -8,11 +8,14 @@ mod corpus;
 mod crowds;
 mod damage;
 mod formats;
+mod recordings;
 mod report;
 mod runs;
+mod sessions;
 mod streams;
 mod tasks;
 mod traps;
+mod unread;
 mod wire;
 
 use std::{

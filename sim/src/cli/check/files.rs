@@ -9,7 +9,7 @@ use std::{
 use walkdir::WalkDir;
 
 /// In a folder, only these are read: manuals and source code quote messages too.
-const EXTENSIONS: &[&str] = &["json", "jsonl", "ndjson", "log", "txt", "out", "yaml", "yml"];
+const EXTENSIONS: &[&str] = &["json", "jsonl", "ndjson", "log", "txt", "out", "yaml", "yml", "har"];
 
 pub struct Source {
     path: PathBuf,

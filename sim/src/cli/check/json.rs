@@ -36,13 +36,22 @@ impl Report for Json {
             pointer: &finding.pointer,
             message: &Plain(&finding.message).to_string(),
         };
-        let before = if std::mem::replace(&mut self.opened, true) { "," } else { OPENING };
+        let before = if self.opened { "," } else { OPENING };
+        self.opened = true;
         out.extend([before, "\n    ", &serde_json::to_string(&row).unwrap_or_default()]);
     }
 
     fn end(&mut self, out: &mut String, files: &[FileReport]) -> anyhow::Result<()> {
         let each = files.iter().map(|file| {
-            json!({"file": file.name, "verdict": file.verdict().name(), "reason": file.verdict().reason()})
+            let unjudged = file.summary.unjudged.iter();
+            let unjudged = unjudged.map(|it| json!({"rules": it.rules(), "reason": it.reason()}));
+            json!({
+                "file": file.name,
+                "format": file.summary.format,
+                "verdict": file.verdict().name(),
+                "reason": file.verdict().reason(),
+                "unjudged": unjudged.collect::<Vec<_>>(),
+            })
         });
         let verdict = Verdict::of(files);
         let rest = json!({

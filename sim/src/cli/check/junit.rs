@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quick_junit::{NonSuccessKind, TestCaseStatus};
 
-use super::{FileReport, Found, Report, terminal::brief};
+use super::{FileReport, Found, Report, terminal::brief, verdict::coverage};
 use crate::{
     report::junit,
     text::{Plain, count},
@@ -45,7 +45,10 @@ impl Report for Junit {
             let (kind, verdict) =
                 (file.blocker.map_or("unreadable", |rule| rule.code()), file.verdict().to_string());
             let mut case = junit::case(&file.name, status, [kind, &verdict, &lines.join("\n")]);
-            case.set_system_out(verdict);
+            let covered = coverage(std::slice::from_ref(file)).into_iter();
+            let covered: String =
+                covered.map(|(label, text)| format!("\n{label}: {text}")).collect();
+            case.set_system_out(verdict + &covered);
             case
         });
         out.push_str(&junit::document("check", None, cases)?);

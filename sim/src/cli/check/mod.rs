@@ -35,7 +35,7 @@ const MAX_ERRORS: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Logs, saved requests or folders of them; - is standard input
+    /// Logs, requests, sessions, recordings or folders of them; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Also hold the traffic to the budgets and patterns in this TOML file
@@ -125,7 +125,9 @@ impl Check<'_> {
             self.say("note", format_args!("{name}: skipped {}", count(skipped, "other file")));
         }
         if let Some(mut file) = self.files.pop_if(|file| file.is_empty()) {
-            self.error(&mut file, None, "no MCP traffic was found in it");
+            let instead = file.summary.instead.as_deref().unwrap_or("no file in it has any");
+            let cause = format!("no MCP message or request to a provider was found: {instead}");
+            self.error(&mut file, None, &cause);
             self.files.push(file);
         }
     }
@@ -160,13 +162,19 @@ impl Check<'_> {
             let lines = count(file.summary.echoes, "other line");
             self.say("note", format_args!("{}: passed over messages quoted in {lines}", file.name));
         }
+        if file.summary.overruled > 0 {
+            let (name, findings) = (&file.name, count(file.summary.overruled, "finding"));
+            let cause = "the provider accepted the request";
+            self.say("note", format_args!("{name}: dropped {findings}, since {cause}"));
+        }
         file
     }
 
     fn finding(&mut self, file: &mut FileReport, message: &Message<'_>, finding: &Finding) {
         if self.allow.contains(&finding.rule) {
             if finding.level != Level::Must {
-                return self.waived += 1;
+                self.waived += 1;
+                return;
             }
             self.unwaivable.insert(finding.rule);
         }

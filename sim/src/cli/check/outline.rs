@@ -6,7 +6,7 @@ use samploop::{
 };
 
 use crate::{
-    logs::{DATA, SHOWN},
+    logs::{SHOWN, is_data},
     text::clip,
 };
 
@@ -41,11 +41,11 @@ impl Outline<'_> {
             _ if value.raw().len() == 2 && value.kind() != Kind::Number => {
                 self.out.push_str(value.raw())
             }
-            Kind::Object if is_any(DATA) || is_form => {
+            Kind::Object if is_data(key, value) || is_form => {
                 self.out.extend(["{", MEMBERS_LEFT_OUT, "}"])
             }
-            Kind::Array if is_any(DATA) => self.out.extend(["[", LEFT_OUT, "]"]),
-            Kind::Number if is_any(DATA) => self.out.push_str(LEFT_OUT),
+            Kind::Array if is_data(key, value) => self.out.extend(["[", LEFT_OUT, "]"]),
+            Kind::Number if is_data(key, value) => self.out.push_str(LEFT_OUT),
             Kind::Array => self.members(value, ['[', ']']),
             Kind::Object => self.members(value, ['{', '}']),
             Kind::String if is_any(SHOWN) => self.word(value),

@@ -5,7 +5,11 @@ use std::collections::VecDeque;
 use maud::{Markup, html};
 use samploop::{admit::Party, policy::Redactor};
 
-use super::{FileReport, Found, Verdict, outline::outline, verdict::totals};
+use super::{
+    FileReport, Found, Verdict,
+    outline::outline,
+    verdict::{coverage, totals},
+};
 use crate::{
     judge::wire::Finding,
     logs::{Excerpt, Message},
@@ -27,17 +31,23 @@ const MAX_KEPT: usize = 64 << 10;
 pub struct Page<'a> {
     redactor: &'a Redactor,
     recent: VecDeque<Logged>,
-    scenes: Vec<Scene>,
-    /// The scenes from this one on are in the current file.
+    contexts: Vec<Context>,
+    /// The contexts from this one on are in the current file.
     current: usize,
     /// Those of the message that comes next.
-    pending: Vec<(Finding, Excerpt)>,
+    pending: Vec<Shown>,
+}
+
+struct Shown {
+    finding: Finding,
+    excerpt: Excerpt,
+    culprit: String,
 }
 
 /// A faulty message among its neighbours.
-struct Scene {
+struct Context {
     file: String,
-    findings: Vec<(Finding, Excerpt)>,
+    findings: Vec<Shown>,
     messages: Vec<Logged>,
     /// How many later messages it still takes.
     wanted: usize,
@@ -45,18 +55,18 @@ struct Scene {
 
 impl<'a> Page<'a> {
     pub fn new(redactor: &'a Redactor) -> Self {
-        let (recent, scenes, pending) = Default::default();
-        Self { redactor, recent, scenes, current: 0, pending }
+        let (recent, contexts, pending) = Default::default();
+        Self { redactor, recent, contexts, current: 0, pending }
     }
 
     pub fn start_file(&mut self) {
         self.recent.clear();
-        self.current = self.scenes.len();
+        self.current = self.contexts.len();
     }
 
     fn shown(&self) -> impl Iterator<Item = &Finding> {
-        let earlier = self.scenes.iter().flat_map(|scene| &scene.findings);
-        earlier.chain(&self.pending).map(|(finding, _)| finding)
+        let earlier = self.contexts.iter().flat_map(|context| &context.findings);
+        earlier.chain(&self.pending).map(|shown| &shown.finding)
     }
 
     pub fn finding(&mut self, Found { finding, message, .. }: &Found<'_>) {
@@ -65,7 +75,9 @@ impl<'a> Page<'a> {
         if alike == 0 || alike < MAX_PER_RULE && self.shown().count() < MAX_FINDINGS {
             let (text, pointer) = (clip(&finding.message, 1000), clip(&finding.pointer, 200));
             let excerpt = message.excerpt(finding, self.redactor, 100);
-            self.pending.push((Finding { message: text, pointer, ..*finding }, excerpt));
+            let culprit = message.culprit(finding);
+            let finding = Finding { message: text, pointer, ..*finding };
+            self.pending.push(Shown { finding, excerpt, culprit });
         }
     }
 
@@ -78,18 +90,18 @@ impl<'a> Page<'a> {
             text: outline(text, fault, redactor),
             faulty: fault.is_some(),
         };
-        for scene in self.scenes[self.current..].iter_mut().rev().take(AFTER) {
-            if scene.wanted > 0 {
-                scene.wanted -= 1;
-                scene.messages.push(outlined(line, from, message.text, None));
+        for context in self.contexts[self.current..].iter_mut().rev().take(AFTER) {
+            if context.wanted > 0 {
+                context.wanted -= 1;
+                context.messages.push(outlined(line, from, message.text, None));
             }
         }
-        if let Some((first, _)) = self.pending.first() {
+        if let Some(Shown { finding: first, .. }) = self.pending.first() {
             let before = self.recent.iter().map(|it| outlined(it.line, it.from, &it.text, None));
             let messages =
                 before.chain([outlined(line, from, message.text, Some(first.offset))]).collect();
             let findings = std::mem::take(&mut self.pending);
-            self.scenes.push(Scene { file: file.into(), findings, messages, wanted: AFTER });
+            self.contexts.push(Context { file: file.into(), findings, messages, wanted: AFTER });
         }
         if self.recent.len() == BEFORE {
             self.recent.pop_front();
@@ -108,7 +120,7 @@ impl<'a> Page<'a> {
             @if unshown > 0 {
                 p { "This page leaves out " (count(unshown, "finding")) "; " code { "--format json" } " lists all." }
             }
-            @for scene in &self.scenes { section { (scene.html()) } }
+            @for context in &self.contexts { section { (context.html()) } }
             section {
                 h2 { "Files" }
                 dl.wide {
@@ -116,6 +128,7 @@ impl<'a> Page<'a> {
                         dt { code { (safe(&file.name)) } }
                         dd {
                             span class=(if file.verdict().passes() { "good" } else { "bad" }) { (file.verdict()) }
+                            @for (label, text) in coverage(std::slice::from_ref(file)) { br; span.dim { (label) ": " (text) } }
                             @for error in &file.errors { br; (safe(&error.to_string())) }
                         }
                     }
@@ -127,16 +140,17 @@ impl<'a> Page<'a> {
     }
 }
 
-impl Scene {
+impl Context {
     fn html(&self) -> Markup {
         html! {
-            @for (Finding { rule, level, party, line, pointer, message, .. }, Excerpt { text, span }) in &self.findings {
+            @for Shown { finding, excerpt: Excerpt { text, span }, culprit } in &self.findings {
+                @let Finding { rule, level, line, pointer, message, .. } = finding;
                 (heading(*level, rule.code(), message))
                 pre { (text[..span.start]) mark { (text[span.clone()]) } (text[span.end..]) }
                 dl {
                     dt { "where" } dd { code { (safe(&self.file)) ":" (line) } }
                     dt { "from" }
-                    dd { "the " (party) @if !pointer.is_empty() { ", at " code { (safe(pointer)) } } }
+                    dd { "the " (culprit) @if !pointer.is_empty() { ", at " code { (safe(pointer)) } } }
                     (advice(rule.code()))
                 }
             }

@@ -6,7 +6,10 @@ use annotate_snippets::{AnnotationKind, Group, Level as Label, Origin, Renderer,
 use anstyle::AnsiColor;
 use samploop::admit::{Level, Rule};
 
-use super::{FileReport, Found, Report, Verdict, verdict::totals};
+use super::{
+    FileReport, Found, Report, Verdict,
+    verdict::{coverage, totals},
+};
 use crate::{
     judge::wire::Finding,
     report::WIDTH,
@@ -42,6 +45,9 @@ impl Report for Terminal {
             }
             out.push('\n');
         }
+        for (label, text) in coverage(files) {
+            out.extend([&wrap(&format!("{label}: {text}"), WIDTH - 2, "\n  "), "\n"]);
+        }
         *out += &format!("{} ({})\n", coloured(Verdict::of(files)), totals(files));
         Ok(())
     }
@@ -64,7 +70,8 @@ pub fn brief(Found { file, finding, .. }: &Found<'_>) -> String {
 }
 
 fn full(Found { file, finding, message, redactor, .. }: &Found<'_>) -> String {
-    let Finding { rule, level, party, line, pointer, .. } = finding;
+    let Finding { rule, level, line, pointer, .. } = finding;
+    let party = message.culprit(finding);
     let explanation = rule.explain();
     let gutter = line.to_string().len() + 3;
     let excerpt = message.excerpt(finding, redactor, WIDTH - gutter - 4);

@@ -1,11 +1,15 @@
 //! What is kept of each file, and the verdict on one or on all.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, collections::BTreeSet, fmt};
 
 use samploop::admit::Rule;
 use serde::Serialize;
 
-use crate::{judge::wire::Stop, logs::Summary, text::count};
+use crate::{
+    judge::wire::{Stop, Unjudged},
+    logs::Summary,
+    text::count,
+};
 
 #[derive(Default)]
 pub struct FileReport {
@@ -51,6 +55,23 @@ impl FileReport {
             (_, Some(stop)) => Verdict::Stopped(stop),
             _ => Verdict::Ready,
         }
+    }
+}
+
+/// What the files were read as, and what was not judged in any of them, as labelled sentences.
+pub fn coverage(files: &[FileReport]) -> Vec<(&'static str, String)> {
+    let summaries = files.iter().map(|file| &file.summary);
+    let formats: BTreeSet<_> = summaries.clone().flat_map(|it| it.format.as_deref()).collect();
+    let unjudged: BTreeSet<_> = summaries.flat_map(|it| &it.unjudged).collect();
+    let formats = formats.into_iter().map(|format| ("read as", format.into()));
+    formats.chain(unjudged.into_iter().map(|&it| ("not judged", sentence(it)))).collect()
+}
+
+fn sentence(unjudged: Unjudged) -> String {
+    let codes: Vec<_> = unjudged.rules().iter().map(|rule| rule.code()).collect();
+    match codes[..] {
+        [] => unjudged.reason().into(),
+        _ => format!("{} ({})", codes.join(", "), unjudged.reason()),
     }
 }
 

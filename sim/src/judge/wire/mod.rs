@@ -30,7 +30,7 @@ use std::{collections::BTreeMap, fmt};
 
 pub use coverage::{Coverage, Unjudged};
 pub use examples::Example;
-pub(crate) use fragment::is_sampling_message;
+pub(crate) use fragment::starts_history;
 pub(crate) use rpc::is_call;
 pub use run::Stop;
 use samploop::{
@@ -64,6 +64,8 @@ pub struct Audit {
     /// Names runs, threads and calls in the order of their start.
     serial: u64,
     line: u64,
+    /// Whether the current message is an agent's request to a provider.
+    pub(crate) by_agent: bool,
     /// What the current message has broken, by offset, before pointers are worked out.
     fresh: Vec<(Party, admit::Finding)>,
     findings: Vec<Finding>,
@@ -136,6 +138,7 @@ impl Audit {
             tally: Default::default(),
             serial: 0,
             line: 0,
+            by_agent: false,
             fresh: Vec::new(),
             findings: Vec::new(),
         }
@@ -193,6 +196,12 @@ impl Audit {
         self.observe(line, from, Document::parse(text).map_err(Error::Json)?.root())
     }
 
+    /// Judges a request to a provider, or its array of messages, whose `route` is known.
+    pub(crate) fn observe_body(&mut self, route: &crate::formats::Route, body: Json<'_>) {
+        self.provider_body(route, body);
+        self.locate(body);
+    }
+
     /// The findings since the last call, earliest message first and then in the order of the rules.
     pub fn findings(&mut self) -> std::vec::Drain<'_, Finding> {
         self.findings.drain(..)
@@ -241,6 +250,7 @@ impl Audit {
     ) -> Result<bool, Error> {
         self.make_room()?;
         self.line = line;
+        self.by_agent = false;
         let recognised = self.message(from, message, skip);
         match self.refusal.take() {
             Some(error) => {
