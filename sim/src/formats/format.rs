@@ -9,7 +9,7 @@ use samploop::{
 use serde::{Deserialize, Serialize};
 
 /// Keys that only the untyped blocks of Converse have.
-const CONVERSE_BLOCKS: [&str; 8] = [
+const CONVERSE_BLOCKS: [&str; 12] = [
     "text",
     "toolUse",
     "toolResult",
@@ -17,7 +17,11 @@ const CONVERSE_BLOCKS: [&str; 8] = [
     "image",
     "document",
     "video",
+    "audio",
     "cachePoint",
+    "guardContent",
+    "citationsContent",
+    "searchResult",
 ];
 /// Block types of frameworks' own histories, which no provider takes.
 const FRAMEWORK_BLOCKS: [&str; 4] = ["tool-call", "tool-result", "toolCall", "step-start"];

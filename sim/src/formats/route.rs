@@ -29,7 +29,8 @@ impl Route {
         let format = match action {
             "completions" if rest.ends_with("/chat") => Format::Chat,
             "responses" => Format::Responses,
-            "messages" => Format::Anthropic,
+            // OpenAI's Assistants API adds a message to a thread under the same name.
+            "messages" if !rest.contains("/threads/") => Format::Anthropic,
             "rawPredict" | "streamRawPredict" | "invoke" if is_claude => Format::Anthropic,
             "generateContent" | "streamGenerateContent" => Format::Gemini,
             "converse" | "converse-stream" => Format::Bedrock,

@@ -82,6 +82,7 @@ fn a_url_shows_the_format_and_the_model() {
         Some((Format::Bedrock, "nova-v1:0".into(), false))
     );
     assert_eq!(at("/messages?beta=true"), Some((Format::Anthropic, String::new(), false)));
+    assert_eq!(at("/v1/threads/thread_1/messages"), None);
     for other in ["/v1/messages/count_tokens", "/v1/completions", "https://messages", ""] {
         assert_eq!(at(other), None);
     }
