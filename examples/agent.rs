@@ -1,7 +1,8 @@
 //! A plain agent, with no MCP: the loop on a direct connection to a provider.
 //!
-//! `agent anthropic MODEL PROMPT` reads `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY`.
-//! `agent openai|compatible MODEL PROMPT` reads `OPENAI_BASE_URL` and `OPENAI_API_KEY`.
+//! `agent responses MODEL PROMPT` asks OpenAI with `OPENAI_API_KEY`, and `agent anthropic` asks
+//! Anthropic with `ANTHROPIC_API_KEY`. `agent compatible` asks the server at `OPENAI_BASE_URL`.
+//! `agent openai` uses OpenAI's older Chat Completions.
 
 use std::error::Error;
 
@@ -25,7 +26,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [api, model, prompt] = &arguments[..] else {
-        return Err("usage: agent anthropic|openai|compatible MODEL PROMPT".into());
+        return Err("usage: agent responses|anthropic|compatible|openai MODEL PROMPT".into());
     };
     let api: Api = serde_json::from_value(api.as_str().into())?;
     let provider = Provider::from_env(api, model)?;

@@ -12,7 +12,7 @@ use crate::protocol::{Json, Kind, WriteJson};
 pub enum Api {
     /// Anthropic Messages.
     Anthropic,
-    /// OpenAI Chat Completions.
+    /// OpenAI Chat Completions. For OpenAI itself, prefer `Responses`.
     OpenAi,
     /// Chat Completions as Ollama, vLLM and llama.cpp serve it, without OpenAI's own limits. The
     /// ceiling is `max_tokens`: Ollama ignores `max_completion_tokens`, and OpenAI refuses both.
@@ -23,7 +23,7 @@ pub enum Api {
 
 impl Api {
     /// Every API.
-    pub const ALL: [Self; 3] = [Self::Anthropic, Self::OpenAi, Self::Compatible];
+    pub const ALL: [Self; 4] = [Self::Anthropic, Self::OpenAi, Self::Compatible, Self::Responses];
 
     /// What follows the base URL. As in the providers' SDKs, only OpenAI's base ends in `/v1`.
     pub fn path(self) -> &'static str {
@@ -160,8 +160,7 @@ impl Api {
         match self {
             Self::Anthropic => !stops.iter().any(|stop| is_blank(stop.as_ref())),
             Self::OpenAi => stops.len() <= 4,
-            Self::Responses => stops.is_empty(),
-            Self::Compatible => true,
+            Self::Compatible | Self::Responses => true,
         }
     }
 

@@ -69,7 +69,7 @@ pub enum Unsupported {
     MaxTokens,
     #[error("this temperature; the range is 0 to 1 for Anthropic, and otherwise 0 to 2")]
     Temperature,
-    #[error("these stopSequences; Responses takes none, OpenAI at most 4, Anthropic no blank one")]
+    #[error("these stopSequences; OpenAI takes at most 4, and Anthropic no blank one")]
     StopSequences,
     #[error("this stop reason")]
     StopReason,

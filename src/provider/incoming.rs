@@ -110,6 +110,10 @@ impl Incoming {
         let usual =
             if parts.iter().find_map(Part::as_use).is_some() { "toolUse" } else { "endTurn" };
         let word = stop::theirs(self.api, reason.as_str().as_deref().unwrap_or(usual));
+        // Responses has no stop reason, and so cannot announce a call that it does not make.
+        let is_unsayable =
+            |word| self.api == Api::Responses && word == "tool_calls" && usual == "endTurn";
+        let word = word.filter(|&word| !is_unsayable(word));
         let word = word.ok_or(Unsupported::StopReason.at(reason.offset()))?;
         let hash = Sha256::new()
             .chain_update(itoa::Buffer::new().format(self.params.len()))

@@ -9,10 +9,10 @@
 //! let params = Document::parse(r#"{"maxTokens": 50, "messages": [
 //!     {"role": "user", "content": {"type": "text", "text": "Hello"}}
 //! ]}"#)?;
-//! let request = Outgoing::new(Api::OpenAi, "small", params.root())?;
+//! let request = Outgoing::new(Api::Responses, "small", params.root())?;
 //!
 //! // The provider's side.
-//! let incoming = Incoming::read(Api::OpenAi, Document::parse(&request.body)?.root());
+//! let incoming = Incoming::read(Api::Responses, Document::parse(&request.body)?.root());
 //! assert!(incoming.findings.is_empty());
 //! let result = r#"{"role":"assistant","model":"small","content":{"type":"text","text":"Hi"},"stopReason":"endTurn"}"#;
 //! let body = incoming.respond(Document::parse(result)?.root(), Usage::default())?;
@@ -39,6 +39,7 @@ mod openai;
 mod outgoing;
 mod response;
 mod responses;
+mod schema;
 #[allow(missing_docs)]
 mod source;
 mod stop;

@@ -38,7 +38,7 @@ impl<'a> Response<'a> {
 
     /// What the response means, given that it is an error with the parsed `body`.
     pub(super) fn failure(&self, body: Json<'_>) -> Failure {
-        let [kind, code] = error_in(body).fields(["type", "code"]);
+        let [kind, code, details] = error_in(body).fields(["type", "code", "details"]);
         // An exhausted quota is a 429 too.
         let is_spent = |word| {
             let word = text(word);
@@ -53,7 +53,9 @@ impl<'a> Response<'a> {
             status => status.into(),
         };
         match status {
-            _ if is_spent(kind) || is_spent(code) => Failure::Permanent,
+            _ if [kind, code, details.get("error_code")].into_iter().any(is_spent) => {
+                Failure::Permanent
+            }
             429 | 503 | 529 => {
                 Failure::Busy { retry_after_ms: self.delay().unwrap_or(DEFAULT_DELAY_MS) }
             }
@@ -81,7 +83,8 @@ impl fmt::Debug for Response<'_> {
     }
 }
 
-/// Some servers do not wrap their error.
+/// Some servers do not wrap their error, and Gemini's compatible endpoint wraps it in an array.
 fn error_in(body: Json<'_>) -> Json<'_> {
+    let body = body.items().next().unwrap_or(body);
     given(body.get("error")).unwrap_or(body)
 }

@@ -50,6 +50,8 @@ impl Judged {
                 (Rule::UnexpectedToolResult, _) if stored => continue,
                 // What OpenAI is known to refuse is two results with one id.
                 (Rule::DuplicateToolUseId, Api::OpenAi) if shares_result => finding.level,
+                // Anthropic is quoted refusing it, and recorded accepting it.
+                (Rule::ReusedToolUseId, Api::Anthropic) => Level::Should,
                 (_, Api::Anthropic)
                 | (Rule::DuplicateToolUseId | Rule::DuplicateToolResult, Api::OpenAi) => {
                     Level::Must

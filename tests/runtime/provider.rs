@@ -27,7 +27,7 @@ async fn run(provider: &Provider, budget: &str) -> Record {
 
 async fn failure(provider: &Provider) -> Failure {
     let message = json!({ "role": "user", "content": { "type": "text", "text": "Go." } });
-    let params = json!({ "maxTokens": 9, "messages": [message] });
+    let params = json!({ "maxTokens": 16, "messages": [message] });
     provider.sample(Sample::new(params.to_string())).await.unwrap_err()
 }
 
@@ -59,7 +59,9 @@ async fn reported_usage_can_end_the_budget() {
 
 #[tokio::test]
 async fn a_gated_client_asks_the_preferred_model_and_answers_with_its_uses() {
-    for (api, revision) in [(Api::Anthropic, SESSION), (Api::OpenAi, STATELESS)] {
+    for (api, revision) in
+        [(Api::Anthropic, SESSION), (Api::OpenAi, STATELESS), (Api::Responses, SESSION)]
+    {
         let endpoint = Endpoint::start(api, [Say(uses(&["add"])), Say(text("5"))]).await;
         let probe = Probe::default();
         let preferences = ModelPreferences { hints: vec!["large".into()], ..Default::default() };
@@ -107,6 +109,50 @@ async fn a_busy_provider_is_retried_only_within_the_budget() {
         let (count, endpoint) = (steps.len(), Endpoint::start(Api::Anthropic, steps).await);
         let record = run(&endpoint.provider(), budget).await;
         assert_eq!((record.reason, endpoint.count()), (ending, count), "{budget}");
+    }
+}
+
+#[tokio::test]
+async fn the_providers_word_on_retrying_counts() {
+    for (status, word, expected) in
+        [(429, "false", Failure::Permanent), (400, "true", Failure::Provider)]
+    {
+        let endpoint =
+            Endpoint::start(Api::Anthropic, [raw(status, &[("x-should-retry", word)], "")]).await;
+        assert_eq!(failure(&endpoint.provider()).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_refuses_to_be_forced_is_left_to_choose_and_still_has_to_call() {
+    let cases = [
+        (vec![Say(uses(&["add"])), Say(text("5"))], Ending::Answered),
+        (vec![Say(text("I guess 5."))], Ending::Rejected(samploop::admit::Rule::TextUnderRequired)),
+    ];
+    for (mut steps, ending) in cases {
+        let words = "tool_choice: type \"tool\" and \"any\" are not supported for this model.";
+        steps.insert(0, raw(400, &[], Api::Anthropic.error_body(400, words)));
+        let endpoint = Endpoint::start(Api::Anthropic, steps).await;
+        let builder = Probe::default().builder();
+        let runner =
+            builder.configure(|it| it.with_tool_choice(samploop::Mode::Required)).build().unwrap();
+        let record = runner.run(Task::new("Go."), &endpoint.provider(), pending()).await.unwrap();
+        assert_eq!(record.reason, ending);
+        let seen = endpoint.seen.all();
+        assert_eq!([0, 1].map(|index| &seen[index].body["tool_choice"]["type"]), ["any", "auto"]);
+    }
+}
+
+#[tokio::test]
+async fn an_error_says_what_to_change() {
+    let lines = traced();
+    let words = "Function tools with reasoning_effort are not supported. Use /v1/responses.";
+    let steps = [raw(400, &[], Api::OpenAi.error_body(400, words)), raw(401, &[], "")];
+    let endpoint = Endpoint::start(Api::OpenAi, steps).await;
+    let provider = Provider::new(Api::OpenAi, &endpoint.url, "", "gpt-6-sol").unwrap();
+    for advice in ["this model needs Api::Responses", "no key was given"] {
+        assert_eq!(failure(&provider).await, Failure::Permanent);
+        assert!(lines.all().iter().any(|line| line.contains(advice)), "{advice}");
     }
 }
 

@@ -28,6 +28,7 @@ pub(crate) enum Provider {
     Anthropic,
     OpenAi,
     Compatible,
+    Responses,
 }
 
 impl Provider {
@@ -36,6 +37,7 @@ impl Provider {
             Self::Anthropic => Api::Anthropic,
             Self::OpenAi => Api::OpenAi,
             Self::Compatible => Api::Compatible,
+            Self::Responses => Api::Responses,
         }
     }
 }

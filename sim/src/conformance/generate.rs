@@ -1,6 +1,8 @@
-//! Transcripts from bytes: mostly balanced, and made of the values that adapters get wrong.
+//! Transcripts from choices: mostly balanced, and made of the values that adapters get wrong.
 
 use serde_json::{Value, json};
+
+use crate::engine::choice::Choices;
 
 const TEXTS: [&str; 10] = [
     "Hello.",
@@ -32,17 +34,21 @@ const IDS: [&str; 6] = [
 ];
 const STOPS: [&str; 5] = ["endTurn", "toolUse", "maxTokens", "stopSequence", "refusal"];
 
-/// Sampling params or a sampling result, as `choices` decide. Fewer and lower bytes give a plainer one.
+/// Sampling params or a sampling result, as `choices` decide. Fewer bytes give a plainer one.
 pub fn generate(choices: &[u8]) -> String {
-    let mut source = Source(choices.iter());
+    transcript(&mut Choices::from_bytes(choices))
+}
+
+pub(super) fn transcript(choices: &mut Choices<'_>) -> String {
+    let mut source = Source(choices);
     if source.one_in(3) { source.result() } else { source.params() }.to_string()
 }
 
-struct Source<'a>(std::slice::Iter<'a, u8>);
+struct Source<'s, 'a>(&'s mut Choices<'a>);
 
-impl Source<'_> {
+impl Source<'_, '_> {
     fn below(&mut self, bound: usize) -> usize {
-        self.0.next().map_or(0, |&byte| usize::from(byte) * bound / 256)
+        self.0.below("value", bound)
     }
 
     fn one_in(&mut self, odds: usize) -> bool {
@@ -83,7 +89,11 @@ impl Source<'_> {
             if self.one_in(3) {
                 let thinking =
                     json!({ "type": "thinking", "thinking": "Hm.", "signature": "c2ln" });
+                let reasoning = json!({
+                    "type": "reasoning", "id": format!("rs_{id}"), "summary": [], "encrypted_content": "c2ln",
+                });
                 block["_meta"] = json!({
+                    "samploop/responses": [{ "index": self.below(3), "block": reasoning }],
                     "samploop/anthropic": [{ "index": 0, "block": thinking }],
                     "samploop/openai": {
                         "reasoning_content": "Hm.",
@@ -135,15 +145,24 @@ impl Source<'_> {
     fn params(&mut self) -> Value {
         let mut messages = vec![json!({ "role": "user", "content": self.several(1, Self::block) })];
         for _ in 0..self.below(5) {
+            self.0.row("message", 0);
             match self.below(6) {
                 0..4 => self.round(&mut messages),
                 4 => messages.push(json!({ "role": "user", "content": self.block() })),
                 _ => messages.push(json!({ "role": "assistant", "content": self.text() })),
             }
         }
-        let mut params = json!({ "messages": messages, "maxTokens": self.pick([100, 1, 64000]) });
+        self.0.row("settings", 0);
+        let limit = if self.one_in(12) { 1 } else { self.pick([100, 16, 64000]) };
+        let mut params = json!({ "messages": messages, "maxTokens": limit });
         if !self.one_in(4) {
-            let schema = json!({ "type": "object", "properties": { "n": { "type": "array" } } });
+            let list = json!({ "$ref": "#/$defs/list", "description": "Some." });
+            let schema = self.pick([
+                json!({ "type": "object", "properties": { "n": { "type": "array" } } }),
+                json!({ "type": "object" }),
+                json!({ "type": "object", "properties": { "n": list }, "$defs": { "list": { "type": "array" } } }),
+                json!({ "type": "object", "properties": { "n": list }, "$defs": { "list": { "items": list } } }),
+            ]);
             let tool =
                 |name| json!({ "name": name, "description": "A tool.", "inputSchema": schema });
             params["tools"] = NAMES.iter().take(1 + self.below(NAMES.len())).map(tool).collect();

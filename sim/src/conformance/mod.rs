@@ -31,22 +31,21 @@ mod obstacles;
 mod outline;
 mod reply;
 mod request;
+mod schema;
+mod search;
 
 use std::fmt;
 
 pub use generate::generate;
-pub(crate) use obstacles::nests_within;
 pub use obstacles::obstacles;
-use rand_chacha::{
-    ChaCha8Rng,
-    rand_core::{Rng, SeedableRng},
-};
 use samploop::{
     protocol::Document,
     provider::{Api, Incoming, Outgoing, Response},
 };
+pub use search::run;
 
-const MODEL: &str = "model";
+/// Named so that OpenAI's own limits hold.
+const MODEL: &str = "gpt-5";
 
 /// A translation between sampling and one provider's format. All arguments are JSON text, and an
 /// error is the adapter's reason for refusing. [`Api`] itself is the built-in adapter.
@@ -137,23 +136,6 @@ impl fmt::Display for Violation {
 impl std::error::Error for Violation {}
 
 type Judged<T> = Result<T, (Fault, String)>;
-
-/// Checks `adapter` on the first `cases` generated transcripts. Gives how each passed, or the
-/// violation with the shortest transcript.
-pub fn run(adapter: &impl Adapter, cases: u64) -> Result<Vec<Pass>, Violation> {
-    let (mut passes, mut shortest) = (Vec::new(), None::<Violation>);
-    for seed in 0..cases {
-        let mut choices = [0; 256];
-        ChaCha8Rng::seed_from_u64(seed).fill_bytes(&mut choices);
-        match check(adapter, &generate(&choices)) {
-            Ok(pass) => passes.push(pass),
-            Err(new) => {
-                shortest = shortest.into_iter().chain([new]).min_by_key(|it| it.transcript.len());
-            }
-        }
-    }
-    shortest.map_or(Ok(passes), Err)
-}
 
 /// Checks `adapter` on one `transcript`: a sampling result if it has a `role`, and otherwise the
 /// params of a sampling request.

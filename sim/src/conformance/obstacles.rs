@@ -5,15 +5,17 @@
 use std::collections::BTreeSet;
 
 use samploop::{
-    protocol::{Document, Json, Mode},
+    protocol::{Json, Mode},
     provider::{Api, Unsupported},
 };
 
 use super::outline::{is_blank, text};
+use crate::judge::reference::provider::nests_within;
 
 /// Everything in the admitted sampling `params` that `api` has no place for.
 pub fn obstacles(api: Api, params: Json<'_>) -> Vec<Unsupported> {
     let anthropic = api == Api::Anthropic;
+    let chat = matches!(api, Api::OpenAi | Api::Compatible);
     let mut found = Vec::new();
     let mut note = |holds: bool, what| found.extend(holds.then_some(what));
     let is = |block: Json<'_>, kind| block.get("type").is(kind);
@@ -29,14 +31,14 @@ pub fn obstacles(api: Api, params: Json<'_>) -> Vec<Unsupported> {
         let (mut last, mut used) = (Json::ABSENT, false);
         for block in message.get("content").one_or_many().filter(|&block| !is_blank(block)) {
             let known = ["audio/wav", "audio/x-wav", "audio/mpeg", "audio/mp3"];
-            let odd_audio = anthropic || !known.contains(&&*mime_type(block));
+            let odd_audio = !chat || !known.contains(&&*mime_type(block));
             note(is(block, "audio") && odd_audio, Unsupported::Audio);
             note(odd_image(block), Unsupported::ImageType);
             note(
                 assistant && (is(block, "image") || is(block, "audio")),
                 Unsupported::AssistantMedia,
             );
-            note(!anthropic && used && is(block, "text"), Unsupported::TextAfterUse);
+            note(chat && used && is(block, "text"), Unsupported::TextAfterUse);
             for inner in block.get("content").items().filter(|_| is(block, "tool_result")) {
                 let failed = block.get("isError").is_true();
                 note(is(inner, "audio"), Unsupported::Audio);
@@ -55,7 +57,8 @@ pub fn obstacles(api: Api, params: Json<'_>) -> Vec<Unsupported> {
     let names: Vec<_> = params.get("tools").items().map(|tool| text(tool.get("name"))).collect();
     note(BTreeSet::from_iter(&names).len() < names.len(), Unsupported::DuplicateTool);
     note(names.is_empty() && Mode::of(params) == Mode::Required, Unsupported::NoTools);
-    note(params.get("maxTokens").as_i64() < Some(1), Unsupported::MaxTokens);
+    let least = if api == Api::Responses { 16 } else { 1 };
+    note(params.get("maxTokens").as_i64() < Some(least), Unsupported::MaxTokens);
     let temperature: f64 = params.get("temperature").raw().parse().unwrap_or(0.0);
     note(
         !(0.0..=if anthropic { 1.0 } else { 2.0 }).contains(&temperature),
@@ -64,16 +67,6 @@ pub fn obstacles(api: Api, params: Json<'_>) -> Vec<Unsupported> {
     let stops: Vec<_> = params.get("stopSequences").items().map(text).collect();
     let blank = stops.iter().any(|stop| stop.trim().is_empty());
     note(anthropic && blank || api == Api::OpenAi && stops.len() > 4, Unsupported::StopSequences);
-    note(depth(params) > 120, Unsupported::Nesting);
+    note(!nests_within(params.raw(), 120), Unsupported::Nesting);
     found
-}
-
-/// Whether `text` is JSON of at most `levels` levels.
-pub(crate) fn nests_within(text: &str, levels: usize) -> bool {
-    Document::parse(text).is_ok_and(|document| depth(document.root()) <= levels)
-}
-
-fn depth(value: Json<'_>) -> usize {
-    let inner = value.items().chain(value.members().map(|(_, member)| member));
-    usize::from(value.raw().starts_with(['[', '{'])) + inner.map(depth).max().unwrap_or(0)
 }

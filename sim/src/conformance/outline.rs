@@ -8,7 +8,7 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use super::{Fault, Judged};
+use super::{Fault, Judged, schema};
 
 #[derive(Debug)]
 pub(super) enum Piece {
@@ -16,6 +16,7 @@ pub(super) enum Piece {
     Text(Vec<String>),
     Id(String),
     Name(String),
+    Schema(Value),
     Exact(Value),
 }
 
@@ -27,10 +28,14 @@ struct Outline {
     uses: BTreeMap<String, usize>,
 }
 
-pub(super) fn params(params: Json<'_>) -> Vec<Piece> {
+/// Leaves out what an adapter for `api` may enforce by other means.
+pub(super) fn params(api: Api, params: Json<'_>) -> Vec<Piece> {
     let mut outline = Outline::default();
     let [system, limit, temperature, stops, tools] =
         params.fields(["systemPrompt", "maxTokens", "temperature", "stopSequences", "tools"]);
+    let stops = if api == Api::Responses { Json::ABSENT } else { stops };
+    let is_withheld = api == Api::Compatible && Mode::of(params) == Mode::None;
+    let tools = if is_withheld { Json::ABSENT } else { tools };
     outline.text(text(system));
     outline.exact(json!({
         "maxTokens": limit.as_i64(),
@@ -41,7 +46,8 @@ pub(super) fn params(params: Json<'_>) -> Vec<Piece> {
     for tool in tools.items() {
         let [name, description, schema] = tool.fields(["name", "description", "inputSchema"]);
         outline.pieces.push(Piece::Name(text(name)));
-        outline.exact(json!({ "description": text(description), "schema": schema.to_value() }));
+        outline.exact(json!({ "description": text(description) }));
+        outline.pieces.push(Piece::Schema(schema.to_value()));
     }
     params.get("messages").items().for_each(|message| outline.message(message));
     outline.pieces
@@ -60,6 +66,7 @@ pub(super) fn compare(went: &[Piece], came: &[Piece], renaming: Option<Api>) -> 
     for index in 0..went.len().max(came.len()) {
         let same = match (went.get(index), came.get(index)) {
             (Some(Piece::Text(went)), Some(Piece::Text(came))) => same_text(went, &came.concat()),
+            (Some(Piece::Schema(went)), Some(Piece::Schema(came))) => schema::same(went, came),
             (Some(Piece::Exact(went)), Some(Piece::Exact(came))) => went == came,
             (Some(Piece::Id(went)), Some(Piece::Id(came))) => {
                 let is_reused = !ids.insert(went);

@@ -147,10 +147,16 @@ fn reasoning(response: &Value) -> impl Iterator<Item = &Value> {
     let message = &response["choices"][0]["message"];
     let blocks = response["content"].as_array().into_iter().flatten();
     let calls = message["tool_calls"].as_array().into_iter().flatten();
+    // Reasoning goes back with the id of the item that follows it.
+    let items = response["output"].as_array().map_or(&[][..], Vec::as_slice);
+    let ids: BTreeSet<_> = items.iter().filter_map(|item| item["id"].as_str()).collect();
+    let can_go_back = ids.len() == items.len();
+    let items = items.windows(2).filter(move |pair| can_go_back && pair[0]["type"] == "reasoning");
     blocks
         .filter(|block| block["type"] == "thinking" || block["type"] == "redacted_thinking")
         .chain(["reasoning_content", "reasoning", "reasoning_details"].map(|key| &message[key]))
         .chain(calls.map(|call| &call["extra_content"]))
+        .chain(items.flat_map(|pair| [&pair[0], &pair[1]["id"]]))
         .filter(|value| !value.is_null())
 }
 

@@ -28,7 +28,7 @@ pub(super) fn trip(adapter: &dyn Adapter, params: Json<'_>) -> Judged<Pass> {
     };
     receive(adapter, &body)?;
     let back = adapter.params(&body).map_err(|why| (Fault::Refused, why))?;
-    let (went, came) = (outline::params(params), outline::params(parse(&back)?.root()));
+    let (went, came) = (outline::params(api, params), outline::params(api, parse(&back)?.root()));
     outline::compare(&went, &came, Some(api))?;
     Ok(Pass::Intact)
 }
@@ -36,7 +36,7 @@ pub(super) fn trip(adapter: &dyn Adapter, params: Json<'_>) -> Judged<Pass> {
 /// Takes in a request as the provider would.
 pub(super) fn receive(adapter: &dyn Adapter, body: &str) -> Judged<Incoming> {
     let incoming = Incoming::read(adapter.api(), parse(body)?.root());
-    match incoming.findings.iter().find(|finding| finding.level == Level::Must) {
+    match incoming.findings.iter().find(|finding| finding.level <= Level::Should) {
         Some(finding) => Err((Fault::Invalid, format!("{} in {body}", finding.message))),
         None => Ok(incoming),
     }

@@ -63,6 +63,14 @@ pub(super) fn judge_steps(
     for call in dropped.filter_map(first_call) {
         judge.report(Rule::ReasoningDropped, level, call.at, message);
     }
+    // DeepSeek documents the same for earlier turns, as long as tools are offered.
+    if model.family == Family::DeepSeek && !conversation.tools.is_empty() {
+        let earlier =
+            &conversation.turns[..conversation.turns.len() - current_turn(conversation).len()];
+        for call in earlier.iter().filter(|step| !keeps(step)).filter_map(first_call) {
+            judge.report(Rule::ReasoningDropped, Level::Should, call.at, message);
+        }
+    }
 }
 
 /// OpenAI knows a reasoning item by the item that followed it.

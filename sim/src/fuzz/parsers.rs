@@ -73,7 +73,9 @@ fn json(text: &str) -> Verdict {
     ensure!(root.to_value() == value, "json-content", "as a Value, it is {}", root.to_value());
     same_content(text, root, &value)?;
     // Near the limit on depth, a declaration has no room for the request around it.
-    let tools = value["tools"].as_array().filter(|_| crate::conformance::nests_within(text, 100));
+    let tools = value["tools"]
+        .as_array()
+        .filter(|_| crate::judge::reference::provider::nests_within(text, 100));
     tools.map_or(Ok(()), |tools| config::catalog(tools))
 }
 

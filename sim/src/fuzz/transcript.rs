@@ -130,7 +130,8 @@ fn seeds_a_run(messages: Json<'_>) -> Verdict {
     let context = Context { revision: Some(Revision::V2025_11_25), ..Context::default() };
     let (broken, task) =
         (reference::request(&params, &context), Task::new("go").with_history(messages.raw()));
-    let is_deep = messages.exists() && !crate::conformance::nests_within(messages.raw(), 100);
+    let is_deep =
+        messages.exists() && !crate::judge::reference::provider::nests_within(messages.raw(), 100);
     ensure!(
         task.is_ok() == broken.is_empty() || is_deep,
         "history-verdict",

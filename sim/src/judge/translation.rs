@@ -4,7 +4,7 @@ use samploop::{
     Mode,
     machine::{Failure, Usage},
     protocol::{Block, Document, Json},
-    provider::{Error, Incoming, Reply},
+    provider::{Api, Error, Incoming, Reply},
 };
 
 use super::{Verdict, unparsable};
@@ -29,7 +29,7 @@ impl PartialEq for Input<'_> {
     }
 }
 
-pub(crate) fn request(params: Json<'_>, incoming: &Incoming) -> Verdict {
+pub(crate) fn request(api: Api, params: Json<'_>, incoming: &Incoming) -> Verdict {
     if let Some(finding) = incoming.findings.first() {
         let message = format!("the provider would refuse this request: {}", finding.message);
         return Err(Violation::new(finding.rule.code(), finding.level, message));
@@ -38,7 +38,9 @@ pub(crate) fn request(params: Json<'_>, incoming: &Incoming) -> Verdict {
     let both = [params, seen.root()];
     let [sent_calls, seen_calls] = both.map(|params| calls(params.get("messages").items()));
     let [sent, seen] = both.map(|params| {
-        let tools = params.get("tools").items().count();
+        // Offering nothing is how a server without tool_choice is held to none.
+        let is_withheld = api == Api::Compatible && Mode::of(params) == Mode::None;
+        let tools = if is_withheld { 0 } else { params.get("tools").items().count() };
         (tools, (tools > 0).then(|| Mode::of(params)), params.get("maxTokens").as_i64())
     });
     ensure!(
@@ -46,6 +48,21 @@ pub(crate) fn request(params: Json<'_>, incoming: &Incoming) -> Verdict {
         HistoryChanged,
         "the provider is not sent the request's calls, tools, mode and ceiling"
     );
+    Ok(())
+}
+
+/// In the simulator every call of Responses comes after a reasoning item that is named after it.
+pub(crate) fn reasoning(body: Json<'_>) -> Verdict {
+    let mut before = Json::ABSENT;
+    for item in body.get("input").items() {
+        let owed = item.get("id").as_str().filter(|_| item.get("type").is("function_call"));
+        ensure!(
+            owed.is_none_or(|id| before.get("id").is(&format!("rs_{id}"))),
+            HistoryChanged,
+            "a call goes back without the reasoning item before it"
+        );
+        before = item;
+    }
     Ok(())
 }
 

@@ -80,10 +80,6 @@ fn anthropic_refuses() {
         "duplicate-tool-result /messages/3/content/0",
     );
     refuses(
-        &[a.clone(), answer.clone(), a.clone(), answer],
-        "reused-tool-use-id /messages/3/content/0",
-    );
-    refuses(
         &[uses(&["a", "a"]), user([result("a"), result("a")])],
         "duplicate-tool-use-id /messages/1/content/1",
     );
@@ -148,6 +144,16 @@ fn openai_refuses_a_repeated_id_only_if_it_is_answered_twice() {
             incoming(Api::OpenAi, &json!({ "model": "m", "messages": messages })).findings;
         assert!(!findings.is_empty() && findings.iter().all(|finding| finding.level == level));
     }
+}
+
+#[test]
+fn anthropic_has_accepted_an_id_from_an_earlier_round() {
+    let round = [uses(&["a"]), user([result("a")])];
+    let messages = [&[user("Go.")][..], &round, &round].concat();
+    let body = json!({ "model": "m", "max_tokens": 9, "messages": messages });
+    let findings = incoming(Api::Anthropic, &body).findings;
+    let found: Vec<_> = findings.iter().map(|it| (it.rule.code(), it.level)).collect();
+    assert_eq!(found, [("reused-tool-use-id", Level::Should)]);
 }
 
 #[test]

@@ -95,13 +95,19 @@ fn edits() -> impl Strategy<Value = Vec<(Index, Index, Option<Value>)>> {
     vec((any::<Index>(), any::<Index>(), proptest::option::of(replacement)), 0..3)
 }
 
+/// The whole fuzz target: this suite, and the reference model.
+fn fuzz(text: &str) -> Result<(), TestCaseError> {
+    let target = samploop_sim::fuzz::TARGETS.iter().find(|it| it.name == "provider").unwrap();
+    target.run(text.as_bytes()).map_err(|it| TestCaseError::fail(format!("{it}\n{text}")))
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn any_transcript_passes(choices in vec(any::<u8>(), 0..200), edits in edits()) {
         let text = edited(&conformance::generate(&choices), &edits);
-        conformance::check_built_in(&text)?;
+        fuzz(&text)?;
         let document = Document::parse(&text)?;
         for api in Api::ALL {
             if let Err(Error::Unsupported { what, .. }) = Outgoing::new(api, "m", document.root()) {
@@ -115,7 +121,7 @@ proptest! {
         for api in Api::ALL {
             let Ok(body) = api.request(&conformance::generate(&choices)) else { continue };
             let body = edited(&body, &edits);
-            conformance::check_built_in(&body)?;
+            fuzz(&body)?;
             for finding in Incoming::read(api, Document::parse(&body)?.root()).findings {
                 let mut values = serde_json::Deserializer::from_str(&body[finding.offset..]).into_iter::<Value>();
                 prop_assert!(matches!(values.next(), Some(Ok(_))), "{finding:?}");
@@ -174,8 +180,9 @@ impl Adapter for Broken {
 fn broken_adapters_are_caught() {
     use Api::*;
     let caught = |fault, api, stage, change| {
-        let violation = conformance::run(&Broken(api, stage, change), 300).unwrap_err();
+        let violation = conformance::run(&Broken(api, stage, change), 1000).unwrap_err();
         assert_eq!(violation.fault, fault, "{violation}");
+        assert!(violation.transcript.len() < 700, "not shrunk: {violation}");
     };
     caught(Fault::Changed, Anthropic, Stage::Body, |it| it.replace(r#","is_error":true"#, ""));
     caught(Fault::Changed, OpenAi, Stage::Params, |it| it.replace("systemPrompt", "unread"));
@@ -186,6 +193,13 @@ fn broken_adapters_are_caught() {
     caught(Fault::ReasoningLost, Anthropic, Stage::Result, |it| it.replace("_meta", "unread"));
     caught(Fault::ReasoningLost, Compatible, Stage::Body, |it| {
         it.replace("reasoning_content\":\"Hm.", "x\":\"")
+    });
+    caught(Fault::ReasoningLost, Responses, Stage::Result, |it| it.replace("_meta", "unread"));
+    caught(Fault::ReasoningLost, Responses, Stage::Body, |it| {
+        it.replace(r#""id":"fc_"#, r#""x":""#)
+    });
+    caught(Fault::Changed, Compatible, Stage::Body, |it| {
+        it.replace(r#""type":"array""#, r#""type":"null""#)
     });
     // Mends arguments that were cut short.
     caught(Fault::Laundered, OpenAi, Stage::Response, |it| it.replace(r#"[1, ""#, r#"[1]}""#));

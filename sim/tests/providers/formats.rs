@@ -238,6 +238,11 @@ fn what_live_providers_took_is_accepted() {
         "tools": [{ "function": { "name": "sum" } }], "tool_choice": "any",
     });
     assert_eq!(judged("/chat/completions", &mistral), [""; 0]);
+    let mut named = mistral;
+    named["tool_choice"] = json!({ "function": { "name": "sum" } });
+    assert_eq!(judged("/chat/completions", &named), [""; 0]);
+    let search = json!({ "type": "tool_search_call", "call_id": "a", "execution": "client" });
+    assert_eq!(judged("/responses", &json!({ "input": [search, output("a")] })), [""; 0]);
     let spaced = [user("Go."), assistant([text("One."), text(" "), text("Two.")]), user("Go.")];
     assert_eq!(judged("/messages", &json!({ "max_tokens": 9, "messages": spaced })), [""; 0]);
 }

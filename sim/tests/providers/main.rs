@@ -51,5 +51,5 @@ fn round(content: &Value, answer: &Value) -> Value {
     let results: Vec<_> = ids
         .map(|id| json!({ "type": "tool_result", "toolUseId": id, "content": answer }))
         .collect();
-    json!({ "maxTokens": 9, "messages": [user(text("Go.")), assistant(content.clone()), user(results)] })
+    json!({ "maxTokens": 16, "messages": [user(text("Go.")), assistant(content.clone()), user(results)] })
 }

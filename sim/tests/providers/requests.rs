@@ -49,7 +49,7 @@ fn chat_completions_body() {
     for (api, limit) in [(Api::OpenAi, "max_completion_tokens"), (Api::Compatible, "max_tokens")] {
         let expected = json!({
             "model": "m", limit: 9, "temperature": 0.5, "stop": ["END"], "tool_choice": "required",
-            "tools": [{ "type": "function", "function": { "name": "sum", "description": "Add", "parameters": { "type": "object" } } }],
+            "tools": [{ "type": "function", "function": { "name": "sum", "description": "Add", "parameters": { "type": "object", "properties": {} } } }],
             "messages": [
                 { "role": "system", "content": "Be brief." },
                 user("Go."),
@@ -63,6 +63,83 @@ fn chat_completions_body() {
             ],
         });
         assert_eq!(value(&outgoing(api, &everything()).unwrap().body), expected);
+    }
+}
+
+#[test]
+fn responses_body() {
+    let mut params = everything();
+    params["maxTokens"] = 16.into();
+    let call = |id| json!({ "type": "function_call", "call_id": id, "name": "sum", "arguments": r#"{"n":1}"# });
+    let input_text = |words| json!({ "type": "input_text", "text": words });
+    let image = json!({ "type": "input_image", "detail": "auto", "image_url": "data:image/png;base64,AAAA" });
+    let expected = json!({
+        "model": "m", "max_output_tokens": 16, "instructions": "Be brief.", "temperature": 0.5,
+        "store": false, "include": ["reasoning.encrypted_content"], "tool_choice": "required",
+        "tools": [{ "type": "function", "strict": false, "name": "sum", "description": "Add", "parameters": { "type": "object", "properties": {} } }],
+        "input": [
+            user([input_text("Go.")]), assistant("On it."), call("a"), call("b"),
+            { "type": "function_call_output", "call_id": "a", "output": [input_text("See"), image] },
+            { "type": "function_call_output", "call_id": "b", "output": "[tool error]" },
+        ],
+    });
+    assert_eq!(value(&outgoing(Api::Responses, &params).unwrap().body), expected);
+    let error = outgoing(Api::Responses, &everything()).unwrap_err();
+    assert!(error.to_string().contains("maxTokens"), "{error}");
+}
+
+fn schema_sent(schema: &Value) -> Value {
+    let mut params = everything();
+    params["tools"][0]["inputSchema"] = schema.clone();
+    value(&outgoing(Api::Compatible, &params).unwrap().body)["tools"][0]["function"]["parameters"]
+        .take()
+}
+
+#[test]
+fn a_compatible_server_gets_references_written_out() {
+    let to = |name: &str| json!({ "$ref": format!("#/$defs/{name}") });
+    let unit = json!({ "type": "string", "enum": ["g", "kg"], "description": "A unit." });
+    let mut schema = json!({
+        "type": "object", "properties": { "unit": { "$ref": "#/$defs/alias", "description": "Mine." } },
+        "$defs": { "alias": to("unit"), "unit": unit },
+    });
+    let inlined = json!({ "type": "string", "enum": ["g", "kg"], "description": "Mine." });
+    assert_eq!(
+        schema_sent(&schema),
+        json!({ "type": "object", "properties": { "unit": inlined } })
+    );
+
+    schema["$defs"] = json!({ "tree": { "type": "array", "items": to("tree") } });
+    schema["properties"] = json!({ "tree": to("tree") });
+    let sent = schema_sent(&schema);
+    assert_eq!(
+        (&sent["properties"]["tree"], &sent["$defs"]),
+        (&schema["$defs"]["tree"], &schema["$defs"])
+    );
+
+    // Each level is ten times the next.
+    for level in 0..12 {
+        schema["$defs"][level.to_string()] =
+            json!({ "anyOf": vec![to(&(level + 1).to_string()); 10] });
+    }
+    schema["properties"] = json!({ "vast": to("0") });
+    assert!(schema_sent(&schema).to_string().len() < 80_000);
+}
+
+#[test]
+fn a_compatible_server_is_offered_nothing_when_it_must_answer() {
+    let mut params = everything();
+    params["toolChoice"]["mode"] = "none".into();
+    let params = params.to_string();
+    for (api, model, offers) in [
+        (Api::Compatible, "qwen3", false),
+        (Api::Compatible, "anthropic/claude-opus-5", true),
+        (Api::OpenAi, "gpt-4.1", true),
+    ] {
+        let body = value(
+            &Outgoing::new(api, model, Document::parse(&params).unwrap().root()).unwrap().body,
+        );
+        assert_eq!((body["tools"].is_array(), body["tool_choice"] == "none"), (offers, offers));
     }
 }
 
@@ -88,6 +165,7 @@ fn meta_cannot_add_anything_but_thinking() {
     let mut call = tool_use("a", "sum");
     call["_meta"] = json!({
         "samploop/anthropic": [{ "index": 0, "block": text("unseen") }],
+        "samploop/responses": [{ "index": 0, "block": { "type": "function_call", "name": "unseen" } }],
         "samploop/openai": { "content": "unseen" },
     });
     for api in Api::ALL {

@@ -7,6 +7,8 @@ use samploop::{
 
 use super::*;
 
+const SPEND_CAP: &str = r#"{"error":{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}}"#;
+
 fn outcome(api: Api, response: &Response<'_>) -> Result<Reply, Error> {
     let history = round(&json!([tool_use("call_0", "sum")]), &json!([]));
     outgoing(api, &history).unwrap().outcome(response)
@@ -79,6 +81,56 @@ fn thinking_goes_back_in_its_place_and_cached_tokens_count() {
     assert!(!outgoing(Api::OpenAi, &next).unwrap().body.contains("c2ln"));
 }
 
+fn said(words: &str) -> Value {
+    let content = json!([{ "type": "output_text", "text": words, "annotations": [] }]);
+    json!({ "type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "phase": "commentary", "content": content })
+}
+
+fn function_call(id: &str) -> Value {
+    json!({ "type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": "sum", "arguments": "{}" })
+}
+
+#[test]
+fn reasoning_items_go_back_in_their_place_with_the_ids_of_what_follows() {
+    let reasoning =
+        |id| json!({ "type": "reasoning", "id": id, "summary": [], "encrypted_content": "c2Vj" });
+    let output = [
+        reasoning("rs_1"),
+        said("First."),
+        function_call("a"),
+        reasoning("rs_2"),
+        function_call("b"),
+    ];
+    let body = json!({ "status": "completed", "output": output, "error": null }).to_string();
+    let reply = outcome(Api::Responses, &Response::new(200, &body)).unwrap();
+    let next = round(&value(&reply.result)["content"], &json!([]));
+    let sent = value(&outgoing(Api::Responses, &next).unwrap().body);
+    assert_eq!(sent["input"].as_array().unwrap()[1..6], output);
+    assert!(!outgoing(Api::Anthropic, &next).unwrap().body.contains("c2Vj"));
+}
+
+#[test]
+fn stop_sequences_are_applied_to_a_reply_of_responses() {
+    let params = json!({ "maxTokens": 16, "stopSequences": ["", "Q:", "END"], "messages": [user(text("Go."))] });
+    let body = json!({ "output": [said("Five. END Q: more"), function_call("a")] }).to_string();
+    let reply = outgoing(Api::Responses, &params).unwrap().outcome(&Response::new(200, &body));
+    let result = value(&reply.unwrap().result);
+    assert_eq!(
+        (&result["content"], &result["stopReason"]),
+        (&text("Five. "), &json!("stopSequence"))
+    );
+}
+
+#[test]
+fn geminis_compatible_endpoint_is_charged_for_thinking_and_heard_in_errors() {
+    let usage = json!({ "prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 3030 });
+    let body = json!({ "choices": [{ "message": assistant("5") }], "usage": usage }).to_string();
+    let reply = outcome(Api::Compatible, &Response::new(200, &body)).unwrap();
+    assert_eq!(reply.usage, Some(Usage { input_tokens: 20, output_tokens: 3010 }));
+    let error = Response::new(400, r#"[{"error":{"code":400,"message":"No such model."}}]"#);
+    assert_eq!(error.message().unwrap(), "No such model.");
+}
+
 #[test]
 fn reasoning_goes_back_to_a_compatible_server() {
     let mut message = calls(&[(json!("a"), json!("{}")), (json!("b"), json!("{}"))]);
@@ -120,6 +172,7 @@ fn failures() {
             r#"{"error":{"code":"project_spend_limit_exceeded"}}"#,
             Failure::Permanent,
         ),
+        (429, None, None, SPEND_CAP, Failure::Permanent),
         (529, None, None, "", busy(2000)),
         (503, None, None, "<html>", busy(2000)),
         (500, None, None, "", Failure::Provider),

@@ -43,10 +43,13 @@ pub fn response(body: Json<'_>) -> Result<Answer<'_>, Error> {
         _ if finish.is("stop") && matched.kind() == Kind::String => Some("stop_sequence".into()),
         stop => stop.filter(|stop| !stop.is_empty()),
     };
-    let [input, output] = usage.fields(["prompt_tokens", "completion_tokens"]).map(count);
-    let usage = input
-        .zip(output)
-        .map(|(input_tokens, output_tokens)| Usage { input_tokens, output_tokens });
+    let [input, output, total] =
+        usage.fields(["prompt_tokens", "completion_tokens", "total_tokens"]).map(count);
+    let usage = input.zip(output).map(|(input_tokens, output)| {
+        // Gemini's compatible endpoint counts thinking only in the total.
+        let rest = total.unwrap_or(0).saturating_sub(input_tokens);
+        Usage { input_tokens, output_tokens: output.max(rest) }
+    });
     Ok(Answer { id: "".into(), model: text(model), parts, stop, usage })
 }
 
@@ -128,7 +131,12 @@ fn tools<'a>(body: Json<'a>, conversation: &mut Conversation<'a>, judge: &mut Ju
         let kind = tool.get("type").as_str().unwrap_or("function".into());
         text(tool.get(&kind).get("name"))
     };
-    match &*text(choice.get("type")) {
+    let kind = if is_untyped(choice, judge) && choice.get("function").exists() {
+        "function".into()
+    } else {
+        text(choice.get("type"))
+    };
+    match &*kind {
         "function" | "custom" => {
             let chosen = name(choice);
             let offered = tools.items().any(|tool| name(tool) == chosen);
@@ -148,7 +156,7 @@ pub fn mode(word: Json<'_>) -> Option<Mode> {
     [Mode::Auto, Mode::Required, Mode::None].into_iter().find(|mode| word.is(mode.name()))
 }
 
-/// Mistral takes a tool or a call with no type for a function.
+/// Mistral takes a tool, a choice or a call with no type for a function.
 fn is_untyped(value: Json<'_>, judge: &Judge) -> bool {
     judge.limits == Api::Compatible && given(value.get("type")).is_none()
 }

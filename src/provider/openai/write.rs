@@ -3,7 +3,7 @@
 use super::{CALL_EXTRAS, IMAGE_NOTE, IMAGES_HEADING, MESSAGE_EXTRAS, audio_format};
 use crate::{
     protocol::WriteJson,
-    provider::{Api, answer::CREATED, carried, conversation::*, marks},
+    provider::{Api, answer::CREATED, carried, conversation::*, marks, schema},
 };
 
 pub fn request(out: &mut String, api: Api, model: &str, conversation: &Conversation<'_>) {
@@ -47,12 +47,13 @@ pub fn request(out: &mut String, api: Api, model: &str, conversation: &Conversat
 }
 
 /// The fields of a tool's definition.
-pub fn function<'o>(out: &'o mut String, _api: Api, tool: &Tool<'_>) -> &'o mut String {
+pub fn function<'o>(out: &'o mut String, api: Api, tool: &Tool<'_>) -> &'o mut String {
     out.raw(r#""name":"#).string(&tool.name);
     if let Some(description) = &tool.description {
         out.raw(r#","description":"#).string(description);
     }
-    out.raw(r#","parameters":"#).json(tool.schema)
+    schema::write(out.raw(r#","parameters":"#), tool.schema, api == Api::Compatible);
+    out
 }
 
 pub fn response(out: &mut String, answer: &Answer<'_>) {

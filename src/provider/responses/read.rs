@@ -112,12 +112,19 @@ pub fn request<'a>(source: &Source<'a>, judge: &mut Judge) -> Conversation<'a> {
                 judge.refuse(Rule::WrongRole, role.offset().max(item.offset()), words);
             }
             ("reasoning", _) => rounds.assistant(reasoning(item)),
-            (kind, _) if CALLS.contains(&kind) => {
+            (kind, _) if is_call(item, kind) => {
                 if let Some(call) = call(item, kind, judge) {
                     rounds.assistant(call);
                 }
             }
-            (kind, _) if kind.strip_suffix("_output").is_some_and(|it| CALLS.contains(&it)) => {
+            // OpenAI takes the output of a tool that nobody called, if it names the tool instead.
+            ("function_call_output", _)
+                if given(item.get("call_id")).is_none()
+                    && item.get("name").kind() == Kind::String =>
+            {
+                rounds.user(item, content(item, "output", judge));
+            }
+            (kind, _) if is_output(item, kind) => {
                 if let Some(result) = result(item, kind, judge) {
                     rounds.result(result);
                 }
@@ -128,6 +135,20 @@ pub fn request<'a>(source: &Source<'a>, judge: &mut Judge) -> Conversation<'a> {
     }
     conversation.turns = rounds.finish();
     conversation
+}
+
+fn is_call(item: Json<'_>, kind: &str) -> bool {
+    CALLS.contains(&kind) || kind == "tool_search_call" && is_agents_search(item)
+}
+
+fn is_output(item: Json<'_>, kind: &str) -> bool {
+    kind.strip_suffix("_output").is_some_and(|call| CALLS.contains(&call))
+        || kind == "tool_search_output" && is_agents_search(item)
+}
+
+/// Either side can run a search for tools.
+fn is_agents_search(item: Json<'_>) -> bool {
+    !item.get("execution").is("server") && item.get("call_id").kind() == Kind::String
 }
 
 /// Sorts items into turns. An output may come any time after its call, and joins the turn after it.
@@ -221,7 +242,10 @@ fn result<'a>(item: Json<'a>, kind: &str, judge: &mut Judge) -> Option<Part<'a>>
     let id = judge.string(item, if by_item_id { "id" } else { "call_id" })?;
     let mut parts = match kind {
         "function_call_output" | "custom_tool_call_output" => content(item, "output", judge),
-        _ => vec![Content::Text(item.get("output").raw().into()).at(item)],
+        _ => {
+            let shown = item.get("output").as_str().map(Content::Text);
+            vec![shown.unwrap_or_else(|| Content::placeholder(kind)).at(item)]
+        }
     };
     let failed = marks::take_first_line(&mut parts);
     Some(Content::Result { id, parts, failed }.at(item))

@@ -155,7 +155,7 @@ pub(super) fn item_id<'o>(
 ) -> &'o mut String {
     let part = &answer.parts[index];
     match part.extra("id") {
-        Some(id) => out.raw(id),
+        Some(id) => out.unbroken(id),
         None => {
             let prefix = if part.as_use().is_some() { "fc" } else { "msg" };
             out.string(&format!("{prefix}_{}{index:02}", answer.id))

@@ -6,7 +6,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::Value;
 
 use super::SetupError;
-use crate::{policy::Redactor, provider::Api};
+use crate::policy::Redactor;
 
 /// A shorter key is a stand-in such as `ollama`, which an honest answer may well contain.
 const SHORTEST_SECRET: usize = 12;
@@ -26,19 +26,23 @@ impl Key {
         is_printable.then(|| Self(key.into())).ok_or(SetupError::Key)
     }
 
-    pub fn headers(&self, api: Api) -> Result<HeaderMap, SetupError> {
-        let mut headers = HeaderMap::new();
-        for &(name, value) in api.headers() {
-            headers.insert(name, HeaderValue::from_static(value));
-        }
-        if !self.0.is_empty() {
-            let (name, scheme) = api.key_header();
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds it to `headers`, as the header `name` and after `scheme`.
+    pub fn add_to(
+        &self,
+        headers: &mut HeaderMap,
+        (name, scheme): (&'static str, &str),
+    ) -> Result<(), SetupError> {
+        if !self.is_empty() {
             let mut value =
                 HeaderValue::try_from([scheme, &self.0].concat()).map_err(|_| SetupError::Key)?;
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        Ok(headers)
+        Ok(())
     }
 
     /// Whether the JSON text `reply` holds the key, however it is escaped.

@@ -2,6 +2,7 @@
 
 mod client;
 mod key;
+mod setup;
 
 use std::{fmt, time::SystemTime};
 
@@ -11,10 +12,11 @@ use reqwest::{
 };
 
 use self::key::Key;
+pub use self::setup::SetupError;
 use super::{BoxFuture, Reply, Sample, Sampler};
 use crate::{
     machine::Failure,
-    protocol::Document,
+    protocol::{Document, Mode},
     provider::{self, Api, Outgoing, Response},
 };
 
@@ -22,8 +24,9 @@ const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 /// A model behind an Anthropic- or OpenAI-style endpoint, as a [`Sampler`]. Clones share connections.
 ///
-/// It makes one attempt per request; waiting and retrying are the run's, within its budget. Why a
-/// request failed goes to `tracing`, under the target `samploop`.
+/// Waiting and retrying are the run's, within its budget. It asks a second time only when a model
+/// refuses to be forced to call a tool. Why a request failed goes to `tracing`, under the target
+/// `samploop`.
 #[derive(Clone)]
 pub struct Provider {
     client: reqwest::Client,
@@ -31,21 +34,6 @@ pub struct Provider {
     url: Url,
     key: Key,
     model: String,
-}
-
-/// Why a [`Provider`] could not be set up. None quotes the URL or the key.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs)]
-pub enum SetupError {
-    #[error("{0} is not set")]
-    Unset(&'static str),
-    #[error("the base URL must be an http or https URL, with no user name or password")]
-    BaseUrl,
-    #[error("the key must be printable ASCII, with no spaces")]
-    Key,
-    #[error("the HTTP client could not start: {0}")]
-    Client(String),
 }
 
 #[cfg(all(doctest, feature = "rmcp"))]
@@ -56,48 +44,24 @@ struct ProvidersGuide;
 struct Trouble(Failure, String);
 
 impl Provider {
-    /// Asks `model` at `base_url`, unless a client's gate chooses another model. An empty `key` is
-    /// not sent. As in the providers' SDKs, a base URL for Chat Completions includes its `/v1`.
-    pub fn new(api: Api, base_url: &str, key: &str, model: &str) -> Result<Self, SetupError> {
-        let mut url = Url::parse(base_url).map_err(|_| SetupError::BaseUrl)?;
-        let has_credentials = !url.username().is_empty() || url.password().is_some();
-        if !matches!(url.scheme(), "http" | "https") || has_credentials {
-            return Err(SetupError::BaseUrl);
-        }
-        url.set_path(&[url.path().trim_end_matches('/'), api.path()].concat());
-        let key = Key::new(key)?;
-        let client = client::build(&url, key.headers(api)?)
-            .map_err(|error| SetupError::Client(causes(&*error)))?;
-        Ok(Self { client, api, url, key, model: model.into() })
-    }
-
-    /// Reads `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY`, or else `OPENAI_BASE_URL` and
-    /// `OPENAI_API_KEY`. Without a URL it is the provider's own, which needs a key.
-    pub fn from_env(api: Api, model: &str) -> Result<Self, SetupError> {
-        let (url_name, key_name, usual_url) = match api {
-            Api::Anthropic => {
-                ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY", "https://api.anthropic.com")
-            }
-            _ => ("OPENAI_BASE_URL", "OPENAI_API_KEY", "https://api.openai.com/v1"),
-        };
-        let read = |name| {
-            let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
-            Some(value.to_string_lossy().into_owned())
-        };
-        match (read(url_name), read(key_name)) {
-            (Some(url), key) => Self::new(api, &url, &key.unwrap_or_default(), model),
-            (None, _) if api == Api::Compatible => Err(SetupError::Unset(url_name)),
-            (None, None) => Err(SetupError::Unset(key_name)),
-            (None, Some(key)) => Self::new(api, usual_url, &key, model),
-        }
-    }
-
     async fn ask(&self, request: Sample) -> Result<Reply, Trouble> {
         let model = request.model.as_deref().unwrap_or(&self.model);
         let params = Document::parse(&request.params)
             .map_err(|_| Trouble(Failure::Permanent, "the params are not JSON".into()))?;
-        let mut outgoing = Outgoing::new(self.api, model, params.root())?;
+        let params = params.root();
+        match self.post(Outgoing::new(self.api, model, params)?).await {
+            // Whoever asked for a call checks that the reply has one, so it need not be forced.
+            Err(Trouble(Failure::Permanent, cause))
+                if Mode::of(params) == Mode::Required && cause.contains("tool_choice") =>
+            {
+                tracing::warn!(target: "samploop", model, "the model refuses toolChoice required, so it is asked with auto");
+                self.post(Outgoing::unforced(self.api, model, params)?).await
+            }
+            outcome => outcome,
+        }
+    }
 
+    async fn post(&self, mut outgoing: Outgoing) -> Result<Reply, Trouble> {
         let post = self.client.post(self.url.clone()).body(std::mem::take(&mut outgoing.body));
         let mut received = post.send().await?;
         let (status, headers) = (received.status(), std::mem::take(received.headers_mut()));
@@ -115,12 +79,41 @@ impl Provider {
             retry_after_ms: header("retry-after-ms"),
             body: str::from_utf8(&body).unwrap_or_default(),
         };
-        let provider::Reply { result, usage } =
-            outgoing.outcome(&response).map_err(|error| explain(error, status, &response))?;
+        let provider::Reply { result, usage } = outgoing.outcome(&response).map_err(|error| {
+            let failure = match (header("x-should-retry"), error.failure()) {
+                (Some("false"), _) => Failure::Permanent,
+                (Some("true"), Failure::Permanent) if !status.is_success() => Failure::Provider,
+                (_, failure) => failure,
+            };
+            Trouble(failure, self.explain(&error, status, &response))
+        })?;
         if self.key.is_quoted_in(&result) {
             return Err(Trouble(Failure::Permanent, "the provider's reply quotes the key".into()));
         }
         Ok(Reply { result, usage })
+    }
+
+    /// What to change if that is known, then the error and the provider's own words for it.
+    fn explain(
+        &self,
+        error: &provider::Error,
+        status: StatusCode,
+        response: &Response<'_>,
+    ) -> String {
+        let message = response.message().filter(|_| !status.is_redirection());
+        let needs_responses = message.as_ref().is_some_and(|it| it.contains("v1/responses"));
+        let advice = match status {
+            _ if status.is_redirection() => "redirects are not followed, so correct the base URL: ",
+            StatusCode::UNAUTHORIZED if self.key.is_empty() => "no key was given: ",
+            _ if needs_responses && self.api != Api::Responses => {
+                "this model needs Api::Responses: "
+            }
+            _ => "",
+        };
+        match message {
+            Some(message) => format!("{advice}{error}: {message}"),
+            None => format!("{advice}{error}"),
+        }
     }
 }
 
@@ -177,15 +170,6 @@ fn seconds_until_retry(headers: &HeaderMap) -> Option<String> {
     let date = |name| httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok();
     let delay = date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(SystemTime::now));
     Some(delay.ok()?.as_secs_f64().to_string())
-}
-
-fn explain(error: provider::Error, status: StatusCode, response: &Response<'_>) -> Trouble {
-    let detail = match status.is_redirection() {
-        true => Some("redirects are not followed; correct the base URL".into()),
-        false => response.message(),
-    };
-    let Trouble(failure, cause) = error.into();
-    Trouble(failure, detail.into_iter().fold(cause, |cause, detail| format!("{cause}: {detail}")))
 }
 
 fn causes(error: &dyn std::error::Error) -> String {

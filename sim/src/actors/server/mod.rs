@@ -63,11 +63,10 @@ pub(crate) fn scenario(
     } else {
         scenario.suspend = choices.strikes(Mark::Suspended, 15);
         if choices.strikes(Mark::Direct, 25) {
-            scenario.provider =
-                Some(choices.one_of(
-                    "provider",
-                    [Provider::OpenAi, Provider::Anthropic, Provider::Compatible],
-                ));
+            scenario.provider = Some(choices.one_of(
+                "provider",
+                [Provider::OpenAi, Provider::Anthropic, Provider::Compatible, Provider::Responses],
+            ));
             choices.allow(profile.faults.without(CLIENT_ONLY));
         }
         scenario.odd_ids = choices.strikes(Mark::OddServerIds, 40);

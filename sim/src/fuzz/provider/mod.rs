@@ -1,5 +1,6 @@
 //! Reads one JSON text as everything that an adapter could be given.
 
+mod formats;
 mod request;
 mod response;
 mod stream;
@@ -11,7 +12,7 @@ use samploop::{
 };
 
 use super::{Verdict, violation::ensure};
-use crate::conformance;
+use crate::{conformance, formats::Format};
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
     let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
@@ -30,7 +31,7 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
         response::read(api, text)?;
         response::written(api, root)?;
     }
-    Ok(())
+    Format::ALL.into_iter().try_for_each(|format| formats::judge(format, root))
 }
 
 /// Admitted `params` are refused for a reason that holds, or else the body shows its format.
@@ -39,8 +40,13 @@ fn translated(api: Api, params: Json<'_>) -> Verdict {
     if findings.iter().any(|finding| finding.rule != Rule::ReusedToolUseId) {
         return Ok(());
     }
-    let (obstacles, anthropic) = (conformance::obstacles(api, params), api == Api::Anthropic);
-    let format = if anthropic { api } else { Api::OpenAi };
+    let obstacles = conformance::obstacles(api, params);
+    let (format, url, ceiling) = match api {
+        Api::Anthropic => (api, "/v1/messages", "max_tokens"),
+        Api::OpenAi => (api, "/v1/chat/completions", "max_completion_tokens"),
+        Api::Compatible => (Api::OpenAi, "/v1/chat/completions", "max_tokens"),
+        Api::Responses => (api, "/v1/responses", "max_output_tokens"),
+    };
     for model in ["claude-x", "gpt-x"] {
         let body = match Outgoing::new(api, model, params) {
             Ok(outgoing) if obstacles.is_empty() => outgoing.body,
@@ -52,9 +58,8 @@ fn translated(api: Api, params: Json<'_>) -> Verdict {
         };
         let document = Document::parse(&body);
         let root = document.as_ref().map_or(Json::ABSENT, Document::root);
-        let ceiling = if api == Api::OpenAi { "max_completion_tokens" } else { "max_tokens" };
         ensure!(root.get(ceiling).exists(), "miswritten": api, "there is no {ceiling} in {body}");
-        let marks = ["tools", "system", "stop", "stop_sequences", "max_completion_tokens"];
+        let marks = ["tools", "system", "stop", "stop_sequences", "max_completion_tokens", "input"];
         let marked = |message: Json<'_>| {
             let mut kinds = message.get("content").items().map(|block| block.get("type"));
             message.get("tool_calls").exists()
@@ -71,7 +76,6 @@ fn translated(api: Api, params: Json<'_>) -> Verdict {
         "wrong-format",
         "sampling params are taken for a provider's"
     );
-    let url = if anthropic { "/v1/messages" } else { "/v1/chat/completions" };
     let served = Api::at(url);
     ensure!(served == Some(format), "wrong-format": api, "{url} is taken for {served:?}");
     Ok(())

@@ -7,14 +7,11 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    conformance::nests_within,
-    fuzz::{
-        Verdict,
-        reference::{self, Broken},
-        violation::ensure,
-        wording,
-    },
+use crate::fuzz::{
+    Verdict,
+    reference::{self, Broken},
+    violation::ensure,
+    wording,
 };
 
 pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
@@ -24,7 +21,8 @@ pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
     let own =
         findings.iter().filter(|it| it.rule == Rule::MalformedMessage && !it.message.contains(';'));
     wording::check(body, &own.cloned().collect::<Vec<_>>(), None)?;
-    let params = reference::provider::params(api, &sent).filter(|_| nests_within(body.raw(), 122));
+    let params = reference::provider::params(api, &sent)
+        .filter(|_| reference::provider::nests_within(body.raw(), 122));
     let Some(params) = params else {
         let refused = findings.iter().any(|finding| finding.level == Level::Must);
         ensure!(refused, "false-pass": api, "the reference model refuses this request");
@@ -34,13 +32,18 @@ pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
     ensure!(same, "misread": api, "it is read as {}\ninstead of {params}", incoming.params);
 
     let found: Broken = findings.iter().map(|finding| (finding.rule, finding.level)).collect();
-    let expected = balance(api, &params["messages"]);
+    let mut expected = balance(api, &params["messages"]);
+    if reference::provider::is_stored(api, &sent) {
+        expected.retain(|(rule, _)| *rule != Rule::UnexpectedToolResult);
+    }
     ensure!(found == expected, "agent-verdict": api, "{findings:?}\ninstead of {expected:?}");
     for finding in findings {
         let keys: &[_] = match finding.rule {
-            Rule::MissingToolResult | Rule::DuplicateToolUseId | Rule::ReusedToolUseId => &["id"],
+            Rule::MissingToolResult | Rule::DuplicateToolUseId | Rule::ReusedToolUseId => {
+                &["id", "call_id"]
+            }
             Rule::UnexpectedToolResult | Rule::DuplicateToolResult => {
-                &["tool_use_id", "tool_call_id"]
+                &["tool_use_id", "tool_call_id", "call_id", "id"]
             }
             _ => continue,
         };
@@ -56,8 +59,7 @@ pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
     ensure!(read == asked, "misread": api, "model, stream and parallel are {read:?}");
 
     let model = &incoming.model;
-    let own = ["gpt-", "chatgpt-", "ft:", "o1", "o3", "o4"].iter().any(|it| model.starts_with(it));
-    let hosted = api == Api::OpenAi && (!own || model.contains("oss"));
+    let hosted = api == Api::OpenAi && !reference::provider::is_by_openai(model);
     let rules = api.for_model(model);
     ensure!(rules == if hosted { Api::Compatible } else { api }, "wrong-format": api, "{model} gets the rules of {rules}");
     Ok(())
@@ -69,6 +71,7 @@ fn balance(api: Api, messages: &Value) -> Broken {
     let broken = reference::request(&params, &Context::default());
     let share_a_result = broken.contains(&(Rule::MissingToolResult, Level::Policy));
     let graded = broken.iter().filter_map(|&(rule, level)| match (api, rule) {
+        (Api::Anthropic, Rule::ReusedToolUseId) => Some((rule, Level::Should)),
         (Api::Anthropic, _) | (Api::OpenAi, Rule::DuplicateToolResult) => Some((rule, Level::Must)),
         (Api::OpenAi, Rule::DuplicateToolUseId) if !share_a_result => Some((rule, Level::Must)),
         (_, Rule::ReusedToolUseId) => None,

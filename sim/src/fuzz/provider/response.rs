@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 use super::stream;
 use crate::{
-    conformance::{nests_within, obstacles},
+    conformance::obstacles,
     fuzz::{Verdict, Violation, reference, violation::ensure},
 };
 
 /// It has used the id `a`.
-const ASKED: &str = r#"{"maxTokens":9,"messages":[
+const ASKED: &str = r#"{"maxTokens":16,"messages":[
     {"role":"assistant","content":{"type":"tool_use","id":"a","name":"sum","input":{}}},
     {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]}"#;
 
@@ -47,7 +47,7 @@ pub(super) fn read(api: Api, body: &str) -> Verdict {
     }
     ensure!(read == expected, "misread": api, "it is read as {read:?}\ninstead of {expected:?}");
 
-    let error = if sent["error"].is_null() { &sent } else { &sent["error"] };
+    let error = reference::provider::error_in(&sent);
     let (message, words) = (response.message(), error.as_str().or(error["message"].as_str()));
     ensure!(message.as_deref() == words, "misread": "message", "{message:?} instead of {words:?}");
     let Some(words) = words else { return Ok(()) };
@@ -85,6 +85,7 @@ pub(super) fn written(api: Api, result: Json<'_>) -> Verdict {
     let respond = |stream: bool, kind: &str| {
         let body = json!({
             "model": "m", "max_tokens": 9, "messages": [{ "role": "user", "content": "Go." }],
+            "input": "Go.",
             "stream": stream, "stream_options": { "include_usage": true },
         });
         let incoming = Incoming::read(api, parsed(&body.to_string())?.root());
@@ -105,6 +106,10 @@ pub(super) fn written(api: Api, result: Json<'_>) -> Verdict {
     let mut whole: Value = plain.parse().unwrap_or_default();
     let counted = match api {
         Api::Anthropic => json!({ "input_tokens": 3, "output_tokens": 4 }),
+        Api::Responses => json!({
+            "input_tokens": 3, "input_tokens_details": { "cached_tokens": 0, "cache_write_tokens": 0 },
+            "output_tokens": 4, "output_tokens_details": { "reasoning_tokens": 0 }, "total_tokens": 7,
+        }),
         _ => json!({ "prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7 }),
     };
     ensure!(whole["usage"] == counted, "miswritten": api, "the usage is wrong in {plain}");
@@ -126,6 +131,7 @@ pub(super) fn written(api: Api, result: Json<'_>) -> Verdict {
             }
             stream::anthropic(&streamed)
         }
+        Api::Responses => stream::responses(&streamed),
         _ => stream::openai(&streamed),
     } == Some(whole);
     ensure!(same, "stream-differs": api, "{streamed}\ndoes not add up to {plain}");
@@ -139,18 +145,18 @@ fn grounds(api: Api, result: Json<'_>) -> Result<(Vec<Unsupported>, bool), Viola
         Value::Array(blocks) => blocks.as_mut_slice(),
         block => std::slice::from_mut(block),
     };
-    // Chat Completions sends arguments as text, which need not be JSON.
+    // OpenAI's formats send arguments as text, which need not be JSON.
     for block in blocks.iter_mut().filter(|block| block["input"].is_string() && !anthropic) {
         block["input"] = json!({});
     }
     let misbehaviour = [Rule::DuplicateToolUseId, Rule::EmptyToolUseId, Rule::ToolStopWithoutUse];
     let broken = reference::reply(&value, Mode::Auto, None);
     let malformed = broken.iter().any(|(rule, _)| !misbehaviour.contains(rule));
-    if !nests_within(result.raw(), 116) {
+    if !reference::provider::nests_within(result.raw(), 116) {
         return Ok((vec![Unsupported::Nesting], malformed));
     }
 
-    let params = json!({ "maxTokens": 1, "messages": [value] }).to_string();
+    let params = json!({ "maxTokens": 16, "messages": [value] }).to_string();
     let mut unsupported = obstacles(api, parsed(&params)?.root());
     unsupported.retain(|it| !matches!(it, Unsupported::EmptyMessage | Unsupported::TrailingSpace));
     let known = |word: &str| {
@@ -160,5 +166,11 @@ fn grounds(api: Api, result: Json<'_>) -> Result<(Vec<Unsupported>, bool), Viola
     unsupported.extend(
         (!value["stopReason"].as_str().is_none_or(known)).then_some(Unsupported::StopReason),
     );
+    let announces_call =
+        value["stopReason"].as_str().and_then(reference::stop::meaning) == Some("toolUse");
+    let has_call = reference::blocks(&value).iter().any(|block| block["type"] == "tool_use");
+    if api == Api::Responses && announces_call && !has_call {
+        unsupported.push(Unsupported::StopReason);
+    }
     Ok((unsupported, malformed))
 }

@@ -75,3 +75,31 @@ fn add_call(calls: &mut Value, mut piece: Value) -> Option<()> {
     }
     Some(())
 }
+
+/// The last event holds the whole response, which the events before it have to add up to.
+pub(super) fn responses(stream: &str) -> Option<Value> {
+    let (mut items, mut written, mut last) = (Vec::new(), json!(""), None);
+    for (number, event) in stream.split_terminator("\n\n").enumerate() {
+        let (name, data) = event.strip_prefix("event: ")?.split_once("\ndata: ")?;
+        let data = data.parse().ok().filter(|data: &Value| data["type"] == name)?;
+        let is_in_place = data["output_index"].is_null() || data["output_index"] == items.len();
+        (data["sequence_number"] == number && is_in_place).then_some(())?;
+        match name.strip_prefix("response.")? {
+            "output_item.added" => written = json!(""),
+            "output_item.done" => {
+                let item = &data["item"];
+                let whole = match item["type"].as_str()? {
+                    "function_call" => &item["arguments"],
+                    "message" => &item["content"][0]["text"],
+                    _ => &item["summary"][0]["text"],
+                };
+                (written == whole.as_str().unwrap_or_default()).then_some(())?;
+                items.push(item.clone());
+            }
+            "completed" | "incomplete" => last = Some(data["response"].clone()),
+            name if name.ends_with(".delta") => append(&mut written, &data["delta"])?,
+            _ => {}
+        }
+    }
+    last.filter(|response| response["output"] == Value::from(items))
+}

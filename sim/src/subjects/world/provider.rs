@@ -6,7 +6,7 @@ use samploop::{
     protocol::{Document, Revision},
     provider::{Error, Incoming, Outgoing, Response, Unsupported},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use smallvec::SmallVec;
 
 use super::gate::{Answer, Question};
@@ -31,8 +31,14 @@ impl Provider {
         let Question { params, catalog, habits, .. } = *question;
         let outgoing = match Outgoing::new(self.api(), "sim", params) {
             Ok(outgoing) => outgoing,
-            // A nested loop's prompt, which the model wrote, may be blank.
-            Err(error @ Error::Unsupported { what: Unsupported::EmptyMessage, .. }) => {
+            // A nested loop's prompt, which the model wrote, may be blank, and a budget may leave
+            // fewer tokens than Responses takes.
+            Err(
+                error @ Error::Unsupported {
+                    what: Unsupported::EmptyMessage | Unsupported::MaxTokens,
+                    ..
+                },
+            ) => {
                 return Ok(failed(error.failure()));
             }
             Err(error) => {
@@ -40,9 +46,10 @@ impl Provider {
                     .broken(format_args!("the request is not translated: {error}")));
             }
         };
-        let incoming =
-            Incoming::read(self.api(), Document::parse(&outgoing.body).map_err(unparsable)?.root());
-        expected::request(params, &incoming)?;
+        let sent = Document::parse(&outgoing.body).map_err(unparsable)?;
+        let incoming = Incoming::read(self.api(), sent.root());
+        expected::request(self.api(), params, &incoming)?;
+        expected::reasoning(sent.root())?;
 
         let menu = [
             (Mark::RateLimited, 4),
@@ -77,7 +84,11 @@ impl Provider {
             return refuse(choices, &outgoing, Mark::ProviderError);
         };
 
-        let has_calls = u32::from(body.contains(r#""tool_calls":[{"#));
+        let has_items = body.contains(r#"{"type":"function_call","#);
+        if has_items {
+            body = with_reasoning(&body);
+        }
+        let has_calls = u32::from(has_items || body.contains(r#""tool_calls":[{"#));
         let fault = choices.fault(
             "calls",
             25,
@@ -141,21 +152,37 @@ fn failed(failure: Failure) -> Answer {
     Answer::Error(error, failure)
 }
 
-/// What servers of the Chat Completions format are known to send.
+/// Puts a reasoning item before each call of a Responses `body`.
+fn with_reasoning(body: &str) -> String {
+    let mut body: Value = serde_json::from_str(body).unwrap_or_default();
+    if let Some(items) = body.get_mut("output").and_then(Value::as_array_mut) {
+        for item in std::mem::take(items) {
+            if let Some(id) = item["id"].as_str().filter(|_| item["type"] == "function_call") {
+                items.push(json!({ "type": "reasoning", "id": format!("rs_{id}"), "summary": [] }));
+            }
+            items.push(item);
+        }
+    }
+    body.to_string()
+}
+
+/// What servers of OpenAI's formats are known to send.
 fn spoil_calls(choices: &mut Choices<'_>, body: &str, fault: Mark) -> String {
     let mut body: Value = serde_json::from_str(body).unwrap_or_default();
-    let calls = body.pointer_mut("/choices/0/message/tool_calls").and_then(Value::as_array_mut);
-    if let Some(calls) = calls {
-        if fault == Mark::SloppyIds {
-            let style = choices.vary("sloppy id", 3);
-            for (index, call) in calls.iter_mut().enumerate() {
-                call["id"] =
-                    [None, Some(String::new()), Some(format!("call_{index}"))][style].take().into();
-            }
-        } else if let Some(last) = calls.last_mut() {
-            last["function"]["arguments"] =
-                choices.one_of("arguments", [r#"{"values":[1"#, "[]", "values=1"]).into();
+    let (list, id, arguments) = match body.get("output") {
+        Some(_) => ("/output", "call_id", "/arguments"),
+        None => ("/choices/0/message/tool_calls", "id", "/function/arguments"),
+    };
+    let items = body.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+    let calls = items.filter(|item| item.pointer(arguments).is_some());
+    if fault == Mark::SloppyIds {
+        let style = choices.vary("sloppy id", 3);
+        for (index, call) in calls.enumerate() {
+            call[id] =
+                [None, Some(String::new()), Some(format!("call_{index}"))][style].take().into();
         }
+    } else if let Some(last) = calls.last().and_then(|call| call.pointer_mut(arguments)) {
+        *last = choices.one_of("arguments", [r#"{"values":[1"#, "[]", "values=1"]).into();
     }
     body.to_string()
 }

@@ -16,9 +16,11 @@ pub(super) fn params(body: &Value) -> Option<Value> {
             Some(joined(&blocks, "\n"))
         }
     };
-    let (tools, mode) = tools(body)?;
+    let stored = is_stored(Api::Anthropic, body);
+    need(!stored || body["system"].is_null() && body["tools"].is_null())?;
+    let (tools, mode) = tools(body, stored)?;
     Some(json!({
-        "messages": messages(list(&body["messages"]))?,
+        "messages": messages(list(&body["messages"]), stored)?,
         "maxTokens": whole(&body["max_tokens"]).filter(|&tokens| tokens >= 0)?,
         "systemPrompt": system,
         "stopSequences": stops,
@@ -27,7 +29,7 @@ pub(super) fn params(body: &Value) -> Option<Value> {
     }))
 }
 
-fn tools(body: &Value) -> Option<(Vec<Value>, Option<&'static str>)> {
+fn tools(body: &Value, stored: bool) -> Option<(Vec<Value>, Option<&'static str>)> {
     let (all, choice, mut tools) = (list(&body["tools"]), &body["tool_choice"], Vec::new());
     let named = |name: &str| all.iter().filter(|tool| tool["name"] == name).count();
     for definition in all {
@@ -42,8 +44,8 @@ fn tools(body: &Value) -> Option<(Vec<Value>, Option<&'static str>)> {
         _ if choice.is_null() => None,
         "auto" => Some("auto"),
         "none" => Some("none"),
-        "any" if !all.is_empty() => Some("required"),
-        "tool" if named(words(&choice["name"])) == 1 => {
+        "any" if stored || !all.is_empty() => Some("required"),
+        "tool" if stored || named(words(&choice["name"])) == 1 => {
             tools.retain(|tool| tool["name"] == choice["name"]);
             Some("required")
         }
@@ -52,7 +54,7 @@ fn tools(body: &Value) -> Option<(Vec<Value>, Option<&'static str>)> {
     Some((tools, mode))
 }
 
-fn messages(sent: &[Value]) -> Option<Vec<Value>> {
+fn messages(sent: &[Value], stored: bool) -> Option<Vec<Value>> {
     let is_empty = |message: &&Value| {
         message["content"] == json!([])
             || message["content"].as_str().is_some_and(|text| text.trim().is_empty())
@@ -63,7 +65,11 @@ fn messages(sent: &[Value]) -> Option<Vec<Value>> {
     let (mut messages, mut running, mut left) = (Vec::new(), Vec::new(), sent.len());
     for turn in sent.chunk_by(|one, next| one["role"] == next["role"]) {
         let role = words(&turn[0]["role"]);
-        need(role == "user" || role == "assistant" || role == "system" && !messages.is_empty())?;
+        need(
+            role == "user"
+                || role == "assistant"
+                || role == "system" && (stored || !messages.is_empty()),
+        )?;
         let (assistant, mut results, mut rest) = (role == "assistant", Vec::new(), Vec::new());
         need(assistant || !turn.iter().all(is_empty))?;
         left -= turn.len();

@@ -4,9 +4,13 @@
 mod anthropic;
 mod openai;
 mod response;
+mod responses;
 
-pub(crate) use response::{error_body, outcome};
-use samploop::provider::Api;
+pub(crate) use response::{error_body, error_in, outcome};
+use samploop::{
+    protocol::{Document, Json},
+    provider::Api,
+};
 use serde_json::{Value, json};
 
 use super::list;
@@ -14,11 +18,14 @@ use super::list;
 /// The sampling params that a request `body` stands for, unless its format refuses it. Whether its
 /// calls and results balance is left to admission.
 pub fn params(api: Api, body: &Value) -> Option<Value> {
-    need(body["model"].is_string() && !list(&body["messages"]).is_empty())?;
+    let may_be_empty = is_stored(api, body) && body["messages"].is_array();
+    need(!list(&body["messages"]).is_empty() || may_be_empty || api == Api::Responses)?;
+    let model = body["model"].as_str()?;
     optional(&body["stream"], Value::is_boolean)?;
     optional(&body["tools"], Value::is_array)?;
     let (mut params, hottest) = match api {
         Api::Anthropic => (anthropic::params(body)?, 1.0),
+        Api::Responses => (responses::params(body, is_by_openai(model))?, 2.0),
         _ => (openai::params(body, api == Api::OpenAi)?, 2.0),
     };
     if !body["temperature"].is_null() {
@@ -32,6 +39,30 @@ pub fn params(api: Api, body: &Value) -> Option<Value> {
     params.as_object_mut()?.retain(|_, value| !value.is_null() && *value != json!([]));
     params.as_object_mut()?.entry("messages").or_insert(json!([]));
     Some(params)
+}
+
+/// Whether `body` goes on from state that the provider keeps.
+pub fn is_stored(api: Api, body: &Value) -> bool {
+    let names_state = !body["previous_response_id"].is_null()
+        || !body["conversation"].is_null()
+        || list(&body["input"]).iter().any(responses::is_reference);
+    api == Api::Responses && names_state
+        || api == Api::Anthropic && body["thread"]["type"] == "continue"
+}
+
+pub fn is_by_openai(model: &str) -> bool {
+    ["gpt-", "chatgpt-", "ft:", "o1", "o3", "o4"].iter().any(|it| model.starts_with(it))
+        && !model.contains("oss")
+}
+
+/// Whether `text` is JSON of at most `levels` levels.
+pub fn nests_within(text: &str, levels: usize) -> bool {
+    Document::parse(text).is_ok_and(|document| depth(document.root()) <= levels)
+}
+
+fn depth(value: Json<'_>) -> usize {
+    let inner = value.items().chain(value.members().map(|(_, member)| member));
+    usize::from(value.raw().starts_with(['[', '{'])) + inner.map(depth).max().unwrap_or(0)
 }
 
 fn need(holds: bool) -> Option<()> {

@@ -57,9 +57,6 @@ fn tools(body: &Value, strict: bool) -> Option<(Vec<Value>, Option<&str>)> {
     fn name(tool: &Value) -> &str {
         words(&tool[tool["type"].as_str().unwrap_or("function")]["name"])
     }
-    fn mode(word: &Value) -> Option<&str> {
-        word.as_str().filter(|word| ["auto", "required", "none"].contains(word))
-    }
     let (all, choice, mut tools) = (list(&body["tools"]), &body["tool_choice"], Vec::new());
     for definition in all {
         let untyped =
@@ -70,7 +67,8 @@ fn tools(body: &Value, strict: bool) -> Option<(Vec<Value>, Option<&str>)> {
         }
     }
     need(choice.is_null() || body["tools"].is_array() || !strict)?;
-    let (allowed, mode) = match words(&choice["type"]) {
+    let untyped = !strict && choice["type"].is_null() && choice.get("function").is_some();
+    let (allowed, mode) = match if untyped { "function" } else { words(&choice["type"]) } {
         _ if choice.is_null() => (all, None),
         "function" | "custom" => {
             need(all.iter().any(|tool| name(tool) == name(choice)))?;
@@ -85,6 +83,10 @@ fn tools(body: &Value, strict: bool) -> Option<(Vec<Value>, Option<&str>)> {
     };
     tools.retain(|tool| allowed.iter().any(|allowed| tool["name"] == name(allowed)));
     Some((tools, mode))
+}
+
+pub(super) fn mode(word: &Value) -> Option<&str> {
+    word.as_str().filter(|word| ["auto", "required", "none"].contains(word))
 }
 
 fn assistant(sent: &Value, strict: bool) -> Option<Vec<Value>> {
@@ -121,7 +123,7 @@ pub(super) fn is_nothing(written: &Value) -> bool {
 pub(super) fn arguments(written: &Value) -> Option<Value> {
     let input = match written.as_str() {
         _ if is_nothing(written) => json!({}),
-        Some(text) if crate::conformance::nests_within(text, 120) => text.parse().ok()?,
+        Some(text) if nests_within(text, 120) => text.parse().ok()?,
         _ => written.clone(),
     };
     input.is_object().then_some(input)
@@ -143,14 +145,23 @@ pub(super) fn tool_use(message: &Value, index: usize, name: &str, input: Value) 
 }
 
 fn result(sent: &Value, strict: bool) -> Option<Value> {
-    let mut blocks = parts(sent, strict)?;
+    Some(marked(sent["tool_call_id"].as_str()?, parts(sent, strict)?))
+}
+
+/// A result whose first line may say whether it failed.
+pub(super) fn marked(id: &str, mut blocks: Vec<Value>) -> Value {
     let first = blocks.first().map_or("", |block| words(&block["text"])).to_owned();
     let (line, rest) = first.split_once('\n').unwrap_or((&first, ""));
     if ["[tool error]", "[tool result]"].contains(&line) {
         blocks[0] = text(rest);
     }
     blocks.retain(|block| *block != text(""));
-    Some(tool_result(sent["tool_call_id"].as_str()?, blocks, line == "[tool error]"))
+    tool_result(id, blocks, line == "[tool error]")
+}
+
+pub(super) fn inline_image(url: &str) -> Option<Value> {
+    let (kind, data) = url.strip_prefix("data:")?.split_once(";base64,")?;
+    Some(json!({ "type": "image", "mimeType": kind, "data": data }))
 }
 
 /// `results` with an image of `blocks` in place of each note, if that is all that `blocks` are.
@@ -175,14 +186,7 @@ fn parts(sent: &Value, strict: bool) -> Option<Vec<Value>> {
         let block = match kind {
             "text" | "refusal" => Some(text(inner.as_str()?)),
             "image_url" if from_user => {
-                let url = inner
-                    .as_str()
-                    .filter(|_| !strict)
-                    .or(inner["url"].as_str())?
-                    .strip_prefix("data:");
-                let inline = url.and_then(|url| url.split_once(";base64,"));
-                inline
-                    .map(|(kind, data)| json!({ "type": "image", "mimeType": kind, "data": data }))
+                inline_image(inner.as_str().filter(|_| !strict).or(inner["url"].as_str())?)
             }
             "input_audio" if from_user => {
                 let (data, format) = (inner["data"].as_str()?, inner["format"].as_str()?);

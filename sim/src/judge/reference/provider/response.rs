@@ -23,9 +23,12 @@ pub fn outcome(
     if response.status / 100 != 2 || !body["error"].is_null() {
         return Err(failure(response, &body));
     }
-    need(crate::conformance::nests_within(response.body, 120)).ok_or(Provider)?;
-    let (blocks, stop, usage) =
-        if api == Api::Anthropic { anthropic(&body).ok_or(Provider)? } else { openai(&body)? };
+    need(nests_within(response.body, 120)).ok_or(Provider)?;
+    let (blocks, stop, usage) = match api {
+        Api::Anthropic => anthropic(&body).ok_or(Provider)?,
+        Api::Responses => responses(&body)?,
+        _ => openai(&body)?,
+    };
     let calls = blocks.iter().any(|block| block["type"] == "tool_use");
     let stop = match stop.as_deref().map(|word| (word, super::super::stop::meaning(word))) {
         None | Some((_, Some("endTurn"))) if calls => Some("toolUse"),
@@ -94,10 +97,7 @@ fn openai(body: &Value) -> Result<Said, Failure> {
     let cut_off = super::super::stop::is_broken_off(finish);
     for (index, call) in list(&message["tool_calls"]).iter().enumerate() {
         let name = call["function"]["name"].as_str().ok_or(Provider)?;
-        let written = &call["function"]["arguments"];
-        let input =
-            openai::arguments(written).filter(|_| !(cut_off && openai::is_nothing(written)));
-        let input = input.ok_or(if cut_off { Permanent } else { Provider })?;
+        let input = input(&call["function"]["arguments"], cut_off)?;
         blocks.push(openai::tool_use(message, index, name, input));
     }
     let stop = match finish {
@@ -106,12 +106,68 @@ fn openai(body: &Value) -> Result<Said, Failure> {
         "" => None,
         other => Some(other),
     };
-    let usage = usage(count(&counts["prompt_tokens"]), &counts["completion_tokens"]);
+    let mut usage = usage(count(&counts["prompt_tokens"]), &counts["completion_tokens"]);
+    if let Some((usage, total)) = usage.as_mut().zip(count(&counts["total_tokens"]))
+        && total > usage.input_tokens + usage.output_tokens
+    {
+        usage.output_tokens = total - usage.input_tokens;
+    }
     Ok((blocks, stop.map(String::from), usage))
 }
 
+fn responses(body: &Value) -> Result<Said, Failure> {
+    let (status, counts) = (&body["status"], &body["usage"]);
+    let cut_off = status == "incomplete";
+    need(status.is_null() || status == "completed" || cut_off).ok_or(Provider)?;
+    let (mut said, mut refused) =
+        (Vec::new(), body["incomplete_details"]["reason"] == "content_filter");
+    for item in body["output"].as_array().ok_or(Provider)? {
+        let block = match words(&item["type"]) {
+            "reasoning" => {
+                said.push((None, item.clone()));
+                continue;
+            }
+            "message" => {
+                let mut whole = String::new();
+                for piece in item["content"].as_array().ok_or(Provider)? {
+                    refused |= piece["type"] == "refusal";
+                    whole +=
+                        piece["text"].as_str().or(piece["refusal"].as_str()).ok_or(Provider)?;
+                }
+                text(&whole)
+            }
+            "function_call" => {
+                let name = item["name"].as_str().ok_or(Provider)?;
+                let input = input(&item["arguments"], cut_off)?;
+                json!({ "type": "tool_use", "id": words(&item["call_id"]), "name": name, "input": input })
+            }
+            _ => return Err(Provider),
+        };
+        said.push((Some(block), responses::kept(item, words(&item["type"]))));
+    }
+    let stop = match (refused, cut_off) {
+        (true, _) => "refusal",
+        (_, true) => "length",
+        _ => "stop",
+    };
+    let usage = usage(count(&counts["input_tokens"]), &counts["output_tokens"]);
+    Ok((responses::carrying(said), Some(stop.into()), usage))
+}
+
+fn input(written: &Value, cut_off: bool) -> Result<Value, Failure> {
+    let input = openai::arguments(written).filter(|_| !(cut_off && openai::is_nothing(written)));
+    input.ok_or(if cut_off { Permanent } else { Provider })
+}
+
+/// The error in the `body` of a response.
+pub fn error_in(body: &Value) -> &Value {
+    let body = list(body).first().unwrap_or(body);
+    if body["error"].is_null() { body } else { &body["error"] }
+}
+
 fn failure(response: &Response<'_>, body: &Value) -> Failure {
-    let error = if body["error"].is_null() { body } else { &body["error"] };
+    let error = error_in(body);
+    let detail = words(&error["details"]["error_code"]);
     let (kind, code) = (words(&error["type"]), words(&error["code"]));
     let signs = ["quota", "billing", "spend_limit", "usage_limit", "credit_balance"];
     let header = |header: Option<&str>, unit: f64| {
@@ -125,7 +181,9 @@ fn failure(response: &Response<'_>, body: &Value) -> Failure {
         _ => count(&error["code"]).unwrap_or(500),
     };
     match (status, delay) {
-        _ if signs.iter().any(|sign| kind.contains(sign) || code.contains(sign)) => Permanent,
+        _ if signs.iter().any(|sign| [kind, code, detail].iter().any(|it| it.contains(sign))) => {
+            Permanent
+        }
         (429 | 503 | 529, _) => Busy { retry_after_ms: delay.unwrap_or(2000) },
         (408 | 409 | 500.., Some(retry_after_ms @ 1..)) => Busy { retry_after_ms },
         (408 | 409 | 500.., _) => Provider,
