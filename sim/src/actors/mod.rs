@@ -2,6 +2,8 @@
 //! what it did, which is all that the judges go by.
 
 pub(crate) mod client;
+#[cfg(feature = "cli")]
+pub(crate) mod hosted;
 pub(crate) mod inputs;
 pub(crate) mod interruption;
 mod io;

@@ -1,5 +1,7 @@
 //! What decides whether a run was right.
 
+#[cfg(feature = "cli")]
+pub(crate) mod agent;
 pub(crate) mod gate;
 mod in_process;
 mod invariant;

@@ -1,13 +1,14 @@
 //! `samploop drive agent`
 
-use std::{sync::Mutex, time::Duration};
+use std::time::{Duration, Instant};
 
 use super::{Campaign, Options, Saved};
 use crate::{
     cli::{Exit, replay},
     engine::file::FailureFile,
+    judge::{Invariant, MAX_ROUNDS},
     subjects::outside::{
-        agent::{Agent, Script, Subject, reachable},
+        agent::{Agent, Script, Shared, Subject, upgrade},
         consent::Consent,
         process::lock,
     },
@@ -15,42 +16,67 @@ use crate::{
 
 pub const KIND: &str = "drive-agent";
 
+/// With the shrinking of a last failure, a default search then takes about three minutes at most.
+const DEFAULT_TIME: Duration = Duration::from_secs(160);
+
+/// An agent whose work waits on a timer can seem to break these.
+const TIMING_CODES: [Invariant; 3] =
+    [Invariant::AfterTheEnd, Invariant::ResultLost, Invariant::ReplyMisread];
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     consent: Consent,
-    /// An agent that sends more requests than this in one run never ends
-    #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    /// The agent stays alive. For each line {"session":…,"prompt":…} it takes a turn, and prints
+    /// {"session":…,"answer":…} or {"session":…,"error":…}
+    #[arg(long)]
+    worker: bool,
+    /// The worker also takes {"session":…,"cancel":true} during a turn
+    #[arg(long, requires = "worker")]
+    cancel: bool,
+    /// An agent that sends more requests than this in one turn has no limit
+    #[arg(long, value_name = "N", default_value_t = MAX_ROUNDS as u64, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     max_requests: u64,
     #[command(flatten)]
     options: Options,
-    /// The agent, which does one task and exits. It is given OPENAI_BASE_URL, ANTHROPIC_BASE_URL
-    /// and dummy keys
+    /// The agent. Without --worker, it does one task and exits. It is given each provider's base
+    /// URL, dummy keys, SAMPLOOP_TOOLS_URL and SAMPLOOP_SESSIONS
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
 
-pub fn run(Args { consent, max_requests, options, command }: Args) -> anyhow::Result<Exit> {
-    let subject = Subject { command, consent, max_requests, allow: options.allow.clone() };
-    let seen = Mutex::default();
-    let agent = || Agent::new(&subject, options.timeout, &seen);
-    agent().probe()?;
+#[allow(clippy::disallowed_methods, reason = "an outside program lives in real time")]
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let Args { consent, worker, cancel, max_requests, options, command } = args;
+    let allow = options.allow.clone();
+    let subject = Subject { command, consent, worker, cancel, max_requests, allow };
+    let (shared, started) = (Shared::default(), Instant::now());
 
-    let campaign = Campaign::new(KIND, &subject, Duration::from_secs(8));
-    let campaign = Campaign { default_seeds: 100, reachable: reachable(), ..campaign };
-    let mut summary = campaign.run(&options, || Ok(agent()))?;
-    let seen = lock(&seen);
-    anyhow::ensure!(
-        seen.returned_results || !summary.failures.is_empty(),
-        "the agent never sent a tool's result back, so there was no loop to test. If that is \
-         chance, raise --seeds"
-    );
-    let refusals = seen.refusals();
-    summary.remarks.extend(refusals.map(|it| format!("Part of the agent went untested. {it}.")));
+    let mut campaign = Campaign {
+        default_seeds: u64::from(u32::MAX),
+        default_time: DEFAULT_TIME,
+        is_enough: &|_| lock(&shared.seen).is_enough(started.elapsed()),
+        // Each run is aimed by all the earlier ones.
+        max_default_jobs: 1,
+        ..Campaign::new(KIND, &subject, Duration::from_secs(12))
+    };
+    campaign.real_time.shrinks_choices = false;
+    campaign.real_time.timing_codes.extend(TIMING_CODES.map(|invariant| invariant.explain().code));
+    let mut summary =
+        campaign.run(&options, || Ok(Agent::new(&subject, options.timeout, &shared)))?;
+
+    let seen = lock(&shared.seen);
+    let is_bounded = options.extent.seeds.is_some() || options.extent.duration.is_some();
+    summary.reachable = seen.reachable();
+    summary.remarks.extend(seen.remarks(subject.converses()));
+    summary.extra.insert("agent".into(), seen.to_json());
+    summary.shortfall = summary.shortfall.or(seen.shortfall(is_bounded));
     summary.publish("drive agent", &options.output)
 }
 
 pub fn replay(file: &FailureFile, args: &replay::Args) -> anyhow::Result<Exit> {
-    let (saved, seen) = (Saved::<Subject, Script>::read(file, args)?, Mutex::default());
-    args.play(file, Agent::new(&saved.subject, saved.timeout(), &seen), &saved.steps)
+    let mut file = file.clone();
+    upgrade(&mut file);
+    let (saved, shared) = (Saved::<Subject, Script>::read(&file, args)?, Shared::default());
+    args.play(&file, Agent::new(&saved.subject, saved.timeout(), &shared), &saved.steps)
 }

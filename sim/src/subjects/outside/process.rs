@@ -68,7 +68,7 @@ fn kill_adopted() -> bool {
 /// A subject in a process group of its own, which is killed on drop.
 pub(crate) struct Process {
     child: Child,
-    _keeper: Keeper,
+    keeper: Keeper,
     tail: Arc<Mutex<VecDeque<u8>>>,
     readers: Vec<thread::JoinHandle<()>>,
 }
@@ -138,8 +138,7 @@ impl Process {
             .stderr(Stdio::piped())
             .spawn();
         let child = child.with_context(|| format!("cannot start {program:?}"))?;
-        let mut process =
-            Self { child, _keeper: keeper, tail: Arc::default(), readers: Vec::new() };
+        let mut process = Self { child, keeper, tail: Arc::default(), readers: Vec::new() };
         let stderr = process.child.stderr.take().context("no pipe from the subject")?;
         process.keep_tail(stderr)?;
         Ok(process)
@@ -157,6 +156,11 @@ impl Process {
             }
         })?);
         Ok(())
+    }
+
+    /// The id of its process group.
+    pub fn group(&self) -> i32 {
+        self.keeper.group().as_raw()
     }
 
     /// How it ended, if it has.

@@ -1,48 +1,48 @@
-//! Plays a model provider to an agent, which is started once for each run.
+//! Plays the provider, the user and the tools to an agent.
 
+mod dialect;
 mod endpoint;
 mod environment;
-mod judge;
-mod player;
-mod step;
+mod program;
+mod run;
+mod script;
+mod seen;
+mod source;
+mod upgrade;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
     sync::Mutex,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use anyhow::{anyhow, bail, ensure};
-use samploop::{
-    protocol::Document,
-    provider::{Api, Incoming},
-};
+use anyhow::{Context, anyhow, ensure};
+use samploop::{policy::Redactor, protocol::Document};
+pub(crate) use script::Script;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-pub(crate) use step::reachable;
+use tempfile::TempDir;
+pub(crate) use upgrade::upgrade;
 
 use self::{
-    endpoint::{Arrival, Endpoint, Request},
-    judge::Judge,
-    player::{Kits, Player},
-    step::Step,
+    dialect::{Dialect, Worker},
+    program::Program,
+    run::{Ending, Outcome, Run},
+    seen::Seen,
+    source::{Planned, Saved, Source},
 };
-use super::{
-    consent::Consent,
-    process::{Process, lock},
-};
+use super::{consent::Consent, process::lock, tools};
 use crate::{
-    engine::{
-        Tester, Trial,
-        choice::{Choices, Tape},
-        interrupt::interrupted,
-    },
+    actors::hosted::{Offered, Planner, Powers, Scenario},
+    engine::{Cause, Tester, Trial, choice::Choices},
+    formats::{Request, Tool},
     judge::Invariant,
 };
 
-/// How many times the timeout an agent has to send its first request.
-const START_FACTOR: u32 = 6;
-const MAX_STRAYS: usize = 8;
+const MAX_KNOWN_TOOLS: usize = 1024;
+const MAX_TRIED: usize = 64;
+/// A worker and its folder keep every conversation, so they are renewed after this many.
+const MAX_SESSIONS: u64 = 2_000;
 
 /// An agent, and how it is driven.
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,179 +50,197 @@ pub(crate) struct Subject {
     pub command: Vec<String>,
     #[serde(flatten)]
     pub consent: Consent,
+    #[serde(default)]
+    pub worker: bool,
+    #[serde(default)]
+    pub cancel: bool,
     pub max_requests: u64,
     /// Codes that do not end a run.
     pub allow: Vec<String>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Script {
-    responses: Vec<Step>,
-    /// The body of the agent's last request, as evidence. A replay does not use it.
-    #[serde(default)]
-    last_request: Value,
+impl Subject {
+    /// How to talk to it, unless it does one task of its own.
+    fn dialect(&self) -> Option<Box<dyn Dialect>> {
+        self.worker.then(|| Box::new(Worker::default()) as _)
+    }
+
+    pub fn converses(&self) -> bool {
+        self.worker
+    }
 }
 
-/// What the runs have shown between them.
+/// What all jobs have in common.
 #[derive(Default)]
-pub(crate) struct Seen {
-    /// Requests for something other than the two APIs.
-    pub strays: BTreeSet<String>,
-    pub offered: BTreeSet<String>,
-    pub may_call: bool,
-    pub returned_results: bool,
+pub(crate) struct Shared {
+    pub seen: Mutex<Seen>,
+    redactor: Redactor,
 }
 
 pub(crate) struct Agent<'a> {
     subject: &'a Subject,
     timeout: Duration,
-    seen: &'a Mutex<Seen>,
-    kits: Kits,
-}
-
-/// A request that has been read.
-struct Asked<'a> {
-    /// Whose rules hold.
-    api: Api,
-    body: &'a Document<'a>,
-    incoming: &'a Incoming,
-    params: &'a Document<'a>,
+    shared: &'a Shared,
+    /// The place of the next run in the search.
+    place: Option<u64>,
+    /// Whether the run at hand is the actors', and no script's.
+    is_searching: bool,
+    program: Option<Program>,
+    dialect: Option<Box<dyn Dialect>>,
+    folder: Option<TempDir>,
+    sessions: u64,
+    /// The latest tries at shrinking, since the next round of tries repeats many.
+    tried: VecDeque<(Script, Trial<Script>)>,
+    /// Inputs are slow to make, so each definition's are kept from run to run.
+    known_tools: BTreeMap<(String, bool), Option<Rc<Offered>>>,
 }
 
 impl<'a> Agent<'a> {
-    pub fn new(subject: &'a Subject, timeout: Duration, seen: &'a Mutex<Seen>) -> Self {
-        Self { subject, timeout, seen, kits: Kits::default() }
+    pub fn new(subject: &'a Subject, timeout: Duration, shared: &'a Shared) -> Self {
+        Self {
+            subject,
+            timeout,
+            shared,
+            place: None,
+            is_searching: false,
+            program: None,
+            dialect: None,
+            folder: None,
+            sessions: 0,
+            tried: VecDeque::new(),
+            known_tools: BTreeMap::new(),
+        }
     }
 
-    /// Runs the agent against a model that simply answers, and says why if it cannot be driven.
-    pub fn probe(&mut self) -> anyhow::Result<()> {
-        let trial = self.play(&mut Choices::replaying(&Tape::default()))?;
-        let output = trial.notes.first().map_or("", |(_, output)| output);
-        let never_ends = trial.find(Invariant::NeverEnds.explain().code);
-        if never_ends.is_some() && trial.sampling_requests <= self.subject.max_requests {
-            let cause = "the agent did not exit after a plain answer. Give it one task to do and \
-                         exit, or raise --timeout";
-            return Err(self.unusable(cause, output));
+    fn new_session(&mut self) -> anyhow::Result<String> {
+        if !self.subject.converses() || self.sessions % MAX_SESSIONS == 0 {
+            self.stop();
+            self.folder = Some(TempDir::new().context("cannot make a folder for sessions")?);
         }
-        if trial.violations.is_empty() && !lock(self.seen).may_call {
-            let offered = Vec::from_iter(lock(self.seen).offered.iter().cloned());
-            ensure!(offered.is_empty(), self.subject.consent.refusal(&offered));
-            let cause = "the agent never offered the model a tool that it can call. Give it a task \
-                         with function tools";
-            return Err(self.unusable(cause, output));
+        self.sessions += 1;
+        Ok(format!("s{}", self.sessions))
+    }
+
+    /// The running program, which is started if there is none.
+    fn start(&mut self) -> anyhow::Result<&mut Program> {
+        let program = match self.program.take() {
+            Some(program) => program,
+            None => {
+                let folder = self.folder.as_ref().context("no folder for sessions")?.path();
+                self.dialect = self.subject.dialect();
+                Program::start(&self.subject.command, self.dialect.is_some(), folder, self.timeout)?
+            }
+        };
+        Ok(self.program.insert(program))
+    }
+
+    /// Kills the program, and returns the last that it printed.
+    fn stop(&mut self) -> String {
+        self.program.take().map(|program| program.process.tail()).unwrap_or_default()
+    }
+
+    /// Lets the dialect speak, if there is one.
+    fn say<T>(&mut self, speak: impl FnOnce(&mut dyn Dialect, &mut Vec<String>) -> T) -> Option<T> {
+        let (program, mut lines) = (self.program.as_mut()?, Vec::new());
+        let outcome = speak(self.dialect.as_deref_mut()?, &mut lines);
+        lines.iter().for_each(|line| program.write_line(line));
+        Some(outcome)
+    }
+
+    /// Those of the request's tools that the model may call.
+    fn callable(&mut self, request: &Request) -> Vec<Rc<Offered>> {
+        if self.known_tools.len() >= MAX_KNOWN_TOOLS {
+            self.known_tools.clear();
+        }
+        let vet = |tool: &Tool| {
+            let consent = &self.subject.consent;
+            let is_stock = tools::is_stock(&tool.name);
+            let is_allowed = is_stock && !consent.skip_tool.contains(&tool.name)
+                || Document::parse(&tool.definition).is_ok_and(|it| consent.allows(it.root()));
+            let offered = is_allowed.then(|| Offered::new(tool)).flatten();
+            let mut seen = lock(&self.shared.seen);
+            seen.offered.insert(tool.name.clone());
+            seen.may_call |= offered.is_some();
+            seen.aim.served.extend(is_stock.then(|| (tool.name.clone(), true)));
+            offered.map(Rc::new)
+        };
+        let known = |tool: &Tool| {
+            let key = (tool.definition.clone(), tool.strict);
+            self.known_tools.entry(key).or_insert_with(|| vet(tool)).clone()
+        };
+        request.tools.iter().filter_map(known).collect()
+    }
+
+    fn run(&mut self, source: &mut dyn Source, is_searching: bool) -> anyhow::Result<Outcome> {
+        self.is_searching = is_searching;
+        Run::play(self, source).inspect_err(|_| drop(self.stop()))
+    }
+
+    /// Makes the run's suspicion a violation if a second run confirms it, or if it `is_trusted`.
+    fn follow_up(&mut self, outcome: &mut Outcome, is_trusted: bool) -> anyhow::Result<()> {
+        let Some(suspicion) = outcome.suspicion.take() else { return Ok(()) };
+        let plain = &mut Saved::new(&suspicion.plain.inputs);
+        if is_trusted || self.run(plain, false)?.progress.confirms(&suspicion) {
+            outcome.trial.script = suspicion.script;
+            outcome.trial.violations.push((suspicion.violation, suspicion.events));
+            outcome.was_cut_short = true;
+        } else {
+            lock(&self.shared.seen).refusing.extend(suspicion.refusing);
         }
         Ok(())
     }
 
-    /// `None` if `respond` has no response that applies.
-    fn run(
-        &self,
-        mut respond: impl FnMut(&Asked<'_>) -> Option<Step>,
-    ) -> anyhow::Result<Option<Trial<Script>>> {
-        // A port for each run, so that nothing left over from one can reach the next.
-        let mut endpoint = Endpoint::open()?;
-        let variables = environment::confined(&endpoint.url);
-        let variables: Vec<_> = variables.iter().map(|(name, value)| (&**name, &**value)).collect();
-        let mut process = Process::spawn(&self.subject.command, &variables)?;
-        let mut judge = Judge::default();
-        let mut patience = self.timeout * START_FACTOR;
-
-        while let Some(Request { api, body, responder }) =
-            self.next(&mut endpoint, &mut process, patience, &mut judge)?
+    /// Says why the agent cannot be driven, if its first run shows that.
+    fn vet(&self, outcome: &Outcome) -> anyhow::Result<()> {
+        let trial = &outcome.trial;
+        let seen = lock(&self.shared.seen);
+        let (may_call, offered) = (seen.may_call, Vec::from_iter(seen.offered.iter().cloned()));
+        drop(seen);
+        if outcome.last_ending == Ending::Silent
+            && trial.find(Invariant::NeverEnds.explain().code).is_some()
         {
-            patience = self.timeout;
-            let text = str::from_utf8(&body).ok().filter(|text| Document::parse(text).is_ok());
-            // What is not JSON is refused as any other body that is not an object.
-            let body = Document::parse(text.unwrap_or("null"))?;
-            let api = api.for_model(&body.root().get("model").as_str().unwrap_or_default());
-            let incoming = Incoming::read(api, body.root());
-            let params = Document::parse(&incoming.params)?;
-            let asked = Asked { api, body: &body, incoming: &incoming, params: &params };
-            self.note(&asked);
-
-            judge.request(&asked, self.subject.max_requests)?;
-            let mut broken = judge.trial.violations.iter().map(|(violation, _)| &violation.code);
-            if broken.any(|code| !self.subject.allow.contains(code))
-                || judge.trial.sampling_requests > self.subject.max_requests
-            {
-                break;
-            }
-            let Some(step) = respond(&asked) else { return Ok(None) };
-            responder.send(step.response(&asked)?).ok();
-            judge.response(step)?;
-        }
-
-        let output = process.tail();
-        if judge.trial.sampling_requests == 0 {
-            let cause = match process.status() {
-                Some(status) => format!("the agent ended ({status}) without a request to a model"),
-                None => "the agent sent no request to a model in time; see --timeout".into(),
+            let cause = match self.subject.converses() {
+                true => {
+                    "the agent did not end a plain turn. It has to print a line with its session and an answer or an error, and flush it"
+                }
+                false => {
+                    "the agent did not exit after a plain answer. Give it one task to do and exit, use --worker, or raise --timeout"
+                }
             };
-            let advice = "It has to read OPENAI_BASE_URL or ANTHROPIC_BASE_URL, and take its task \
-                          from its arguments, as it gets no input";
-            return Err(self.unusable(&format!("{cause}. {advice}"), &output));
+            return Err(unusable(cause, &trial.stderr));
         }
-        let notes = (!output.is_empty()).then_some(("output", output)).into_iter().collect();
-        Ok(Some(Trial { notes, ..judge.finish() }))
+        if !may_call && trial.violations.is_empty() {
+            ensure!(offered.is_empty(), self.subject.consent.refusal(&offered));
+            let cause = "the agent never offered the model a tool that it can call. Give it a task with function tools";
+            return Err(unusable(cause, &trial.stderr));
+        }
+        Ok(())
     }
 
-    /// `None` once the agent has exited, however it did, or has been silent for too long.
-    fn next(
-        &self,
-        endpoint: &mut Endpoint,
-        process: &mut Process,
-        patience: Duration,
-        judge: &mut Judge,
-    ) -> anyhow::Result<Option<Request>> {
-        let started = Instant::now();
-        while started.elapsed() < patience {
-            ensure!(!interrupted(), "interrupted");
-            match endpoint.receive() {
-                Some(Arrival::Request(request)) => return Ok(Some(request)),
-                Some(Arrival::Stray(stray)) => {
-                    let strays = &mut lock(self.seen).strays;
-                    strays.extend((strays.len() < MAX_STRAYS).then_some(stray));
-                }
-                Some(Arrival::TooLarge) => {
-                    bail!("a request from the agent is over {} MiB", endpoint::MAX_BODY >> 20)
-                }
-                None if process.wait(Duration::ZERO).is_some() => return Ok(None),
-                None => {}
+    fn made_no_request(&mut self, ending: &Ending) -> anyhow::Error {
+        let what = match ending {
+            Ending::Silent => "the agent sent no request to a model in time (--timeout)".into(),
+            Ending::Failed(error) => {
+                format!("the agent ended ({error}) without a request to a model")
             }
-        }
-        judge.silence(patience);
-        Ok(None)
-    }
-
-    fn note(&self, asked: &Asked<'_>) {
-        let [tools, messages] = asked.params.root().fields(["tools", "messages"]);
-        let mut blocks = messages.items().flat_map(|message| message.get("content").items());
-        let mut seen = lock(self.seen);
-        seen.may_call |= tools.items().any(|tool| self.subject.consent.allows(tool));
-        seen.offered
-            .extend(tools.items().filter_map(|tool| Some(tool.get("name").as_str()?.into())));
-        seen.returned_results |= blocks.any(|block| block.get("type").is("tool_result"));
-    }
-
-    /// A request that was not served is a likelier cause than `cause`.
-    fn unusable(&self, cause: &str, output: &str) -> anyhow::Error {
-        let cause = match lock(self.seen).refusals() {
-            Some(refusals) => format!("the agent sent no request with tools. {refusals}"),
-            None => cause.into(),
+            _ => "the agent ended without a request to a model".into(),
         };
-        match output {
-            "" => anyhow!("{cause}."),
-            _ => anyhow!("{cause}. Its last output was:\n{output}"),
-        }
+        let task = match self.subject.converses() {
+            true => r#"take a turn for each line {"session":…,"prompt":…} of its input"#,
+            false => "take its task from its arguments, as it gets no input",
+        };
+        // A request that was not served is the likelier cause.
+        let advice = lock(&self.shared.seen).strays().unwrap_or_else(|| {
+            format!("It has to read OPENAI_BASE_URL or its provider's like of it, and {task}")
+        });
+        unusable(&format!("{what}. {advice}"), &self.stop())
     }
 }
 
-impl Seen {
-    /// A sentence, less its full stop, on the requests that were not served.
-    pub fn refusals(&self) -> Option<String> {
-        let strays = Vec::from_iter(self.strays.iter().map(String::as_str)).join(", ");
-        let sentence = format!("It asked for {strays}, and {}", endpoint::SERVED);
-        (!strays.is_empty()).then_some(sentence)
+fn unusable(cause: &str, output: &str) -> anyhow::Error {
+    match output {
+        "" => anyhow!("{cause}."),
+        _ => anyhow!("{cause}. Its last output was:\n{output}"),
     }
 }
 
@@ -230,29 +248,54 @@ impl Tester for Agent<'_> {
     type Script = Script;
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
-        let mut player = Player::new(choices, &self.kits, &self.subject.consent);
-        let trial = self.run(|asked| Some(player.respond(choices, asked)))?;
-        Ok(trial.unwrap_or_default())
+        let aim = lock(&self.shared.seen).aim.clone();
+        let scenario = aim.scenario(choices, self.place);
+        let powers = Powers { converses: self.subject.converses(), cancels: self.subject.cancel };
+        let mut source = Planned { planner: Planner::new(choices, scenario, aim, powers), choices };
+        let mut outcome = self.run(&mut source, true)?;
+        if scenario == Scenario::Plain {
+            self.vet(&outcome)?;
+        }
+        self.follow_up(&mut outcome, false)?;
+        let mut seen = lock(&self.shared.seen);
+        seen.note_run(&outcome, source.planner.applicable);
+        outcome.trial.violations.retain(|(violation, _)| !seen.has_reported_once(&violation.code));
+        Ok(outcome.trial)
     }
 
-    /// A run ends at its fault, which the last response or two have usually caused.
-    fn smaller(&self, script: &Script, nth: usize) -> Option<Script> {
-        let ending = |length| {
-            let start = script.responses.len().checked_sub(length).filter(|&start| start > 0)?;
-            Some(Script { responses: script.responses[start..].to_vec(), ..Script::default() })
-        };
-        [1, 2].into_iter().filter_map(ending).nth(nth)
-    }
-
-    /// Past the end of the script, the model simply answers.
     fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
-        let (plain, mut steps) = (Tape::default(), script.responses.iter());
-        let mut choices = Choices::replaying(&plain);
-        let mut player = Player::new(&mut choices, &self.kits, &self.subject.consent);
-        player.reserve_ids(&script.responses);
-        self.run(|asked| match steps.next() {
-            Some(step) => step.applies_to(asked).then(|| step.clone()),
-            None => Some(player.respond(&mut choices, asked)),
-        })
+        let tried = self
+            .tried
+            .iter()
+            .find(|(it, _)| it.inputs == script.inputs && it.compares == script.compares);
+        if let Some((_, trial)) = tried.filter(|_| script.is_candidate) {
+            return Ok(Some(trial.clone()));
+        }
+        let mut source = Saved::new(&script.inputs);
+        let mut outcome = self.run(&mut source, false)?;
+        if script.compares {
+            // A candidate comes from a script that the second run has already confirmed.
+            self.follow_up(&mut outcome, script.is_candidate)?;
+        }
+        let trial = outcome.trial;
+        if script.is_candidate {
+            self.tried.push_front((script.clone(), trial.clone()));
+            self.tried.truncate(MAX_TRIED);
+        }
+        // Without its tool a script shows nothing, which is not the same as showing no failure.
+        let has_called = trial.script.inputs.iter().any(|input| !input.calls().is_empty());
+        Ok((has_called || !source.missed_a_tool).then_some(trial))
+    }
+
+    fn move_to(&mut self, place: u64) {
+        self.place = Some(place);
+    }
+
+    fn found(&mut self, cause: &Cause) {
+        lock(&self.shared.seen).note_failure(&cause.violation.code, cause.faults);
+    }
+
+    fn smaller(&self, script: &Script, nth: usize) -> Option<Script> {
+        script.smaller().nth(nth)
     }
 }

@@ -1,0 +1,87 @@
+//! What the runs so far have shown, by which the next is aimed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::KILLS;
+use crate::{
+    engine::choice::Choices,
+    mark::{Mark, MarkSet},
+};
+
+/// The outline of one run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scenario {
+    /// One call and an answer.
+    Plain,
+    /// Nothing goes wrong, in as many ways as fit.
+    Dense,
+    /// Something goes wrong, and the user goes on.
+    Upset,
+    /// Long enough for the history to be trimmed or summarised.
+    Long,
+    /// The model calls tools until the agent stops it.
+    Endless,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Aim {
+    /// For each fault, 2 for a delivery that was followed to its end, and 1 for any other attempt.
+    pub points: BTreeMap<Mark, usize>,
+    /// The faults of each failure that is known.
+    pub failures: Vec<MarkSet>,
+    /// Those after which the agent has gone on with its turn.
+    pub survived: MarkSet,
+    /// The tools that samploop serves, and whether over MCP.
+    pub served: BTreeMap<String, bool>,
+    /// The tools that have been called, and whether a result has ever come back. One that gives
+    /// none ends the turn, as a tool for the final answer does.
+    pub called: BTreeMap<String, bool>,
+    /// After how many replies the agent has ended a turn by itself.
+    pub limit: Option<usize>,
+    /// Whether a conversation outlives a kill.
+    pub remembers: Option<bool>,
+    pub has_shrunk_history: bool,
+    /// The faults after which it sleeps for seconds.
+    pub slow: BTreeSet<Mark>,
+}
+
+impl Aim {
+    /// How often `mark` has been delivered. After the first few, a slow one counts many times.
+    pub fn level(&self, mark: Mark) -> usize {
+        let deliveries = self.points.get(&mark).map_or(0, |points| points / 2);
+        let (few, weight) = match mark {
+            _ if self.slow.contains(&mark) => (1, 100),
+            Mark::NeverStops => (2, 12),
+            Mark::HugeResult | Mark::LongText | Mark::LargeBatch => (3, 4),
+            _ if KILLS.contains(&mark) => (3, 12),
+            _ => (0, 1),
+        };
+        if deliveries < few { deliveries } else { deliveries * weight }
+    }
+
+    /// Whether `mark`, after those `so_far`, would only show a known failure again.
+    pub(super) fn repeats_a_failure(&self, so_far: MarkSet, mark: Mark) -> bool {
+        let with_it = so_far.union([mark].into_iter().collect());
+        self.failures.iter().any(|faults| faults.contains(mark) && with_it.includes(*faults))
+    }
+
+    /// The scenario for the run at this place in the search, or else the one on the tape.
+    pub fn scenario(&self, choices: &mut Choices<'_>, place: Option<u64>) -> Scenario {
+        use Scenario::*;
+        let all = [Upset, Plain, Dense, Long, Endless];
+        let due = place.map(|place| self.due(place));
+        choices.row("scenario", 0);
+        all[choices.pick("scenario", &all.map(|it| u32::from(due.is_none_or(|due| due == it))))]
+    }
+
+    fn due(&self, place: u64) -> Scenario {
+        let long_every = if place < 64 || self.has_shrunk_history { 4 } else { 16 };
+        match place {
+            0 => Scenario::Plain,
+            _ if place == 1 || place % 16 == 9 => Scenario::Dense,
+            _ if place == 6 || place % 128 == 14 => Scenario::Endless,
+            _ if place % long_every == 3 => Scenario::Long,
+            _ => Scenario::Upset,
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Which faults an agent can be given, and when.
+
+use std::rc::Rc;
+
+use samploop::Mode;
+use serde_json::json;
+
+use super::{Aim, Offered};
+use crate::{
+    formats::{Quirk, Request},
+    mark::Mark::{self, *},
+};
+
+/// Ways to send the same reply or result. They must make no difference to what the agent does.
+pub(crate) const PRESENTATION: [Mark; 16] = [
+    TextBesideUses,
+    BlankText,
+    Reasoning,
+    ReasoningBetween,
+    UsesUnderEndTurn,
+    SloppyIds,
+    TinyDeltas,
+    EmptyDeltas,
+    EmptyContent,
+    WholeCalls,
+    Interleaved,
+    IndexFromOne,
+    SameIndex,
+    RepeatedName,
+    StreamStalls,
+    OutOfOrder,
+];
+
+/// Nothing is wrong with these, but an agent's own limits may be against them.
+pub(super) const LOADS: [Mark; 8] = [
+    ParallelCalls,
+    SameToolTwice,
+    LargeBatch,
+    LongText,
+    LargeUsage,
+    EmptyResult,
+    HugeResult,
+    ImageResult,
+];
+
+/// An agent may give up on each of these, so a reply has at most one.
+pub(super) const UPSETS: [Mark; 26] = [
+    ToolError,
+    CancelInTool,
+    BadArguments,
+    StreamError,
+    KillInTool,
+    CancelInStream,
+    InvalidInput,
+    UnknownTool,
+    NoArguments,
+    ReusedId,
+    EmptyError,
+    TruncatedCall,
+    EmptyReply,
+    OnlyReasoning,
+    RateLimited,
+    ErrorBurst,
+    ContextOverflow,
+    StreamEnds,
+    StreamDropped,
+    CancelBeforeReply,
+    KillBeforeReply,
+    KillBetweenTurns,
+    TruncatedAnswer,
+    Refusal,
+    UseUnderNone,
+    TextUnderRequired,
+];
+
+pub(crate) const CANCELS: [Mark; 3] = [CancelBeforeReply, CancelInStream, CancelInTool];
+pub(crate) const KILLS: [Mark; 3] = [KillBeforeReply, KillInTool, KillBetweenTurns];
+
+pub(super) const QUIRKS: [(Mark, Quirk); 10] = [
+    (EmptyDeltas, Quirk::EmptyDeltas),
+    (BlankText, Quirk::BlankText),
+    (EmptyContent, Quirk::EmptyContent),
+    (Interleaved, Quirk::Interleaved),
+    (IndexFromOne, Quirk::IndexFromOne),
+    (SameIndex, Quirk::SameIndex),
+    (RepeatedName, Quirk::RepeatedName),
+    (WholeCalls, Quirk::WholeCalls),
+    (NoArguments, Quirk::NoArguments),
+    (SloppyIds, Quirk::NoCallIds),
+];
+
+/// Of each of these groups, a reply can show only one.
+const RIVALS: [&[Mark]; 5] = [
+    &[SameIndex, Interleaved, IndexFromOne],
+    &[WholeCalls, Interleaved, RepeatedName],
+    &[WholeCalls, TinyDeltas],
+    &[TextBesideUses, BlankText, LongText],
+    &[EmptyResult, HugeResult, ImageResult],
+];
+
+/// What the user can do to this kind of subject.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Powers {
+    /// Take several turns, and kill it in between.
+    pub converses: bool,
+    pub cancels: bool,
+}
+
+/// A request, and what is known of the agent that sent it.
+#[derive(Clone, Copy)]
+pub(super) struct Occasion<'a> {
+    pub request: &'a Request,
+    /// Those that the model may call.
+    pub tools: &'a [Rc<Offered>],
+    pub aim: &'a Aim,
+    pub powers: Powers,
+}
+
+pub(crate) fn is_upset(mark: Mark) -> bool {
+    mark == NeverStops || UPSETS.contains(&mark)
+}
+
+pub(super) fn are_rivals(one: Mark, other: Mark) -> bool {
+    RIVALS.iter().any(|group| group.contains(&one) && group.contains(&other))
+}
+
+pub(super) fn needs_siblings(mark: Mark) -> bool {
+    matches!(
+        mark,
+        ParallelCalls
+            | SameToolTwice
+            | LargeBatch
+            | Interleaved
+            | SameIndex
+            | OutOfOrder
+            | ReasoningBetween
+    )
+}
+
+/// Whether it goes on one call, and not on the reply.
+pub(super) fn is_of_a_call(mark: Mark) -> bool {
+    is_of_a_result(mark)
+        || matches!(mark, UnknownTool | InvalidInput | BadArguments | NoArguments | ReusedId)
+}
+
+fn is_of_a_result(mark: Mark) -> bool {
+    matches!(
+        mark,
+        ToolError | EmptyError | EmptyResult | HugeResult | ImageResult | CancelInTool | KillInTool
+    )
+}
+
+impl Occasion<'_> {
+    /// Whether this provider really does that, and this agent can be reached by it.
+    pub fn allows(&self, mark: Mark) -> bool {
+        let request = self.request;
+        if request.mode == Mode::None {
+            return mark == UseUnderNone && request.compatible && !self.tools.is_empty();
+        }
+        let quirk = QUIRKS.iter().find(|(quirky, _)| *quirky == mark);
+        let is_sent = match mark {
+            Reasoning | ReasoningBetween | OnlyReasoning => request.reasons(),
+            TinyDeltas | StreamStalls | StreamError | StreamEnds | StreamDropped
+            | CancelInStream => request.stream,
+            BadArguments => request.sends_broken_arguments(),
+            UsesUnderEndTurn => request.format == crate::formats::Format::Chat,
+            ReusedId => request.compatible,
+            TextUnderRequired => request.compatible && request.mode == Mode::Required,
+            UseUnderNone => false,
+            _ => quirk.is_none_or(|(_, quirk)| request.sends(*quirk)),
+        };
+        let may_kill = self.powers.converses && self.aim.remembers != Some(false);
+        is_sent
+            && (request.parallel || !needs_siblings(mark))
+            && (self.powers.cancels || !CANCELS.contains(&mark))
+            && (may_kill || !KILLS.contains(&mark))
+            && self.tools.iter().any(|tool| self.suits(tool, mark))
+    }
+
+    /// Whether a call of `tool` can carry `mark`.
+    pub fn suits(&self, tool: &Offered, mark: Mark) -> bool {
+        let served = self.aim.served.get(&tool.name);
+        match mark {
+            InvalidInput => !tool.invalid.is_empty(),
+            BadArguments => !tool.is_strict,
+            NoArguments => !tool.is_strict || tool.accepts(&json!({})),
+            SameToolTwice | LargeBatch => tool.varies(),
+            OutOfOrder => served.is_some() && tool.varies(),
+            ImageResult => served == Some(&true),
+            _ => served.is_some() || !is_of_a_result(mark),
+        }
+    }
+}

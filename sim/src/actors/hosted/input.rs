@@ -1,0 +1,116 @@
+//! What an agent is given, as a failure file keeps it.
+//!
+//! A step says what is meant, and its marks say what goes wrong with that. So a step without one of
+//! its marks is still a step, and a mark's name and meaning are part of the file's format.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    engine::Step,
+    formats::Failure,
+    mark::{Mark, MarkSet},
+};
+
+/// From this many calls on, a reply is a [`Mark::LargeBatch`].
+pub(super) const LARGE_BATCH: usize = 6;
+
+pub(crate) type Input = Step<Action>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Action {
+    /// The user begins a turn.
+    Prompt(String),
+    Reply(Response),
+    Error(Errors),
+}
+
+/// The model calls these tools, or answers if there are none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Response {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<Step<Call>>,
+    /// How much of the stream is sent before it stalls or breaks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub percent: Option<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub tool: String,
+    /// A string stands for itself, and need not be JSON.
+    pub arguments: Value,
+    /// What is sent instead under [`Mark::InvalidInput`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invalid: Option<Value>,
+}
+
+/// The provider fails this many requests in a row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Errors {
+    pub failure: Failure,
+    pub times: usize,
+}
+
+impl Input {
+    pub fn of(action: Action) -> Self {
+        Self { action, marks: Default::default() }
+    }
+
+    pub fn prompt(number: usize) -> Self {
+        Self::of(Action::Prompt(format!("Question {number}")))
+    }
+
+    pub fn answer() -> Self {
+        Self::of(Action::Reply(Response::default()))
+    }
+
+    pub fn is_prompt(&self) -> bool {
+        matches!(self.action, Action::Prompt(_))
+    }
+
+    pub fn calls(&self) -> &[Step<Call>] {
+        match &self.action {
+            Action::Reply(response) => &response.calls,
+            _ => &[],
+        }
+    }
+
+    /// Its marks, those of its calls, and those that its shape implies.
+    pub fn faults(&self) -> MarkSet {
+        let calls = self.calls();
+        let repeats_a_tool = calls.iter().enumerate().any(|(index, call)| {
+            calls[..index].iter().any(|earlier| earlier.action.tool == call.action.tool)
+        });
+        let implied = [
+            (calls.len() > 1).then_some(Mark::ParallelCalls),
+            (calls.len() >= LARGE_BATCH).then_some(Mark::LargeBatch),
+            repeats_a_tool.then_some(Mark::SameToolTwice),
+            if let Action::Error(errors) = self.action { Some(errors.mark()) } else { None },
+        ];
+        let of_calls = calls.iter().flat_map(|call| &call.marks);
+        self.marks.iter().chain(of_calls).copied().chain(implied.into_iter().flatten()).collect()
+    }
+
+    pub fn without(mut self, faults: MarkSet) -> Self {
+        self.marks.retain(|mark| !faults.contains(*mark));
+        if let Action::Reply(response) = &mut self.action {
+            for call in &mut response.calls {
+                call.marks.retain(|mark| !faults.contains(*mark));
+                call.action.invalid.take_if(|_| faults.contains(Mark::InvalidInput));
+            }
+        }
+        self
+    }
+}
+
+impl Errors {
+    pub fn mark(self) -> Mark {
+        match self.failure {
+            Failure::ContextOverflow => Mark::ContextOverflow,
+            _ if self.times > 1 => Mark::ErrorBurst,
+            _ => Mark::RateLimited,
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Holds back results and replies, to choose their order and the moment of a cancel or a kill.
+//!
+//! Each is let go only when the agent has dealt with the last, so a busy machine changes nothing.
+
+use std::time::Duration;
+
+use samploop::ToolResult;
+use tokio::sync::oneshot;
+
+use super::{Ending, Run, timeline};
+use crate::{
+    actors::hosted::{CANCELS, KILLS, Response, result},
+    engine::{Event, Lane},
+    formats::Request,
+    mark::{Mark, MarkSet},
+    subjects::outside::{
+        agent::{
+            endpoint::{Responder, Stream},
+            program::Next,
+        },
+        process::lock,
+        tools,
+    },
+};
+
+/// Before a cancel or a kill, and after a turn, for an agent whose work waits on a short timer.
+const QUIET: Duration = Duration::from_millis(15);
+/// After a cancel, for an agent that stops at once. One that first waits for its call then gets it.
+const GRACE: Duration = Duration::from_millis(100);
+
+const OF_RESULTS: [Mark; 6] = [
+    Mark::ToolError,
+    Mark::EmptyError,
+    Mark::EmptyResult,
+    Mark::HugeResult,
+    Mark::ImageResult,
+    Mark::OutOfOrder,
+];
+
+#[derive(Default)]
+pub(super) struct Held {
+    pub pause: Option<Pause>,
+    /// Tools that are running, by the number of their call.
+    calls: Vec<(usize, oneshot::Sender<ToolResult>)>,
+    /// Whether the calls of this round are held, and whether they finish last first.
+    is_paced: bool,
+    is_reversed: bool,
+    /// Whether something has happened in this round that lets the agent stop waiting.
+    is_disturbed: bool,
+    pub is_after_the_end: bool,
+}
+
+/// Each with the fault that it waits for.
+pub(super) enum Pause {
+    Request(Mark, Box<Request>, Responder),
+    Stream(Mark, Stream),
+}
+
+/// Whether the fault happens after its reply, if at all.
+pub(super) fn comes_later(mark: Mark) -> bool {
+    OF_RESULTS.contains(&mark) || is_interruption(mark)
+}
+
+fn is_interruption(mark: Mark) -> bool {
+    CANCELS.contains(&mark) || KILLS.contains(&mark)
+}
+
+impl Held {
+    pub fn begin_round(&mut self, faults: MarkSet, calls: usize) {
+        let fails = faults.contains(Mark::ToolError) || faults.contains(Mark::EmptyError);
+        self.is_reversed = faults.contains(Mark::OutOfOrder);
+        self.is_paced =
+            calls > 1 && (fails || self.is_reversed) || faults.iter().any(is_interruption);
+        self.is_disturbed = false;
+    }
+
+    fn is_empty(&self) -> bool {
+        self.pause.is_none() && self.calls.is_empty()
+    }
+}
+
+impl Run<'_, '_> {
+    pub(super) fn tool_started(&mut self, call: tools::Call) {
+        let tools::Call { name, arguments, responder } = call;
+        let number = self.observer.started(&name, &arguments);
+        if self.turn.repeats == 0 || !self.observer.violations.is_empty() {
+            self.trial.output(Event::note(
+                Lane::Agent,
+                Lane::Tool,
+                format!("runs {name} {arguments}"),
+            ));
+        }
+        self.blame_observed();
+        let Some(number) = number else {
+            responder.send(ToolResult::Text("Done.".into())).ok();
+            return;
+        };
+        let tool = &self.observer.calls[number].sent.tool;
+        lock(&self.agent.shared.seen).aim.served.insert(tool.clone(), tools::is_stock(tool));
+        self.held.calls.push((number, responder));
+        if !self.held.is_paced {
+            self.finish_call(self.held.calls.len() - 1);
+        }
+    }
+
+    /// How long the agent has to be idle before the next [`release`](Self::release), if one is due.
+    pub(super) fn quiet_before_release(&self) -> Option<Duration> {
+        (!self.held.is_empty()).then(|| match self.interruption() {
+            _ if self.turn.is_cancelled => GRACE,
+            Some(_) => QUIET,
+            None => Duration::ZERO,
+        })
+    }
+
+    /// The cancel or kill that is next, if nothing else has to be let go first.
+    fn interruption(&self) -> Option<Mark> {
+        let mark = match (&self.held.pause, &self.held.calls[..]) {
+            (Some(Pause::Request(mark, ..) | Pause::Stream(mark, _)), _) => *mark,
+            (None, [(number, _)]) => {
+                *self.marks_of(*number).iter().find(|&&it| is_interruption(it))?
+            }
+            _ => return None,
+        };
+        let is_possible = if CANCELS.contains(&mark) {
+            self.agent.subject.cancel
+        } else {
+            self.agent.subject.converses()
+        };
+        // A call that is run again in a later turn is not interrupted again.
+        let is_due = self.turn.faults.contains(mark)
+            && !self.turn.is_cancelled
+            && !self.held.is_after_the_end;
+        (is_interruption(mark) && is_possible && is_due).then_some(mark)
+    }
+
+    fn marks_of(&self, number: usize) -> &[Mark] {
+        &self.observer.calls[number].sent.marks
+    }
+
+    /// Lets one thing go, or cancels or kills.
+    pub(super) fn release(&mut self) -> Option<Ending> {
+        match (self.interruption(), self.held.pause.is_some()) {
+            (Some(mark), _) if KILLS.contains(&mark) => {
+                self.kill(mark);
+                return Some(Ending::Killed);
+            }
+            (Some(mark), _) => {
+                (self.turn.is_cancelled, self.turn.repeats, self.held.is_disturbed) =
+                    (true, 0, true);
+                self.agent.say(|dialect, out| dialect.cancel(out));
+                self.trial.input(Event::note(Lane::User, Lane::Agent, "cancels").marked([mark]));
+            }
+            (None, true) => self.resume(),
+            (None, false) => {
+                // What is to be interrupted stays to the last, and so does a failure.
+                let rank = |&index: &usize| {
+                    let number = self.held.calls[index].0;
+                    let marks = self.marks_of(number);
+                    let fails =
+                        marks.contains(&Mark::ToolError) || marks.contains(&Mark::EmptyError);
+                    let place = if self.held.is_reversed {
+                        (false, usize::MAX - number)
+                    } else {
+                        (fails, number)
+                    };
+                    (marks.iter().any(|&mark| is_interruption(mark)), place)
+                };
+                self.finish_call((0..self.held.calls.len()).min_by_key(rank)?);
+            }
+        }
+        None
+    }
+
+    fn resume(&mut self) {
+        match self.held.pause.take() {
+            Some(Pause::Stream(Mark::StreamDropped, stream)) => stream.abort(),
+            Some(Pause::Stream(_, stream)) => stream.finish(),
+            // The provider keeps nothing of a request whose sender has gone.
+            Some(Pause::Request(..)) if self.held.is_after_the_end => {}
+            Some(Pause::Request(_, request, responder)) => {
+                self.reply(&request, &Response::default(), MarkSet::default(), responder, false);
+            }
+            None => {}
+        }
+    }
+
+    /// Gives the held call at `index` its result.
+    fn finish_call(&mut self, index: usize) {
+        let (number, responder) = self.held.calls.remove(index);
+        let result = result(number, self.marks_of(number));
+        if self.turn.repeats == 0 {
+            let overtakes =
+                self.held.is_reversed && self.held.calls.iter().any(|(other, _)| *other < number);
+            let marks =
+                self.marks_of(number).iter().copied().filter(|mark| OF_RESULTS.contains(mark));
+            let marks = marks.chain(overtakes.then_some(Mark::OutOfOrder));
+            let gist = timeline::result(&self.observer.calls[number].sent.tool, &result);
+            self.trial.output(Event::note(Lane::Tool, Lane::Agent, gist).marked(marks));
+        }
+        self.observer.finished(number, &result, !self.held.is_disturbed && !responder.is_closed());
+        self.held.is_disturbed |= matches!(result, ToolResult::Error(_));
+        responder.send(result).ok();
+    }
+
+    /// What was on its way when the turn ended is no fault. What the agent starts when the rest is
+    /// let go is one.
+    pub(super) fn watch_after(&mut self, ending: &Ending) -> anyhow::Result<()> {
+        (self.held.is_after_the_end, self.held.is_paced, self.held.is_disturbed) =
+            (true, true, true);
+        self.turn.repeats = 0;
+        let was_in_a_round = self.turn.last.as_ref().is_some_and(|last| !last.calls().is_empty());
+        if was_in_a_round || *ending != Ending::Answered {
+            self.drain(Duration::ZERO)?;
+        }
+        self.observer.ended();
+        while !self.held.is_empty() && self.agent.program.is_some() {
+            self.release();
+            self.drain(QUIET)?;
+        }
+        self.held = Held::default();
+        Ok(())
+    }
+
+    /// Serves the agent until it is idle. One that goes on for ever is stopped.
+    fn drain(&mut self, quiet: Duration) -> anyhow::Result<()> {
+        for _ in 0..self.agent.subject.max_requests.max(256) {
+            let next = self.agent.start()?.settle(quiet)?;
+            if matches!(next, Next::Nothing) {
+                return Ok(());
+            }
+            match self.handle(next)? {
+                Some(Ending::Exited) => {
+                    self.trial.output(Event::note(Lane::Agent, Lane::Agent, "exits"));
+                    self.judge_ending(&Ending::Exited);
+                    break;
+                }
+                Some(Ending::Abandoned) => break,
+                _ => {}
+            }
+        }
+        self.is_over = true;
+        self.trial.stderr = self.agent.stop();
+        Ok(())
+    }
+}
