@@ -65,6 +65,18 @@ marks! {
         NoApprover "no-approver" "There are commit tools and nobody to approve them.",
         SmallLedger "small-ledger" "The ledger has room for only a few states.",
         Crash "crash" "A replica restarts and forgets what it was doing.",
+        OnRuntime "on-runtime" "The server is the real one, on tokio and rmcp.",
+        Panics "panics" "Tools, the approver, the server's model and the record hook fail by panicking.",
+        PanicsAtOnce "panics-at-once" "A tool or the approver panics before it returns a future.",
+        DroppedFuture "dropped-future" "A cancelled call's future is dropped, wherever it waits.",
+        SmallPipe "small-pipe" "Lines are read and written in pieces.",
+        ReaderStops "reader-stops" "The client reads only what it must in order to answer.",
+        RmcpTransport "rmcp-transport" "The server is on rmcp's own transport.",
+        FewPlaces "few-places" "The runner has room for only a few open runs.",
+        ClockSteps "clock-steps" "A replica's wall clock is set back or forward.",
+        SlowLedger "slow-ledger" "The ledger takes its time over a claim or a commit.",
+        LedgerUnreachable "ledger-unreachable" "A claim, a commit or a sweep does not reach the ledger.",
+        WriteUnconfirmed "write-unconfirmed" "The ledger applies a write and reports a failure.",
     }
     Client {
         OldRevision "old-revision" "The client speaks a revision without sampling tools.",

@@ -75,8 +75,9 @@ impl Runner {
             Some(sealed) => {
                 let retry = Retry::open(&store.keys, request, sealed, clock.now())?;
                 // When the state was issued, or earlier if the deadline has cut its time short.
+                // Another replica's clock may put that in the future.
                 let timeout = config.policy().budget.request_timeout_ms;
-                heard_at = retry.spend().expires.saturating_sub(timeout);
+                heard_at = retry.spend().expires.saturating_sub(timeout).min(heard_at);
                 let claim = store.ledger.claim(retry.spend()).await.inspect_err(warn).map_err(|_| {
                     let message = "The server cannot continue the run now. Send this request again later.";
                     RpcError::new(RpcError::INTERNAL, message)

@@ -117,6 +117,9 @@ pub(crate) struct Client {
     pub sent: u64,
 }
 
+/// The tool that the simulated client calls.
+pub(crate) const OUTER_TOOL: &str = "run_loop";
+
 pub(crate) const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 
 impl Client {

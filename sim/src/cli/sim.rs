@@ -84,6 +84,8 @@ enum ProfileName {
     Swarm,
     /// Only the content of one fault-free loop with two parallel calls
     Baseline,
+    /// Everything, with every seed on tokio and rmcp
+    Runtime,
 }
 
 pub fn revision(name: &str) -> Result<Revision, &'static str> {
@@ -117,8 +119,14 @@ impl WorldArgs {
             policy: self.policy.as_deref().map(super::policy::text).transpose()?,
         };
         let mut plan = origin.plan()?;
-        if self.profile == Some(ProfileName::Baseline) {
-            plan.profile = Profile::baseline();
+        match self.profile {
+            Some(ProfileName::Baseline) => plan.profile = Profile::baseline(),
+            Some(ProfileName::Runtime) => {
+                let is_stock = self.plant.is_none() && self.policy.is_none();
+                anyhow::ensure!(is_stock, "--profile runtime takes neither --plant nor --policy");
+                plan.profile.on_runtime = Some(true);
+            }
+            Some(ProfileName::Swarm) | None => {}
         }
         plan.profile.revision = self.revision.or(plan.profile.revision);
         Ok((origin, plan))
@@ -135,7 +143,7 @@ impl WorldArgs {
     }
 
     fn is_default(&self) -> bool {
-        self.profile != Some(ProfileName::Baseline)
+        matches!(self.profile, None | Some(ProfileName::Swarm))
             && self.revision.is_none()
             && self.plant.is_none()
             && self.policy.is_none()

@@ -54,7 +54,8 @@ pub enum Input {
 }
 
 /// Every target. A fuzzer names its own constant, so that the others' code is not linked in.
-pub const TARGETS: &[Target] = &[TRANSCRIPT, SESSION, PARSERS, MACHINE, STATE, PROVIDER, SIM];
+pub const TARGETS: &[Target] =
+    &[TRANSCRIPT, SESSION, PARSERS, MACHINE, STATE, PROVIDER, SIM, RUNTIME];
 
 /// A request and its reply, into admission and the client's gate.
 pub const TRANSCRIPT: Target =
@@ -75,8 +76,18 @@ pub const PROVIDER: Target =
     Target { name: "provider", input: Input::Json, check: provider::check };
 
 /// The simulator on every binding, with the bug that `SAMPLOOP_PLANT` names, if any.
-pub const SIM: Target =
-    Target { name: "sim", input: Input::Choices(simulator::narrate), check: simulator::check };
+pub const SIM: Target = Target {
+    name: "sim",
+    input: Input::Choices(simulator::narrate::<false>),
+    check: simulator::check::<false>,
+};
+
+/// The simulator, with every run on tokio and rmcp.
+pub const RUNTIME: Target = Target {
+    name: "runtime",
+    input: Input::Choices(simulator::narrate::<true>),
+    check: simulator::check::<true>,
+};
 
 impl Target {
     /// Runs the body. A panic comes back as the violation `panic`.

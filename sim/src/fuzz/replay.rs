@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Input, SIM, TARGETS, Target, simulator, smaller::smaller};
+use super::{Input, RUNTIME, SIM, TARGETS, Target, simulator, smaller::smaller};
 use crate::engine::{Cause, Trial, Violation, shrink::greedily};
 
 /// A violation, reproduced and shrunk.
@@ -23,7 +23,10 @@ pub(crate) fn cause(path: &Path, bytes: &[u8]) -> Option<Cause> {
     let fails = |target: &&Target| target.run(bytes).is_err();
     let target = Target::named_by(path).or_else(|| TARGETS.iter().find(fails))?;
     // Whole rows of choices shrink further than bytes do.
-    if let Some(cause) = (target.name == SIM.name).then(|| simulator::cause(bytes)).flatten() {
+    let on_runtime = target.name == RUNTIME.name;
+    if (on_runtime || target.name == SIM.name)
+        && let Some(cause) = simulator::cause(bytes, on_runtime)
+    {
         return Some(cause);
     }
     let Replay { violation, input, steps } = target.replay(bytes)?;

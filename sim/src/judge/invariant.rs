@@ -125,6 +125,14 @@ invariants! {
         "An identical retry gets the stored answer or interrupted, and a different one is refused.",
         "Sealed state is taken to be single-use.",
         "claim each state in a ledger before running anything";
+    RuntimeDiffers "runtime-differs" Policy None,
+        "On tokio and rmcp, the loop does just what it does without I/O.",
+        "The driver drops, repeats or delays an action, or changes what it passes on.",
+        "carry out each action once, and report each outcome as it is";
+    NotReleased "not-released" Policy None,
+        "When its runs are over, a server has back all that they took: places, ledger room and tasks.",
+        "Something is given back on the usual path only, or is never counted.",
+        "give it back in a destructor";
     GateMisjudged "gate-misjudged" Policy None,
         "The client's gate refuses what its limits forbid, and nothing else.",
         "A limit is off by one, or applied to the request as sent and not as edited.",

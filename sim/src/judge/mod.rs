@@ -8,6 +8,7 @@ mod invariant;
 mod model;
 mod observer;
 pub mod reference;
+pub(crate) mod runtime;
 pub(crate) mod safety;
 pub(crate) mod translation;
 pub mod wire;

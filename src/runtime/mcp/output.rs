@@ -64,6 +64,8 @@ impl Output {
 
     /// Completes once the backlog is within its limit. Only one task may wait here.
     pub async fn has_room(&self) {
+        // An input that is always ready would be read to its end before any handler could answer.
+        tokio::task::coop::consume_budget().await;
         while self.0.backlog.load(Ordering::SeqCst) > MAX_BACKLOG {
             self.0.shrunk.notified().await;
         }

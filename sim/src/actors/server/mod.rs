@@ -1,9 +1,11 @@
 //! The server's author: picks a revision, a catalog, budgets and settings.
 
+mod conditions;
 mod factory;
 mod scenario;
 pub(crate) mod stock;
 
+pub(crate) use conditions::{Condition, Gating, LedgerFault, Stance};
 pub(crate) use factory::{Base, Factory};
 use samploop::{Budget, Mode, protocol::Revision};
 pub(crate) use scenario::{Profile, Scenario, Setup};
@@ -70,6 +72,11 @@ pub(crate) fn scenario(
             choices.allow(profile.faults.without(CLIENT_ONLY));
         }
         scenario.odd_ids = choices.strikes(Mark::OddServerIds, 40);
+    }
+    if profile.on_runtime.unwrap_or_else(|| choices.strikes(Mark::OnRuntime, 20)) {
+        let mut barred = conditions::choose(choices, &mut scenario);
+        barred.extend(scenario.provider.iter().flat_map(|_| CLIENT_ONLY));
+        choices.allow(profile.faults.without(barred));
     }
     scenario
 }

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use samploop::{Budget, Loop, Mode, Task, protocol::Revision};
 use serde::{Deserialize, Serialize};
 
-use super::{factory::Authority, stock};
+use super::{Condition, factory::Authority, stock};
 use crate::{
     actors::{ToolSpec, model::Habits, numbered, provider::Provider},
     mark::MarkSet,
@@ -35,6 +35,8 @@ pub(crate) struct Scenario {
     pub ledger_bytes: Option<usize>,
     /// Who answers in place of the client.
     pub provider: Option<Provider>,
+    /// Whether it is on tokio and rmcp, and what happens to it there.
+    pub runtime: Option<Vec<Condition>>,
 }
 
 impl Default for Scenario {
@@ -56,6 +58,7 @@ impl Default for Scenario {
             replicas: 1,
             ledger_bytes: None,
             provider: None,
+            runtime: None,
         }
     }
 }
@@ -80,26 +83,6 @@ impl Setup {
             count => self.principals[run % count].clone(),
         }
     }
-
-    /// What the server's outer tool makes of a call.
-    pub fn task(&self, prompt: &str) -> Task {
-        let mut task = Task::new(prompt);
-        if self.scenario.provider.is_some() {
-            task = task.with_server_sampler();
-        }
-        if self.scenario.fallback_prompt {
-            task = task.with_fallback_prompt([stock::FALLBACK_PREFIX, prompt].concat());
-        }
-        if self.scenario.fallback_answer {
-            task = task.with_fallback_answer(stock::FALLBACK_ANSWER);
-        }
-        // If it is refused, the judge finds the history missing.
-        if self.scenario.seeded_history {
-            task.clone().with_history(stock::HISTORY).unwrap_or(task)
-        } else {
-            task
-        }
-    }
 }
 
 /// The bounds of a search.
@@ -109,6 +92,8 @@ pub(crate) struct Profile {
     /// Otherwise each seed picks one.
     pub revision: Option<Revision>,
     pub varies_server: bool,
+    /// Otherwise a share of the seeds is on the real runtime.
+    pub on_runtime: Option<bool>,
     pub max_requests: Option<u64>,
     pub max_runs: usize,
     pub habits: Habits,
@@ -122,6 +107,7 @@ impl Profile {
             faults: MarkSet::ALL,
             revision: None,
             varies_server: true,
+            on_runtime: None,
             max_requests: None,
             max_runs: 4,
             habits,
@@ -136,6 +122,7 @@ impl Profile {
             faults: MarkSet::default(),
             revision,
             varies_server: false,
+            on_runtime: Some(false),
             max_requests: Some(2),
             max_runs: 1,
             habits,
@@ -156,6 +143,26 @@ impl Profile {
 }
 
 impl Scenario {
+    /// What the server's outer tool makes of a call.
+    pub fn task(&self, prompt: &str) -> Task {
+        let mut task = Task::new(prompt);
+        if self.provider.is_some() {
+            task = task.with_server_sampler();
+        }
+        if self.fallback_prompt {
+            task = task.with_fallback_prompt([stock::FALLBACK_PREFIX, prompt].concat());
+        }
+        if self.fallback_answer {
+            task = task.with_fallback_answer(stock::FALLBACK_ANSWER);
+        }
+        // If it is refused, the judge finds the history missing.
+        if self.seeded_history {
+            task.clone().with_history(stock::HISTORY).unwrap_or(task)
+        } else {
+            task
+        }
+    }
+
     /// How it differs from the plainest, if it does.
     pub fn peculiarities(&self) -> Option<String> {
         let fields = |scenario: &Self| {

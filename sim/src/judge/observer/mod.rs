@@ -248,6 +248,15 @@ impl Observer {
             ),
             Aside::Repeat { run, request } => {
                 let again = embedded_request(result);
+                // The stored answer can overtake the response of the attempt that stored it.
+                let overtaken = self.runs.iter_mut().find(|known| {
+                    known.number == run && known.requests == request && known.call.is_some()
+                });
+                if let Some(((key, params, state), overtaken)) = again.zip(overtaken) {
+                    let first = overtaken.call.take().unwrap_or_default();
+                    self.asides.push((first, Aside::Repeat { run, request }));
+                    return overtaken.request(key, params, state).map(Some);
+                }
                 return Ok(again.map(|(id, params, state)| Sampling {
                     run,
                     request,

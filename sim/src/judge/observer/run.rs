@@ -115,7 +115,12 @@ impl Run {
     ) {
         self.call = Some(id.raw().into());
         self.last.is_open = false;
-        if self.last.variant.replace(variant) != Some(variant) {
+        let refused = self.last.variant.replace(variant);
+        if refused != Some(variant) {
+            // The calls in a retry that was refused are owed nothing.
+            if refused.is_some() {
+                self.note(Fact::Garbled);
+            }
             let mut answers = params.get("inputResponses").members();
             let answer = answers.find(|(key, _)| key.raw() == self.last.id);
             self.respond(setup, response, answer.map_or(Json::ABSENT, |(_, reply)| reply));

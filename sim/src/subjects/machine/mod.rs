@@ -27,4 +27,14 @@ pub trait Subject {
     fn wake_at(&self) -> Option<Millis> {
         None
     }
+
+    /// Changes an input to what would reach the subject, before any judge reads it.
+    #[doc(hidden)]
+    fn prepare(&self, _: &mut Input) {}
+
+    /// What the subject's own judges make of the last step, or of the whole seed if it is over.
+    #[doc(hidden)]
+    fn check(&mut self, _is_over: bool) -> Result<(), crate::Violation> {
+        Ok(())
+    }
 }

@@ -62,8 +62,14 @@ impl Host {
         };
         let (config, now) = (self.setup.config.clone(), self.now);
         let Some(state) = state.as_str() else {
-            return Turn::begin(config, self.setup.task(prompt), &request, self.run_id(), now)
-                .map_err(Err);
+            return Turn::begin(
+                config,
+                self.setup.scenario.task(prompt),
+                &request,
+                self.run_id(),
+                now,
+            )
+            .map_err(Err);
         };
         let replicas = self.replicas();
         let retry = Retry::open(replicas.keys(replica), &request, &state, now).map_err(Err)?;

@@ -66,7 +66,8 @@ impl Host {
         let peer = self.session.peer.ok_or_else(|| {
             Err(RpcError::new(RpcError::INVALID_PARAMS, "Send initialize first."))
         })?;
-        let (task, id) = (self.setup.task(prompt).with_principal(principal), self.run_id());
+        let (task, id) =
+            (self.setup.scenario.task(prompt).with_principal(principal), self.run_id());
         Ok(Run::start(self.setup.config.clone(), task, peer, id, self.now))
     }
 

@@ -27,6 +27,7 @@ use crate::{
     subjects::{
         machine::{Host, Subject},
         planted::Bug,
+        runtime::OnRuntime,
     },
 };
 
@@ -68,7 +69,10 @@ pub(crate) struct Diverged {
 }
 
 impl World {
-    pub fn new(plan: Plan) -> Result<Self, CatalogError> {
+    pub fn new(mut plan: Plan) -> Result<Self, CatalogError> {
+        if !matches!((&plan.target, &plan.base), (Target::Real(None), Base::Stock(None))) {
+            plan.profile.on_runtime = Some(false);
+        }
         Ok(Self {
             factory: Factory::new(plan.base.clone())?,
             plan,
@@ -130,13 +134,11 @@ impl World {
                 );
             }
         };
-        let mut monitor = Monitor::new(
-            subject(&self.plan.target, &setup),
-            setup,
-            &mut self.audit,
-            &mut self.counts,
-            keep,
-        );
+        let subject = match subject(&self.plan.target, &setup) {
+            Ok(subject) => subject,
+            Err(violation) => return Trace::of_violation(scenario, violation),
+        };
+        let mut monitor = Monitor::new(subject, setup, &mut self.audit, &mut self.counts, keep);
         let verdict = crate::caught(|| script(&mut monitor));
         let verdict = verdict.map_err(|panic| crate::judge::Invariant::Crash.broken(panic));
         monitor.into_trace(verdict.flatten().err())
@@ -144,12 +146,21 @@ impl World {
 }
 
 /// The subject, and whether it is samploop's loop.
-fn subject(target: &Target, setup: &Rc<Setup>) -> (Box<dyn Subject>, bool) {
-    match target {
+fn subject(
+    target: &Target,
+    setup: &Rc<Setup>,
+) -> Result<(Box<dyn Subject>, bool), crate::Violation> {
+    Ok(match target {
+        Target::Real(None) if setup.scenario.runtime.is_some() => {
+            let subject = crate::caught(|| OnRuntime::new(setup.clone()));
+            let subject =
+                subject.map_err(|panic| crate::judge::Invariant::Crash.broken(panic))??;
+            (Box::new(subject), setup.scenario.is_exact())
+        }
         Target::Real(None) => (Box::new(Host::new(setup.clone())), true),
         Target::Real(Some(bug)) => (bug.plant(setup.clone()), true),
         Target::Foreign(make) => (make(), false),
-    }
+    })
 }
 
 #[cfg(test)]

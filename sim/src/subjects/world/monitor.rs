@@ -129,9 +129,10 @@ impl<'a> Monitor<'a> {
     /// Delivers `step`, and passes on each demand while nothing is wrong.
     pub fn perform(
         &mut self,
-        step: Step,
+        mut step: Step,
         mut demand: impl FnMut(Demand<'_>, &mut Counts) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
+        self.subject.prepare(&mut step.action.input);
         self.trace.steps += 1;
         self.counts.add(step.marks.iter().copied());
         let text =
@@ -176,7 +177,9 @@ impl<'a> Monitor<'a> {
         outputs.clear();
         self.outputs = outputs;
         self.judge.count_reached(self.counts);
-        verdict.and_then(|()| self.judge.settled(self.subject.wake_at()))
+        verdict?;
+        self.judge.settled(self.subject.wake_at())?;
+        self.subject.check(false)
     }
 
     /// Adds `output` to the trace's digest and counts.
@@ -228,7 +231,8 @@ impl<'a> Monitor<'a> {
 
     pub fn finish(&mut self) -> Result<(), Violation> {
         self.trace.whole = true;
-        self.judge.finish()
+        self.judge.finish()?;
+        self.subject.check(true)
     }
 
     pub fn into_trace(mut self, violation: Option<Violation>) -> Trace {

@@ -2,12 +2,12 @@
 
 use super::{
     gate::{Answer, Question},
-    scheduler::{Actors, OUTER_TOOL, Pending},
+    scheduler::{Actors, Pending},
 };
 use crate::{
     actors::{
         Act, Input, Response,
-        client::response,
+        client::{OUTER_TOOL, response},
         model::Turn,
         retry::{self, Change, Effect, Retry},
         tools::{self, Timing},

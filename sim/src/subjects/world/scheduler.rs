@@ -9,7 +9,7 @@ use super::{gate::Reviewer, monitor::Monitor};
 use crate::{
     actors::{
         Act, Delivery, Input, Step,
-        client::{self, Client, INITIALIZED, Identity},
+        client::{self, Client, INITIALIZED, Identity, OUTER_TOOL},
         model::Model,
         server::{Profile, Setup},
     },
@@ -20,8 +20,6 @@ use crate::{
 
 /// No budget that the simulator can use up needs this many.
 const MAX_STEPS: usize = 20_000;
-
-pub(super) const OUTER_TOOL: &str = "run_loop";
 
 pub(super) struct Scheduler<'p, 's, 'c> {
     pub monitor: &'p mut Monitor<'s>,

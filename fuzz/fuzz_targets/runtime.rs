@@ -1,0 +1,3 @@
+#![no_main]
+
+samploop_fuzz::target!(samploop_sim::fuzz::RUNTIME);

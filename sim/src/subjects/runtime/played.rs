@@ -1,0 +1,203 @@
+//! A runner whose tools, approver, model and hooks are played by the simulator.
+
+use std::{
+    collections::BTreeMap,
+    panic::resume_unwind,
+    sync::{Arc, Mutex},
+};
+
+use compact_str::CompactString;
+use samploop::{
+    Call, Loop, ToolResult,
+    gate::Decision,
+    machine::Failure,
+    protocol::{Hex, RunId},
+    runtime::{AsyncTool, Builder, IntoToolResult, Runner, Sample},
+};
+use serde_json::Value;
+
+use super::board::{Answer, Board, lock};
+use crate::{
+    actors::{
+        Execution,
+        server::{Condition, Setup},
+    },
+    judge::{
+        Invariant,
+        runtime::{CREDENTIAL, Event},
+    },
+};
+
+/// What the hooks of all replicas share.
+#[derive(Clone)]
+pub(super) struct Played {
+    pub board: Board,
+    state: Arc<Mutex<State>>,
+    panics: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// Who sent the line that is being handled, and the prompt in it.
+    sender: CompactString,
+    prompt: Arc<str>,
+    /// The id for a run that this line starts.
+    next_run: Option<RunId>,
+    prompts: BTreeMap<RunId, Arc<str>>,
+    drawn: u64,
+    calls: usize,
+    panicking_calls: Vec<usize>,
+}
+
+impl Played {
+    pub fn new(conditions: &[Condition]) -> Self {
+        let panicking_calls = conditions.iter().filter_map(|condition| match *condition {
+            Condition::PanicsAtOnce(call) => Some(call),
+            _ => None,
+        });
+        let state = State { panicking_calls: panicking_calls.collect(), ..State::default() };
+        let panics = conditions.contains(&Condition::Panics);
+        Self { board: Board::default(), state: Arc::new(Mutex::new(state)), panics }
+    }
+
+    /// Says what the next line is. A run that it starts gets the id `run`, if there is one.
+    pub fn announce(&self, sender: &str, prompt: &str, run: Option<RunId>) {
+        let mut state = lock(&self.state);
+        state.sender = sender.into();
+        state.prompt = prompt.into();
+        state.next_run = run;
+    }
+
+    pub fn builder(&self, setup: &Setup) -> Builder {
+        let (scenario, config) = (&setup.scenario, &setup.config);
+        let [random, sender, recorder, approver, model] = [(); 5].map(|()| self.clone());
+        let mut builder = Runner::builder()
+            .configure(|_| Loop::clone(config))
+            .random(move |bytes| random.fill(bytes))
+            .principal(move |_| Ok(lock(&sender.state).sender.to_string()))
+            .on_record(move |record| {
+                recorder.board.push(Event::Record(record.clone().into()));
+                recorder.fail();
+            });
+        for tool in config.catalog().tools() {
+            let played = self.clone();
+            let body = move |input, call| played.run(&input, &call);
+            builder = builder.tool(AsyncTool::declared::<Value, _>(tool.clone(), body));
+        }
+        if scenario.approver {
+            builder = builder.approver(move |call| approver.approve(&call));
+        }
+        if scenario.provider.is_some() {
+            builder = builder.sampler(move |sample| model.sample(sample));
+        } else if scenario.conditions().contains(&Condition::SpareModel) {
+            builder = builder.fallback_sampler(move |_| {
+                let message = "the fallback model answers for a client that has tools";
+                model.board.blame(Invariant::RuntimeDiffers.broken(message));
+                std::future::pending()
+            });
+        }
+        builder
+    }
+
+    /// Never gives the same bytes twice. Sixteen are a run's id.
+    fn fill(&self, bytes: &mut [u8]) {
+        let mut state = lock(&self.state);
+        state.drawn += 1;
+        // The loop without I/O draws small numbers.
+        let drawn = (!state.drawn).to_le_bytes();
+        for (byte, drawn) in bytes.iter_mut().zip(drawn.iter().cycle()) {
+            *byte = *drawn;
+        }
+        if let Ok(id) = <&mut [u8; 16]>::try_from(bytes) {
+            *id = state.next_run.take().map_or(*id, |run| run.0);
+            let prompt = state.prompt.clone();
+            state.prompts.insert(Hex(*id), prompt);
+        }
+    }
+
+    fn fail(&self) {
+        if self.panics {
+            panic();
+        }
+    }
+
+    fn ask(&self, call: &Call, only_asks: bool) -> impl Future<Output = Option<Answer>> + use<> {
+        let key = call.idempotency_key();
+        let run = key.split('-').next().and_then(|run| const_hex::decode_to_array(run).ok());
+        let run = Hex(run.unwrap_or_default());
+        let (prompt, panics) = {
+            let mut state = lock(&self.state);
+            let panics = state.panicking_calls.contains(&state.calls);
+            state.calls += 1;
+            (state.prompts.get(&run).cloned().unwrap_or_default(), panics)
+        };
+        if panics {
+            panic();
+        }
+        let (principal, id, tool) = (call.principal().into(), call.id().into(), call.tool().into());
+        let call = Execution { handle: 0, prompt, principal, id, tool, input: call.input().into() };
+        self.board.ask(move |handle| Event::Called {
+            run,
+            call: Execution { handle, ..call },
+            only_asks,
+        })
+    }
+
+    fn run(
+        &self,
+        input: &Value,
+        call: &Call,
+    ) -> impl Future<Output = Result<ToolResult, String>> + use<> {
+        if serde_json::from_str::<Value>(call.input()).ok().as_ref() != Some(input) {
+            let message = format!("{} gets another input than its schema judged", call.tool());
+            self.board.blame(Invariant::RanWithoutRight.broken(message));
+        }
+        let (played, answer) = (self.clone(), self.ask(call, false));
+        async move {
+            match answer.await {
+                Some(Answer::Tool(ToolResult::Text(text))) => Ok(text.into_tool_result()),
+                Some(Answer::Tool(ToolResult::Json(data))) => Ok(data.into_tool_result()),
+                Some(Answer::Tool(ToolResult::Internal(cause))) => {
+                    played.fail();
+                    // It is logged, which has to redact it and keep it on one line.
+                    Err(format!("{cause}\n{CREDENTIAL}"))
+                }
+                Some(Answer::Tool(result)) => Ok(result),
+                _ => std::future::pending().await,
+            }
+        }
+    }
+
+    fn approve(&self, call: &Call) -> impl Future<Output = bool> + use<> {
+        let (played, answer) = (self.clone(), self.ask(call, true));
+        async move {
+            let is_granted = matches!(answer.await, Some(Answer::Decision(Decision::Approve)));
+            if !is_granted {
+                played.fail();
+            }
+            is_granted
+        }
+    }
+
+    fn sample(
+        &self,
+        Sample { params, .. }: Sample,
+    ) -> impl Future<Output = Result<samploop::runtime::Reply, Failure>> + use<> {
+        let (played, answer) =
+            (self.clone(), self.board.ask(|handle| Event::Sampled { handle, params }));
+        async move {
+            let Some(Answer::Sample(outcome)) = answer.await else {
+                return std::future::pending().await;
+            };
+            if matches!(outcome, Err(Failure::Permanent)) {
+                played.fail();
+            }
+            outcome
+        }
+    }
+}
+
+/// Unwinds as a panic does, without a message on standard error.
+fn panic() -> ! {
+    resume_unwind(Box::new("a simulated panic"))
+}

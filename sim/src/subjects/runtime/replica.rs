@@ -1,0 +1,153 @@
+//! One process of the server: a runner behind rmcp, on a pipe.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, AtomicI64, Ordering},
+};
+
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    model::{CallToolRequestParams, CallToolResponse, ServerConfig},
+    service::RequestContext,
+};
+use samploop::{
+    binding::stateless::Keyring,
+    machine::Millis,
+    runtime::{Error, Runner, Server, mend_replies, transport, watch_input},
+};
+
+use super::{
+    ledger::{Link, Store},
+    pipe::Pipe,
+    played::Played,
+};
+use crate::actors::{
+    client::OUTER_TOOL,
+    server::{Condition, Scenario, Setup},
+};
+
+/// What a wall clock reads at the start, if it may step back.
+const EPOCH: Millis = 1 << 21;
+
+/// `max_open_bytes`, where there are few places.
+pub(super) const SMALL_ROOM: usize = 1 << 20;
+
+pub(super) struct Replica {
+    pub runner: Runner,
+    /// Until the connection is lost.
+    pub pipe: Option<Pipe>,
+    /// How far its wall clock is off.
+    pub skew: Arc<AtomicI64>,
+    is_alive: Arc<AtomicBool>,
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Ask {
+    #[serde(default)]
+    prompt: String,
+}
+
+/// A server that may give up on a call when it is cancelled, and not wait for it to notice.
+struct Handler {
+    server: Server,
+    drops_futures: bool,
+}
+
+impl Replica {
+    /// Starts replica `number` at `now`. It has to be called within the runtime.
+    pub fn start(
+        setup: &Setup,
+        played: &Played,
+        store: Option<&Arc<Mutex<Store>>>,
+        number: usize,
+        now: Millis,
+    ) -> Result<Self, Error> {
+        let conditions = setup.scenario.conditions();
+        let (skew, is_alive) = (Arc::new(AtomicI64::new(0)), Arc::new(AtomicBool::new(true)));
+        let mut builder = played.builder(setup);
+        let mut piece = usize::MAX;
+        let mut epoch = 0;
+        for condition in conditions {
+            match *condition {
+                Condition::SmallPipe(bytes) => piece = bytes,
+                Condition::Clock { .. } => epoch = EPOCH,
+                Condition::MaxOpenRuns(runs) => {
+                    builder = builder.max_open_runs(runs).max_open_bytes(SMALL_ROOM);
+                }
+                _ => {}
+            }
+        }
+        // Otherwise the runner's own clock reads the same as the simulator's.
+        if store.is_some() || epoch + now > 0 {
+            let (start, skew) = (tokio::time::Instant::now(), skew.clone());
+            builder = builder.clock(move || {
+                let time = epoch + now + start.elapsed().as_millis() as Millis;
+                time.saturating_add_signed(skew.load(Ordering::Relaxed))
+            });
+        }
+        if let Some(store) = store {
+            // Halfway through a rotation.
+            let [sealing, other] = if number % 2 == 0 { [1, 2] } else { [2, 1] };
+            let keys = Keyring::new([sealing; 32]).accepting([other; 32]);
+            builder = builder
+                .shared_ledger(keys, Link { store: store.clone(), is_alive: is_alive.clone() });
+        }
+        let runner = builder.build()?;
+
+        let (pipe, end) = Pipe::new(&played.board, piece);
+        let drops_futures = conditions.contains(&Condition::DropsFutures);
+        let handler = Handler { server: server(&runner, setup), drops_futures };
+        if conditions.contains(&Condition::RmcpTransport) {
+            serve(handler, watch_input((mend_replies(end.clone()), end)));
+        } else {
+            serve(handler, transport(end.clone(), end));
+        }
+        Ok(Self { runner, pipe: Some(pipe), skew, is_alive })
+    }
+
+    /// Cuts it off from the ledger, and lets it go.
+    pub fn crash(self) {
+        self.is_alive.store(false, Ordering::Relaxed);
+    }
+}
+
+/// Spawns `handler` on `transport`. How its connection ends shows in what it fails to write.
+pub(super) fn serve(
+    handler: impl ServerHandler,
+    transport: impl rmcp::transport::Transport<RoleServer> + 'static,
+) {
+    tokio::spawn(async {
+        if let Ok(service) = handler.serve(transport).await {
+            let _ = service.waiting().await;
+        }
+    });
+}
+
+/// Has a second tool, to which a state of the first must not be taken.
+fn server(runner: &Runner, setup: &Setup) -> Server {
+    let names = [OUTER_TOOL.to_owned(), format!("{OUTER_TOOL}2")];
+    names.iter().fold(Server::new("samploop", "1"), |server, name| {
+        // The runner has to say by itself that its own model answers.
+        let scenario = Scenario { provider: None, ..setup.scenario.clone() };
+        server.with_route(runner.route(name, "", move |ask: Ask| scenario.task(&ask.prompt)))
+    })
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        self.server.get_info()
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let cancel = context.ct.clone();
+        tokio::select! {
+            biased;
+            () = cancel.cancelled(), if self.drops_futures => Err(ErrorData::invalid_request("Cancelled.", None)),
+            response = self.server.call_tool(request, context) => response,
+        }
+    }
+}
