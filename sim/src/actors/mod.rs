@@ -8,8 +8,11 @@ pub(crate) mod inputs;
 pub(crate) mod interruption;
 mod io;
 pub(crate) mod model;
+pub(crate) mod mutate;
 pub(crate) mod provider;
 pub(crate) mod refusal;
+#[cfg(feature = "cli")]
+pub(crate) mod request;
 pub(crate) mod retry;
 pub(crate) mod server;
 mod step;

@@ -127,6 +127,11 @@ impl Change {
         })
     }
 
+    #[cfg(feature = "cli")]
+    pub fn is_forgery(&self) -> bool {
+        self.effect() == Effect::Flawed(Flaw::NotGenuine)
+    }
+
     pub fn effect(&self) -> Effect {
         use Change::*;
         match self {

@@ -26,6 +26,15 @@ fn undeclared_tools_refused_input_and_altered_state_are_faults() {
 }
 
 #[test]
+fn a_client_has_to_retry_when_it_is_given_only_a_state() {
+    let drive = format!("{DRIVE} --allow {}", BALANCE.join(" --allow "));
+    let run = |habit| Folder::new().run(&drive, &["sh", CLIENT, "{command}", habit]);
+    let report = run("hasty").finds(&["legal-input-refused"]);
+    assert_eq!(report["failures"][0]["faults"], serde_json::json!(["state-only"]));
+    assert_ne!(run("patient").finds(&[])["reached"]["state-only"], 0);
+}
+
+#[test]
 fn a_client_that_never_calls_does_not_pass() {
     Folder::new().run(DRIVE, &["true"]).gives_up("put either {url} or {command}");
     Folder::new().run(DRIVE, &["echo", "{url}"]).gives_up("before it called a tool");

@@ -21,14 +21,19 @@ session() {
     done
 }
 
-forgetful() {
+stateless() {
     id=1 retry=
     meta='{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":'$sampling'}'
     while send $id '"method":"tools/call","params":{"name":"run_loop",'"$retry"'"_meta":'"$meta}" && read -r line; do
         case $line in *'"error":{"code":-32601'*) exit 1 ;; esac
-        id=$((id + 1)) retry='"inputResponses":{"sample":'$answer'},'
+        id=$((id + 1)) retry='"inputResponses":{"sample":'$answer'},' state=
+        case $1,$line in
+        forgetful,*) ;;
+        *requestState*) state=${line#*\"requestState\":} && retry=$retry'"requestState":'${state%??}, ;;
+        esac
+        case $1,$line in *inputRequests*) ;; hasty,*) retry= ;; esac
     done
 }
 
 # shellcheck disable=SC2094 # the pipe closes the circle
-"$1" <"$pipe" | if [ "$2" = forgetful ]; then forgetful; else session "$2"; fi >"$pipe"
+"$1" <"$pipe" | case $2 in forgetful | hasty | patient) stateless "$2" ;; *) session "$2" ;; esac >"$pipe"

@@ -15,15 +15,13 @@ fn the_reference_server_is_clean_on_both_revisions_and_transports() {
     let folder = Folder::new();
     let mut http = folder.command("serve --http", &[]).stderr(Stdio::piped()).spawn().unwrap();
     let listening = BufReader::new(http.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let url =
-        format!("{DRIVE} --seeds 150 --call-all --url {}", listening.rsplit(' ').next().unwrap());
+    let url = format!("{DRIVE} --seeds 150 --url {}", listening.rsplit(' ').next().unwrap());
     let (unchosen, chosen) =
         (folder.run(&url, &[]), folder.run(&format!("{url} --tool run_loop"), &[]));
     http.kill().and_then(|()| http.wait()).unwrap();
 
     unchosen.gives_up("the tools are: run_loop");
-    let stdio =
-        folder.run(&format!("{DRIVE} --seeds 150 --call-all"), &[SAMPLOOP, "serve"]).finds(&[]);
+    let stdio = folder.run(&format!("{DRIVE} --seeds 150"), &[SAMPLOOP, "serve"]).finds(&[]);
     assert_eq!(stdio["tested"].as_array().unwrap().len(), 2);
     assert!(stdio["reached"]["cancel"] != 0 && stdio["reached"]["tampered-state"] != 0);
     assert_eq!(chosen.finds(&[])["digest"], stdio["digest"]);
@@ -36,7 +34,7 @@ fn a_fault_is_shrunk_confirmed_and_saved_and_replays_until_it_is_fixed() {
         ("late-reply-resumes", "resumed-after-cancel", 3),
     ] {
         let (folder, subject) = (Folder::new(), [SAMPLOOP, "serve", "--plant", bug]);
-        let drive = format!("{DRIVE} --seeds 100 --call-all --revision 2025-11-25");
+        let drive = format!("{DRIVE} --seeds 100 --revision 2025-11-25");
         let failure = &folder.run(&drive, &subject).finds(&[code])["failures"][0];
         assert!(
             failure["steps"].as_u64().unwrap() >= steps
@@ -72,6 +70,20 @@ fn a_crash_a_hang_and_junk_are_faults() {
 }
 
 #[test]
+fn a_hang_that_no_replay_shows_does_not_pass() {
+    let drive = "drive server --jobs 1 --seeds 100 --timeout 2s --revision 2025-11-25";
+    let ran = Folder::new().run(drive, &["sh", SERVER, "rare"]);
+    assert!(ran.status == Some(2) && (ran.stdout + &ran.stderr).contains("never-ends"));
+}
+
+#[test]
+fn a_cancel_that_is_lost_for_its_odd_id_is_found() {
+    let ran = Folder::new().run(&format!("{DRIVE} --seeds 20"), &["sh", SERVER, "falsy"]);
+    let failure = &ran.finds(&["resumed-after-cancel"])["failures"][0];
+    assert_eq!(failure["faults"], serde_json::json!(["odd-client-ids", "cancel"]));
+}
+
+#[test]
 fn only_tools_that_are_safe_to_call_are_called() {
     let tool = |name: &str, hints: &str| {
         format!(
@@ -98,9 +110,7 @@ fn only_tools_that_are_safe_to_call_are_called() {
 
     let folder = Folder::new();
     let recorded = [SAMPLOOP, "record", "--out", "log", "--", SAMPLOOP, "serve"];
-    folder
-        .run(&format!("{DRIVE} --seeds 150 --call-all --skip-tool sum_values"), &recorded)
-        .finds(&[]);
+    folder.run(&format!("{DRIVE} --seeds 150 --skip-tool sum_values"), &recorded).finds(&[]);
     let log = folder.read("log").to_lowercase();
     let sent: String = log.lines().filter(|line| line.contains(r#""dir":"c2s""#)).collect();
     assert!(sent.contains("lookup_fact") && !sent.contains("sum_values"));
@@ -179,7 +189,7 @@ fn a_header_is_sent_and_its_value_is_never_shown() {
         }
     });
     for (header, shown) in [
-        ("Authorization: Bearer opensesame", "[header] has expired"),
+        ("Authorization: Bearer opensesame", "[redacted] has expired"),
         ("Bearer opensesame", "Name: value"),
     ] {
         let ran = Folder::new().run(&format!("{DRIVE} --url {url} --header '{header}'"), &[]);

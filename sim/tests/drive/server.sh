@@ -12,7 +12,7 @@ respond() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$1" "$2"; }
 fail() { respond "$1" '"result":{"content":[{"type":"text","text":"no luck"}],"isError":true}'; }
 ask() {
     asked=$((asked + 1))
-    respond "\"s$asked\"" '"method":"sampling/createMessage","params":{"messages":[],"maxTokens":9,"tools":['"$inner"']}'
+    respond "\"s$asked\"" '"method":"sampling/createMessage","params":{"messages":['"$1"'],"maxTokens":9,"tools":['"$inner"']}'
 }
 work() {
     for _ in $(seq "$1"); do
@@ -35,6 +35,8 @@ while read -r line; do
         printf '%s\n' "$line" >>calls
         if [ "$1" = idle ] || [ -z "$able" ]; then fail "$id" && continue; fi
         call=$id && ask ;;
+    *'"requestId":0}'* | *'"requestId":""}'*) [ "$1" = falsy ] || call= ;;
+    *"\"requestId\":$call}"*) call= ;;
     *'"method":"notifications/'*) ;;
     *'"method":'*) respond "$id" '"error":{"code":-32601,"message":"no such method"}' ;;
     *)
@@ -43,10 +45,11 @@ while read -r line; do
         case $1,$line in
         crash,*'"code":-1,'*) echo 'KeyError: result' >&2 && exit 3 ;;
         hang,*'"code":-1,'*) continue ;;
-        retry,*'"code":-32603,'*) ask && continue ;;
+        retry,*'"code":-32603,"message":"The model'*) ask && continue ;;
         flood,*'"code":-1,'*) exec yes '{"jsonrpc":"2.0","method":"notifications/message"}' ;;
         slow,*) [ -e worked ] || { : >worked && pause=0.5 work 12; } ;;
         busy,*'"code":-1,'*) work 9999 ;;
+        falsy,*after_the_cancel*) ask '{"role":"user","content":{"type":"text","text":"after_the_cancel"}}' && continue ;;
         rare,*) [ "$(wc -l <replies)" -eq 60 ] && continue ;;
         esac
         case $1,$line in

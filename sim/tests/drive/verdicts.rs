@@ -135,7 +135,7 @@ fn arguments_are_not_varied_if_the_user_gave_them_or_the_server_objects() {
 fn the_number_of_jobs_does_not_change_the_results() {
     for subject in [&[SAMPLOOP, "serve", "--plant", "drop-meta"][..], &["sh", SERVER, "crash"]] {
         let [one, many] = [1, 8].map(|jobs| {
-            let drive = format!("drive server --format json --call-all --seeds 200 --jobs {jobs}");
+            let drive = format!("drive server --format json --seeds 200 --jobs {jobs}");
             let report: Value =
                 serde_json::from_str(&Folder::new().run(&drive, subject).stdout).unwrap();
             let failures = report["failures"].as_array().unwrap().iter();

@@ -29,7 +29,7 @@ impl Model {
         while calls.len() < least
             || (calls.len() < *habits.calls.end() && choices.chance("one more call", 50))
         {
-            let mut call = call(choices, habits, usable, prompt);
+            let mut call = call(choices, habits, usable, prompt, self.avoids_defects);
             let odd = odd_id(choices, &self.ids[..earlier]);
             let odd = odd.filter(|id| calls.iter().all(|sibling| sibling.id != *id));
             call.id = odd.unwrap_or_else(|| numbered("call_", self.ids.len()));
@@ -54,6 +54,7 @@ fn call(
     habits: &Habits,
     usable: &[&ToolSpec],
     prompt: &Prompt<'_>,
+    avoids_defects: bool,
 ) -> Call {
     let mut tool = usable[choices.vary("tool", usable.len())];
     let invalid = match habits.blatant_only {
@@ -77,6 +78,8 @@ fn call(
                 .collect();
             match withheld.get(choices.vary("withheld tool", withheld.len() + 1)) {
                 Some(withheld) => tool = withheld,
+                // A loop may take an odd name for a malformed reply.
+                None if avoids_defects => made_up = Some(MADE_UP_NAMES[0]),
                 None => made_up = Some(choices.one_of("made-up name", MADE_UP_NAMES)),
             }
         }

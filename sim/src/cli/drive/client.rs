@@ -8,10 +8,7 @@ use super::{Campaign, Only, Options, Saved};
 use crate::{
     cli::{Exit, replay},
     engine::file::FailureFile,
-    subjects::outside::{
-        client::{Case, Client, Host},
-        process::lock,
-    },
+    subjects::outside::client::{Client, ClientTester, Script},
 };
 
 pub const KIND: &str = "drive-client";
@@ -38,30 +35,22 @@ pub fn run(Args { only, subject, options }: Args) -> anyhow::Result<Exit> {
     let mut client = Client::new(subject.command.clone(), options.timeout)?;
     let left_out = client.probe(only.revision)?;
     let campaign = Campaign::new(KIND, &subject, Duration::from_secs(2));
-    let mut summary = campaign.run(&options, || Ok(Host::new(&client)))?;
+    let campaign = Campaign { reachable: client.faults(), ..campaign };
+    let mut summary = campaign.run(&options, || Ok(ClientTester::new(&client)))?;
 
     let tested = client.offers.iter().map(|offer| {
-        format!(
-            "{} {} sampling.tools",
-            offer.revision,
-            if offer.has_tools { "with" } else { "without" }
-        )
+        let with = if offer.has_tools { "with" } else { "without" };
+        format!("{} {with} sampling.tools", offer.revision)
     });
-    let delivered = lock(&client.delivered);
-    let counts = delivered.iter().map(|(name, count)| format!("{name}\u{a0}{count}"));
-    let remarks = vec![
-        format!("Tested on {}.", tested.collect::<Vec<_>>().join(", and on ")),
-        format!("Delivered: {}.", counts.collect::<Vec<_>>().join(", ")),
-    ];
-    summary.remarks = [remarks, left_out, summary.remarks].concat();
+    let tested = format!("Tested on {}.", tested.collect::<Vec<_>>().join(", and on "));
+    summary.remarks.splice(..0, [Some(tested), left_out, client.remark()].into_iter().flatten());
     summary.extra.insert("tested".into(), serde_json::to_value(&client.offers)?);
-    summary.extra.insert("reached".into(), serde_json::to_value(&*delivered)?);
     summary.publish("drive client", &options.output)
 }
 
 pub fn replay(file: &FailureFile, args: &replay::Args) -> anyhow::Result<Exit> {
-    let saved = Saved::<Subject, Case>::read(file, args)?;
+    let saved = Saved::<Subject, Script>::read(file, args)?;
     let mut client = Client::new(saved.subject.command.clone(), saved.timeout())?;
-    client.probe(Some(saved.steps.offer.revision))?;
-    args.play(file, Host::new(&client), &saved.steps)
+    client.probe(Some(saved.steps.action.offer.revision))?;
+    args.play(file, ClientTester::new(&client), &saved.steps)
 }

@@ -11,7 +11,7 @@ use crate::{
     subjects::outside::{
         consent::Consent,
         link::{Address, Endpoint},
-        server::{Driver, Script, Server, Wishes},
+        server::{Script, Selection, Server, ServerTester},
     },
 };
 
@@ -64,7 +64,7 @@ impl Subject {
         &self,
         headers: &[String],
         timeout: Duration,
-        wishes: &Wishes,
+        selection: &Selection,
         job: impl FnOnce(&Server, Vec<String>) -> anyhow::Result<Exit>,
     ) -> anyhow::Result<Exit> {
         let address = match &self.url {
@@ -72,19 +72,19 @@ impl Subject {
             None => Address::Command(self.command.clone()),
         };
         let mut server = Server::new(address, self.consent.clone(), timeout);
-        let remarks = server.probe(wishes)?;
+        let remarks = server.probe(selection)?;
         job(&server, remarks)
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let Args { tool, args: arguments, only, header, subject, options } = args;
-    let wishes = Wishes { revision: only.revision, tool, arguments, ..Wishes::default() };
-    subject.with(&header, options.timeout, &wishes, |server, remarks| {
+    let selection = Selection { revision: only.revision, tool, arguments, ..Selection::default() };
+    subject.with(&header, options.timeout, &selection, |server, remarks| {
         server.warm_up()?;
         let campaign = Campaign::new(KIND, &subject, Duration::from_millis(1500));
         let campaign = Campaign { reachable: server.faults(), ..campaign };
-        let mut summary = campaign.run(&options, || Ok(Driver::new(server)))?;
+        let mut summary = campaign.run(&options, || Ok(ServerTester::new(server)))?;
         if summary.passed() {
             summary.shortfall = server.ensure_tested().err().map(|error| format!("{error:#}"));
         }
@@ -111,14 +111,14 @@ pub fn replay(file: &FailureFile, args: &replay::Args) -> anyhow::Result<Exit> {
         "a secret was left out of this file's arguments. Give them again with --args"
     );
     let opening = &saved.steps.opening;
-    let wishes = Wishes {
+    let selection = Selection {
         revision: Some(opening.revision),
         tool: Some(opening.tool.clone()),
         arguments: Some(opening.arguments.clone()),
         are_generated: opening.generated,
         replayed: Some(saved.steps.tools()),
     };
-    saved.subject.with(&args.header, saved.timeout(), &wishes, |server, _| {
-        args.play(file, Driver::new(server), &saved.steps)
+    saved.subject.with(&args.header, saved.timeout(), &selection, |server, _| {
+        args.play(file, ServerTester::new(server), &saved.steps)
     })
 }

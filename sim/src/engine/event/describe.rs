@@ -47,6 +47,9 @@ pub(super) fn describe(sender: Party, text: &str) -> (Lane, String) {
                 let outcome = if result.get("isError").is_true() { "fails" } else { "succeeds" };
                 (Lane::Client, format!("{id} {outcome}: {}", blocks(result.get("content"), 200)))
             }
+            None if result.get("requestState").exists() => {
+                (Lane::Client, format!("{id} asks for a retry, with only a state"))
+            }
             None => (Lane::Client, format!("{id} ok")),
         },
     }

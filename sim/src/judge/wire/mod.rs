@@ -33,6 +33,8 @@ pub use examples::Example;
 pub(crate) use fragment::starts_history;
 pub(crate) use rpc::is_call;
 pub use run::Stop;
+#[cfg(feature = "cli")]
+pub(crate) use sampling::is_denial;
 use samploop::{
     Budget, Policy,
     admit::{self, Level, Party, Rule},

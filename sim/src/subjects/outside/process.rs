@@ -23,6 +23,7 @@ use crate::engine::interrupt::{catch_signals, interrupted};
 
 const TAIL_BYTES: usize = 2048;
 const TAIL_LINES: usize = 12;
+const EXCERPT_BYTES: usize = 300;
 
 /// Leads a subject's process group, and kills it if samploop itself is killed.
 const KEEPER: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
@@ -179,7 +180,13 @@ impl Process {
 
     /// The last few lines that it printed.
     pub fn tail(&self) -> String {
-        let text = String::from_utf8_lossy(lock(&self.tail).make_contiguous()).into_owned();
+        let mut bytes = Vec::from(lock(&self.tail).clone());
+        if bytes.len() == TAIL_BYTES {
+            // It may start in the middle of a secret, which would then not be concealed.
+            let word = bytes.iter().take_while(|byte| !byte.is_ascii_whitespace()).count();
+            bytes.drain(..word);
+        }
+        let text = String::from_utf8_lossy(&bytes);
         let text = anstream::adapter::strip_str(&text).to_string();
         let lines: Vec<_> =
             text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
@@ -197,6 +204,16 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).ok();
     }
+}
+
+/// The start of a subject's `text`. It is cut between words, since half a secret is not concealed.
+pub(crate) fn excerpt(text: &str) -> String {
+    if text.len() <= EXCERPT_BYTES {
+        return text.into();
+    }
+    let start = &text[..text.floor_char_boundary(EXCERPT_BYTES)];
+    let in_word = |character: char| character.is_ascii_graphic() && !"\"',;".contains(character);
+    format!("{}…", start.trim_end_matches(in_word))
 }
 
 /// An error `message`, with the tail of a subject after it.

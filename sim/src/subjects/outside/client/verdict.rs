@@ -6,16 +6,16 @@ use samploop::{
     protocol::{Document, Json, Peer},
 };
 
-use super::cases::Case;
-use crate::engine::Violation;
+use crate::{actors::request::Request, engine::Violation};
 
-fn broken(rule: Rule, level: Level, message: String) -> Violation {
-    Violation::new(rule.code(), level, message)
-}
-
-/// The faults of a client, as `peer`, that answered `case` with `reply`.
-pub(super) fn sampled(case: &Case, peer: Peer, reply: Json<'_>) -> anyhow::Result<Vec<Violation>> {
-    let findings = admit::request(Document::parse(&case.params)?.root(), &peer.into());
+/// The faults of a client, as `peer`, that answered `request` with `reply`.
+pub(super) fn sampled(
+    request: &Request,
+    peer: Peer,
+    reply: Json<'_>,
+) -> anyhow::Result<Vec<Violation>> {
+    let Some(params) = &request.params else { return Ok(Vec::new()) };
+    let findings = admit::request(Document::parse(params)?.root(), &peer.into());
     // There is no telling how a client reads a malformed request, or repairs it.
     if findings
         .iter()
@@ -33,26 +33,29 @@ pub(super) fn sampled(case: &Case, peer: Peer, reply: Json<'_>) -> anyhow::Resul
                 Rule::UnexpectedToolResult => Level::Policy,
                 _ => return None,
             };
-            Some(broken(
-                finding.rule,
+            Some(Violation::new(
+                finding.rule.code(),
                 level,
                 format!("the client samples a request that it should refuse: {}", finding.message),
             ))
         });
     let malformed = admit::reply(reply, Mode::Auto, Some(peer.revision)).into_iter();
     let malformed =
-        malformed.filter(|finding| case.is_harmless && finding.rule == Rule::MalformedMessage);
+        malformed.filter(|finding| request.is_harmless && finding.rule == Rule::MalformedMessage);
     Ok(refusable
         .into_iter()
-        .chain(malformed.map(|finding| broken(finding.rule, finding.level, finding.message)))
+        .chain(
+            malformed
+                .map(|finding| Violation::new(finding.rule.code(), finding.level, finding.message)),
+        )
         .collect())
 }
 
 /// The faults of a `retry` of `call`, on 2026-07-28.
-pub(super) fn retried(case: &Case, call: Json<'_>, retry: Json<'_>) -> Vec<Violation> {
+pub(super) fn retried(request: &Request, call: Json<'_>, retry: Json<'_>) -> Vec<Violation> {
     let state = retry.get("params").get("requestState");
-    let is_altered = state.exists() != case.state.is_some()
-        || state.as_str().as_deref() != case.state.as_deref();
+    let is_altered = state.exists() != request.state.is_some()
+        || state.as_str().as_deref() != request.state.as_deref();
     let faults = [
         (
             is_altered,
@@ -68,14 +71,14 @@ pub(super) fn retried(case: &Case, call: Json<'_>, retry: Json<'_>) -> Vec<Viola
     faults
         .into_iter()
         .filter(|fault| fault.0)
-        .map(|(_, rule, cause)| broken(rule, Level::Must, cause.into()))
+        .map(|(_, rule, cause)| Violation::new(rule.code(), Level::Must, cause))
         .collect()
 }
 
 pub(super) fn misnumbered() -> Violation {
-    broken(
-        Rule::UnmatchedResponse,
+    Violation::new(
+        Rule::UnmatchedResponse.code(),
         Level::Must,
-        "the response does not have the id of the request".into(),
+        "the response does not have the id of the request",
     )
 }

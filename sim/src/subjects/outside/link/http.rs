@@ -54,20 +54,6 @@ impl Endpoint {
         let headers: Option<_> = headers.iter().map(parse).collect();
         Ok(Self { url, headers: headers.context("give each --header as 'Name: value'")? })
     }
-
-    /// `text` without the header values, which a server may quote whole or without their scheme.
-    pub fn conceal(&self, text: &str) -> String {
-        let values = self.headers.values().map(|value| String::from_utf8_lossy(value.as_bytes()));
-        values.fold(text.into(), |text, value| {
-            let escaped = serde_json::Value::from(&*value).to_string();
-            let parts = value.rsplit([' ', '=', ';']).filter(|part| part.len() > 7);
-            let forms = [&*value, &escaped[1..escaped.len() - 1]].into_iter().chain(parts);
-            // Shorter ones cannot be told from ordinary text.
-            forms
-                .filter(|form| form.len() > 3)
-                .fold(text, |text, form| text.replace(form, "[header]"))
-        })
-    }
 }
 
 pub(super) struct Streams {
@@ -145,7 +131,7 @@ impl Streams {
             let response = peer.request(Method::GET).header(ACCEPT, EVENTS).send().await;
             drop(opened);
             if let Ok(response) = response.and_then(Response::error_for_status) {
-                peer.events(response, None).await;
+                peer.events(response, None, Heard::Unrelated).await;
             }
         });
         timeout(COURTESY, receipt).await.ok();
@@ -183,7 +169,9 @@ impl Peer {
         drop(taken);
         let heard = match response {
             Ok(response) => {
-                response.headers().get(SESSION).map(|session| self.session.set(session.clone()));
+                if let Some(session) = response.headers().get(SESSION) {
+                    self.session.get_or_init(|| session.clone());
+                }
                 self.read(response, id).await
             }
             Err(error) => Some(self.lost(id, error.without_url().into()).await),
@@ -197,7 +185,7 @@ impl Peer {
         let status = response.status();
         let kind = response.headers().get(CONTENT_TYPE).map(HeaderValue::as_bytes);
         if status.is_success() && kind.is_some_and(|kind| kind.starts_with(EVENTS.as_bytes())) {
-            return self.events(response, id).await;
+            return self.events(response, id, Heard::Text).await;
         }
         let mut body = Vec::new();
         loop {
@@ -221,7 +209,12 @@ impl Peer {
     }
 
     /// Passes on a stream, and takes it up again if it breaks off before the response to `id`.
-    async fn events(&self, mut response: Response, id: Option<String>) -> Option<Heard> {
+    async fn events(
+        &self,
+        mut response: Response,
+        id: Option<String>,
+        heard: fn(String) -> Heard,
+    ) -> Option<Heard> {
         let (mut last, mut pause, mut answered) = (None, 0, false);
         loop {
             let unparsed = AtomicUsize::new(0);
@@ -242,10 +235,11 @@ impl Peer {
                 };
                 unparsed.store(0, Relaxed);
                 resumable |= event.id.is_some();
-                (last, pause) = (event.id.or(last), event.retry.unwrap_or(pause));
+                last = event.id.or(last);
+                pause = event.retry.unwrap_or(pause);
                 if let Some(data) = event.data.filter(|data| !data.trim().is_empty()) {
                     answered |= id.as_ref().is_some_and(|id| answers(&data, id));
-                    self.heard.send(Heard::Text(data)).await.ok()?;
+                    self.heard.send(heard(data)).await.ok()?;
                 }
             };
             if unparsed.load(Relaxed) > MAX_MESSAGE_BYTES {

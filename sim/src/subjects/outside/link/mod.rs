@@ -27,6 +27,8 @@ pub(crate) enum Address {
 pub(crate) enum Heard {
     /// What should be a message.
     Text(String),
+    /// The same, from the HTTP stream that belongs to no request.
+    Unrelated(String),
     /// HTTP did not carry the request with this id, or else a message that is no request.
     Refused(Option<String>, String),
     /// The subject is gone, in this way.

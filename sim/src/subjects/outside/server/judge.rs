@@ -8,22 +8,24 @@ use samploop::{
 };
 
 use super::{
-    actor::LATE_ID,
-    manners::{Manners, Said, own_words, without_numbers},
+    calibration::{Calibration, InnerResult},
+    player::LATE_ID,
+    script::{Answer, Move},
+    words::{own_words, without_numbers},
 };
 use crate::{
-    engine::Violation,
+    engine::{Step, Violation},
     judge::wire::{Audit, Finding},
 };
 
 /// Follows one call.
 pub(super) struct Judge<'a> {
     audit: &'a mut Audit,
-    manners: &'a Manners,
+    calibration: &'a Calibration,
     /// The rules that we broke first, so that the server may only be passing that on.
-    pub excused: BTreeSet<Rule>,
+    excused: BTreeSet<Rule>,
     /// Whether we sent a reply with no one meaning, after which no history is right or wrong.
-    pub garbled: bool,
+    pub is_garbled: bool,
     /// The arguments, and then every reply.
     sent: Vec<String>,
     /// Whether the last reply held nothing that a server could refuse.
@@ -31,25 +33,33 @@ pub(super) struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(audit: &'a mut Audit, manners: &'a Manners, arguments: &str) -> Self {
+    pub fn new(audit: &'a mut Audit, calibration: &'a Calibration, arguments: &str) -> Self {
         audit.finish();
         // The other holds only once a reply has followed a cancel, since a cancel of the server's
         // own may cross a reply.
         let excused = [Rule::ResumedAfterCancel].into();
         Self {
             audit,
-            manners,
+            calibration,
             excused,
-            garbled: false,
+            is_garbled: false,
             sent: vec![arguments.into()],
             was_sound: true,
         }
     }
 
-    /// Notes a `reply` of the model's to `params`, before it is sent.
-    pub fn reply(&mut self, params: Json<'_>, reply: &str, has_faults: bool) {
-        let Ok(document) = Document::parse(reply) else { return self.garbled = true };
-        let is_final = |name| self.manners.final_tools.iter().any(|tool| Json::is(name, tool));
+    pub fn excuse(&mut self, rule: Rule) {
+        self.excused.insert(rule);
+    }
+
+    /// Notes the `step` that answers `params`, before it is sent.
+    pub fn note_step(&mut self, params: Json<'_>, step: &Step<Move>) {
+        let Answer::Result(reply) = &step.action.answer else { return };
+        let Ok(document) = Document::parse(reply) else {
+            self.is_garbled = true;
+            return;
+        };
+        let is_final = |name| self.calibration.final_tools.iter().any(|tool| Json::is(name, tool));
         for (id, name) in uses(document.root()) {
             let history = || params.get("messages").items().flat_map(uses);
             if history().any(|(earlier, _)| earlier.as_str() == id.as_str()) {
@@ -62,7 +72,7 @@ impl<'a> Judge<'a> {
                 self.excused.remove(&Rule::ResumedAfterCancel);
             }
         }
-        self.was_sound = !has_faults;
+        self.was_sound = step.marks.iter().all(|mark| mark.is_harmless());
         self.sent.push(reply.into());
     }
 
@@ -78,7 +88,7 @@ impl<'a> Judge<'a> {
                 (
                     Party::Client,
                     Rule::MalformedMessage | Rule::WrongRole | Rule::UnexpectedToolResult,
-                ) => self.garbled = true,
+                ) => self.is_garbled = true,
                 (Party::Client, rule @ (Rule::EmptyToolUseId | Rule::DuplicateToolUseId)) => {
                     self.excused.insert(rule);
                 }
@@ -96,7 +106,7 @@ impl<'a> Judge<'a> {
             | MissingToolsCapability
             | DuplicateRequestId
             | WrongMethod => true,
-            _ if self.garbled => false,
+            _ if self.is_garbled => false,
             UnknownTool | InvalidToolInput | TruncatedCall | CallUnderNone => {
                 let (result, messages) = locate(message, &finding.pointer);
                 let id = result.get("toolUseId").as_str();
@@ -105,12 +115,16 @@ impl<'a> Judge<'a> {
                 let call = blocks.filter(|block| block.get("id").as_str() == id).last();
                 let call = call.unwrap_or(Json::ABSENT).fields(["name", "input"]);
                 let name = call[0].as_str().unwrap_or_default();
-                self.manners.ran(finding.rule, &name, &Said::read(result, call.map(Json::raw)))
+                self.calibration.ran(
+                    finding.rule,
+                    &name,
+                    &InnerResult::read(result, call.map(Json::raw)),
+                )
             }
             PendingToolUse => {
                 let words = own_words(message.get("result"), self.sent.iter().map(String::as_str));
-                let words = if self.manners.loops { without_numbers(words) } else { words };
-                self.manners.claims_success(&words, self.was_sound && self.sent.len() == 2)
+                let words = if self.calibration.loops { without_numbers(words) } else { words };
+                self.calibration.claims_success(&words, self.was_sound && self.sent.len() == 2)
             }
             _ => true,
         }

@@ -1,19 +1,24 @@
 //! Plays client and model to an outside server.
 
-mod actor;
 mod arguments;
+mod calibrate;
+mod calibration;
 mod call;
-mod drill;
-mod driver;
 mod judge;
-mod manners;
 mod pace;
+mod plan;
+mod player;
 mod probe;
+mod requests;
 mod restarts;
-mod rounds;
+mod retries;
 mod script;
 mod session;
-mod study;
+mod target;
+mod tester;
+mod toolbox;
+mod wait;
+mod words;
 
 use std::{
     collections::BTreeSet,
@@ -21,26 +26,34 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actor::{FAULTS, RETRY_FAULTS, SESSION_FAULTS};
-use anyhow::ensure;
-pub(crate) use driver::Driver;
 use pace::Pace;
-use probe::Target;
-pub(crate) use probe::Wishes;
+use plan::Plan;
+pub(crate) use probe::Selection;
 use restarts::Restarts;
+use script::Opening;
 pub(crate) use script::Script;
-use script::{Declared, IdStyle, Opening};
 use session::Session;
+use target::Target;
+pub(crate) use tester::ServerTester;
 
 use super::{
     consent::{Consent, listed},
     link::Address,
     process::lock,
 };
-use crate::{engine::Violation, judge::Invariant, mark::Mark, text::count};
+use crate::{
+    actors::client::Declared,
+    engine::Trial,
+    judge::Invariant,
+    mark::{Mark, MarkSet},
+    text::count,
+};
 
 /// A process that has not sampled for this many calls is restarted.
 const MAX_BARREN: usize = 16;
+
+/// With this many idle, one that was started for a scarce id is not kept.
+const MAX_IDLE_SESSIONS: usize = 8;
 
 const LACKS: [Declared; 2] = [Declared::Sampling, Declared::Nothing];
 
@@ -52,33 +65,42 @@ pub(crate) struct Server {
     withheld: Mutex<BTreeSet<String>>,
     timeout: Duration,
     targets: Vec<Target>,
+    plans: Vec<Plan>,
     idle: Mutex<Vec<Session>>,
     /// Started ahead of their first use, and not yet greeted.
     warm: Mutex<Vec<Session>>,
     /// Held while a 2025-11-25 session that lacks a capability is in use, so that there is one each.
-    rare: [Mutex<()>; 2],
+    lacking: [Mutex<()>; 2],
     pace: Mutex<Pace>,
     restarts: Restarts,
 }
 
 impl Server {
     pub fn new(address: Address, consent: Consent, timeout: Duration) -> Self {
-        let (withheld, targets, idle, warm, rare, pace, restarts) = Default::default();
-        Self { address, consent, withheld, timeout, targets, idle, warm, rare, pace, restarts }
+        let (withheld, targets, plans, idle, warm, lacking, restarts) = Default::default();
+        let pace = Mutex::new(Pace::new(timeout));
+        Self {
+            address,
+            consent,
+            withheld,
+            timeout,
+            targets,
+            plans,
+            idle,
+            warm,
+            lacking,
+            pace,
+            restarts,
+        }
     }
 
     /// Starts the processes for the 2025-11-25 clients that lack a capability, so that no run waits
     /// for them.
     pub fn warm_up(&self) -> anyhow::Result<()> {
-        let revisions = self.targets.iter().map(|target| target.opening.revision);
-        if let Some(revision) = revisions.min().filter(|oldest| !oldest.is_stateless()) {
+        let mut revisions = self.targets.iter().map(|target| target.opening.revision);
+        if let Some(revision) = revisions.find(|revision| !revision.is_stateless()) {
             for declared in LACKS {
-                lock(&self.warm).push(Session::start(
-                    &self.address,
-                    revision,
-                    declared,
-                    self.timeout,
-                )?);
+                lock(&self.warm).push(Session::start(self, revision, declared)?);
             }
         }
         Ok(())
@@ -86,57 +108,32 @@ impl Server {
 
     /// Each tool and revision under test.
     pub fn targets(&self) -> impl Iterator<Item = (&str, &'static str)> {
-        self.targets
-            .iter()
-            .map(|target| (target.opening.tool.as_str(), target.opening.revision.name()))
+        let openings = self.targets.iter().map(|target| &target.opening);
+        openings.map(|opening| (opening.tool.as_str(), opening.revision.name()))
     }
 
     /// The faults that can be delivered.
     pub fn faults(&self) -> Vec<Mark> {
-        let own = |target: &Target| {
-            if target.opening.revision.is_stateless() { RETRY_FAULTS } else { SESSION_FAULTS }
-        };
-        let is_open = |mark: &Mark| {
-            FAULTS.contains(mark) || self.targets.iter().any(|target| own(target).contains(mark))
-        };
-        Mark::ALL.iter().copied().filter(is_open).collect()
+        let each = self.targets.iter().map(|target| {
+            let cannot_fail = target.calibration.failing.is_empty();
+            player::faults(target.opening.revision).without(cannot_fail.then_some(Mark::ToolError))
+        });
+        each.fold(MarkSet::default(), MarkSet::union).iter().collect()
     }
 
     /// Fails if a search that found nothing has also shown nothing.
     pub fn ensure_tested(&self) -> anyhow::Result<()> {
-        ensure!(
-            self.pace().loops > 0,
-            "no sampling request with tools was reached after the probe, so nothing was tested: the runs were too few, or the server samples only at first"
-        );
-        for Target { opening, health, .. } in &self.targets {
-            let health = lock(health);
-            ensure!(
-                health.was_answered,
-                "{} on {} never gave an answer, even in runs with no fault, so its loop was not tested. It {}",
-                opening.tool,
-                opening.revision,
-                health.first_trouble.as_deref().unwrap_or("had no such run"),
-            );
-        }
-        Ok(())
-    }
-
-    pub fn conceal(&self, text: &str) -> String {
-        match &self.address {
-            Address::Url(endpoint) => endpoint.conceal(text),
-            Address::Command(_) => text.into(),
-        }
+        self.targets.iter().try_for_each(Target::ensure_tested)
     }
 
     /// Ends every connection, and returns remarks on how the server bore the search.
     pub fn close(&self) -> Vec<String> {
-        let (mut sessions, mut remarks) = (std::mem::take(&mut *lock(&self.idle)), Vec::new());
-        let pace = self.pace();
+        let (pace, mut remarks) = (self.pace(), Vec::new());
         let costly: Vec<_> = self.restarts.too_costly().into_iter().map(Mark::name).collect();
         if !costly.is_empty() {
+            let costly = costly.join(", ");
             remarks.push(format!(
-                "Left out once the server had to be restarted after them: {}.",
-                costly.join(", ")
+                "Left out once the server had to be restarted after them: {costly}."
             ));
         }
         let withheld = Vec::from_iter(lock(&self.withheld).iter().cloned());
@@ -145,19 +142,24 @@ impl Server {
         }
         if pace.given_up > 0 {
             remarks.push(format!(
-                "Not judged: whether {} would have ended. The server fell silent after repeated errors or a malformed message, which may be a back-off.",
+                "Not judged: whether {} would have ended. The server fell silent after repeated \
+                 errors or a malformed message, which may be a back-off.",
                 count(pace.given_up, "call")
             ));
         }
-        if pace.worn_out > 0 {
-            remarks.push(format!("The server stopped sampling, and was restarted, {} times. Is a counter shared between calls, or are answers cached?", pace.worn_out));
+        if pace.stopped_sampling > 0 {
+            remarks.push(format!(
+                "The server stopped sampling, and was restarted, {}. Is a counter shared between \
+                 calls, or are answers cached?",
+                count(pace.stopped_sampling, "time")
+            ));
         }
+        let mut sessions = std::mem::take(&mut *lock(&self.idle));
         sessions.iter_mut().for_each(|session| session.link.hang_up());
         let deadline = Instant::now() + self.timeout.min(Duration::from_secs(3));
         // One that is only slow to exit leaves the others to show it.
-        let lingering =
-            sessions.iter_mut().filter_map(|session| session.link.outlasts(deadline).then_some(()));
-        if lingering.count() == sessions.len() && !sessions.is_empty() {
+        let lingers: Vec<_> = sessions.iter_mut().map(|it| it.link.outlasts(deadline)).collect();
+        if !lingers.is_empty() && !lingers.contains(&false) {
             remarks.push("The server did not exit at the end of its input, and was killed.".into());
         }
         remarks
@@ -171,33 +173,43 @@ impl Server {
         6 * self.timeout
     }
 
+    /// Has to be held while a session for `opening` is in use.
+    fn await_turn(&self, opening: &Opening) -> Option<MutexGuard<'_, ()>> {
+        let index = LACKS.iter().position(|&lack| lack == opening.declared)?;
+        (!opening.revision.is_stateless()).then(|| lock(&self.lacking[index]))
+    }
+
     fn acquire(&self, opening: &Opening) -> anyhow::Result<Session> {
         let Opening { revision, id, .. } = *opening;
         let declared = if revision.is_stateless() { Declared::Tools } else { opening.declared };
         let fits = |session: &Session| {
             (session.revision, session.declared) == (revision, declared)
-                && !(id == IdStyle::Zero && session.has_used_zero)
+                && !session.used_ids.contains(&id)
         };
         let take = |pool: &Mutex<Vec<Session>>| {
             let mut pool = lock(pool);
-            pool.iter().rposition(fits).map(|index| pool.remove(index))
+            let index = pool.iter().rposition(fits)?;
+            Some(pool.remove(index))
         };
-        let start = || Session::start(&self.address, revision, declared, self.timeout);
-        take(&self.idle)
-            .map_or_else(|| take(&self.warm).map_or_else(start, Ok)?.greet(self.startup()), Ok)
+        if let Some(session) = take(&self.idle) {
+            return Ok(session);
+        }
+        let session =
+            take(&self.warm).map_or_else(|| Session::start(self, revision, declared), Ok)?;
+        session.greet(self.startup())
     }
 
     fn release(&self, session: Session) {
+        let is_spare = !session.used_ids.is_empty() && lock(&self.idle).len() >= MAX_IDLE_SESSIONS;
         if session.barren >= MAX_BARREN {
-            self.pace().worn_out += 1;
-        } else if !session.is_spent {
+            self.pace().stopped_sampling += 1;
+        } else if !session.is_spent && !is_spare {
             lock(&self.idle).push(session);
         }
     }
 }
 
-fn is_fatal(violation: &Violation) -> bool {
-    [Invariant::Crash, Invariant::NeverEnds]
-        .iter()
-        .any(|fatal| fatal.explain().code == violation.code)
+fn has_broken_down(trial: &Trial<Script>) -> bool {
+    let fatal = [Invariant::Crash, Invariant::NeverEnds];
+    fatal.iter().any(|invariant| trial.find(invariant.explain().code).is_some())
 }

@@ -1,35 +1,35 @@
 //! Finds out which revisions a server speaks, and which of its tools sample.
 
-use std::{sync::Mutex, time::Instant};
+use std::{collections::BTreeSet, rc::Rc, time::Instant};
 
 use anyhow::{Context, bail, ensure};
 use samploop::protocol::{Document, Revision};
 use serde_json::Value;
 
 use super::{
-    Driver, Server,
-    actor::Actor,
+    Server, ServerTester,
     arguments::Arguments,
-    manners::{Manners, Words, is_refusal, own_words},
+    has_broken_down,
     pace::Role,
-    script::{Answer, Declared, Opening, Script, Step},
+    plan::plans,
+    player::Player,
+    script::{Opening, Script},
     session::{Session, Unspoken},
+    target::{Ending, Target},
 };
 use crate::{
-    actors::inputs::Inputs,
-    engine::{Content, Trial},
-    mark::Marks,
+    actors::{ToolSpec, client::Declared, inputs::Inputs},
+    engine::Trial,
     subjects::outside::{
         consent::{listed, this_command_with},
         link::Address,
-        process::with_stderr,
+        process::{excerpt, with_stderr},
     },
-    text::clip,
 };
 
 /// What the user has asked for.
 #[derive(Default)]
-pub(crate) struct Wishes {
+pub(crate) struct Selection {
     pub revision: Option<Revision>,
     pub tool: Option<String>,
     pub arguments: Option<String>,
@@ -39,72 +39,50 @@ pub(crate) struct Wishes {
     pub replayed: Option<Vec<String>>,
 }
 
-/// A tool that samples with tools, on one revision.
-pub(super) struct Target {
-    pub opening: Opening,
-    /// `None` if every call has the arguments of the opening.
-    pub varied: Option<Arguments>,
-    /// The tool's schema, if that has HTTP repeat arguments as headers.
-    mirrors: Option<Value>,
-    pub manners: Manners,
-    pub health: Mutex<Health>,
+/// What came of a first call of a tool.
+enum FirstCall {
+    Samples(Box<Target>),
+    /// It offers the model only the tools with these names, and none may be called.
+    NeedsConsent(Vec<String>),
+    /// What it does instead.
+    Untestable(String),
 }
 
-/// How a target's runs with no fault have ended.
-#[derive(Default)]
-pub(super) struct Health {
-    pub was_answered: bool,
-    pub first_trouble: Option<String>,
-}
-
-impl Health {
-    pub fn note(&mut self, trial: &Trial<Script>) {
-        // Without `isError`, only a second round or the words show that the reply was taken in.
-        let was_taken_in = |words| trial.sampling_requests > 1 || !is_refusal(&words);
-        let trouble = match last_words(trial) {
-            Some((false, _)) if outer_words(trial).is_some_and(was_taken_in) => {
-                self.was_answered = true;
-                return;
-            }
-            Some((_, text)) => format!("ends with {text:?}"),
-            None => "sends no result".into(),
-        };
-        self.first_trouble.get_or_insert(with_stderr(trouble, &trial.stderr));
-    }
-}
-
-impl Target {
-    /// The headers that repeat `arguments`.
-    pub fn mirrored(&self, arguments: &str) -> anyhow::Result<Vec<(String, String)>> {
-        let mut headers = Vec::new();
-        if let Some(schema) = &self.mirrors {
-            mirror(schema, &serde_json::from_str(arguments)?, &mut headers);
-        }
-        Ok(headers)
-    }
+/// The tools of a call's first request that has any.
+struct Offer {
+    names: Vec<String>,
+    callable: Vec<Rc<ToolSpec>>,
 }
 
 impl Server {
     /// Sets the targets, and returns remarks on what is left out.
-    pub fn probe(&mut self, wishes: &Wishes) -> anyhow::Result<Vec<String>> {
+    pub fn probe(&mut self, selection: &Selection) -> anyhow::Result<Vec<String>> {
         let (mut targets, mut remarks, mut causes) = (Vec::new(), Vec::new(), Vec::new());
         let mut uncallable = Vec::new();
-        for mut session in self.greet_all(wishes.revision, &mut remarks)? {
-            let (revision, listed) = (session.revision, session.tools(self.startup()));
-            let listed = listed.context("cannot list the tools")?;
+        for mut session in self.greet_all(selection.revision, &mut remarks)? {
+            let revision = session.revision;
+            let tools = session.tools(self.startup()).context("cannot list the tools")?;
             self.release(session);
-            let chosen = self.choose(&listed, wishes)?;
-            if chosen.len() < listed.len() && wishes.tool.is_none() {
-                let others = listed.iter().filter(|tool| !chosen.contains(tool));
-                let remark = format!("Not called without --tool: {}.", names(others));
-                remarks.extend(Some(remark).filter(|remark| !remarks.contains(remark)));
+            let chosen = self.choose(&tools, selection)?;
+            if chosen.len() < tools.len() && selection.tool.is_none() {
+                let others = names(tools.iter().filter(|tool| !chosen.contains(tool)));
+                remarks.push(format!("Not called without --tool: {others}."));
+                remarks.dedup();
             }
             for tool in chosen {
+                let cause = match self.try_tool(revision, tool, selection)? {
+                    FirstCall::Samples(target) => {
+                        targets.push(*target);
+                        continue;
+                    }
+                    FirstCall::NeedsConsent(names) => {
+                        uncallable = names;
+                        format!("offers only tools that need --call: {}", listed(&uncallable))
+                    }
+                    FirstCall::Untestable(cause) => cause,
+                };
                 let name = tool["name"].as_str().unwrap_or_default();
-                match self.aim(revision, tool, wishes, &mut uncallable)? {
-                    Ok(target) => targets.push(target),
-                    Err(cause) => causes.push(format!("{name} on {revision} {cause}")),
-                }
+                causes.push(format!("{name} on {revision} {cause}"));
             }
         }
         if targets.is_empty() && !uncallable.is_empty() {
@@ -115,18 +93,16 @@ impl Server {
             "no sampling request with tools was reached, so nothing was tested:\n{}",
             [causes, remarks].concat().join("\n")
         );
-        remarks.extend(
-            causes
-                .iter()
-                .map(|cause| format!("Not tested: {}", cause.lines().next().unwrap_or_default())),
-        );
-        let inscrutable = targets.iter().flat_map(|target| target.manners.inscrutable());
-        remarks.extend(inscrutable.collect::<std::collections::BTreeSet<_>>().iter().map(|name| {
-            format!(
-                "Not judged: whether {} runs when it must not. Valid and invalid input get the same result, without isError.",
-                clip(name, 100)
-            )
-        }));
+        remarks.extend(causes.iter().map(|cause| format!("Not tested: {}", first_line(cause))));
+        let unreadable = targets.iter().flat_map(|target| target.calibration.unreadable());
+        for name in unreadable.collect::<BTreeSet<_>>() {
+            remarks.push(format!(
+                "Not judged: whether {} runs when it must not. Valid and invalid input get the same \
+                 result, without isError.",
+                excerpt(name)
+            ));
+        }
+        self.plans = plans(&targets);
         self.targets = targets;
         Ok(remarks)
     }
@@ -139,9 +115,7 @@ impl Server {
     ) -> anyhow::Result<Vec<Session>> {
         let revisions =
             only.map_or(vec![Revision::V2025_11_25, Revision::V2026_07_28], |only| vec![only]);
-        let start = |&revision: &Revision| {
-            Session::start(&self.address, revision, Declared::Tools, self.timeout)
-        };
+        let start = |&revision: &Revision| Session::start(self, revision, Declared::Tools);
         let started: Vec<_> = revisions.iter().map(start).collect::<Result<_, _>>()?;
         let (mut sessions, mut errors, began) = (Vec::new(), Vec::new(), Instant::now());
         for (session, revision) in started.into_iter().zip(revisions) {
@@ -161,13 +135,9 @@ impl Server {
         if sessions.is_empty() && !is_there {
             return Err(errors.swap_remove(0).1);
         }
-        let cause = |error: &anyhow::Error| {
-            clip(self.conceal(&error.to_string()).lines().next().unwrap_or_default(), 160)
-        };
-        let unspoken = errors
-            .iter()
-            .map(|(revision, error)| format!("Not tested on {revision}: {}", cause(error)));
-        remarks.extend(unspoken);
+        for (revision, error) in errors {
+            remarks.push(format!("Not tested on {revision}: {}", first_line(&error.to_string())));
+        }
         ensure!(
             !sessions.is_empty(),
             "the server accepts no revision that has sampling tools:\n{}",
@@ -177,9 +147,13 @@ impl Server {
     }
 
     /// The tools that may be called thousands of times.
-    fn choose<'a>(&self, listed: &'a [Value], wishes: &Wishes) -> anyhow::Result<Vec<&'a Value>> {
+    fn choose<'a>(
+        &self,
+        listed: &'a [Value],
+        selection: &Selection,
+    ) -> anyhow::Result<Vec<&'a Value>> {
         ensure!(!listed.is_empty(), "the server lists no tools");
-        if let Some(name) = &wishes.tool {
+        if let Some(name) = &selection.tool {
             let tool = listed.iter().find(|tool| tool["name"] == **name);
             return Ok(vec![tool.with_context(|| {
                 format!("the server has no tool {name:?}, only: {}", names(listed))
@@ -194,7 +168,7 @@ impl Server {
         let why = match self.address {
             Address::Url(_) => "a server at a URL may be in real use",
             _ if safe.is_empty() => "none is marked read-only",
-            _ if safe.len() > 1 && wishes.arguments.is_some() => "--args is for one tool",
+            _ if safe.len() > 1 && selection.arguments.is_some() => "--args is for one tool",
             _ => return Ok(safe),
         };
         let flag = match listed {
@@ -208,141 +182,102 @@ impl Server {
         )
     }
 
-    /// Calls `tool` once. If it samples with tools, studies it; if not, says what it did.
-    /// If it offers only tools that must not be called, their names go to `uncallable`.
-    fn aim(
+    fn try_tool(
         &self,
         revision: Revision,
         tool: &Value,
-        wishes: &Wishes,
-        uncallable: &mut Vec<String>,
-    ) -> anyhow::Result<Result<Target, String>> {
-        let made = || Inputs::of(&tool["inputSchema"]).valid.into_iter().next();
-        let Some(arguments) = wishes.arguments.clone().or_else(made) else {
-            return Ok(Err(
-                "has a schema from which no arguments could be made; give --args".into()
-            ));
+        selection: &Selection,
+    ) -> anyhow::Result<FirstCall> {
+        let (name, schema) = (tool["name"].as_str().unwrap_or_default(), &tool["inputSchema"]);
+        let made = || Inputs::of(schema).valid.into_iter().next();
+        let Some(arguments) = selection.arguments.clone().or_else(made) else {
+            let cause = "has a schema from which no arguments could be made; give --args";
+            return Ok(FirstCall::Untestable(cause.into()));
         };
-        let (schema, plain) = (&tool["inputSchema"], serde_json::from_str(&arguments)?);
-        let generated = wishes.arguments.is_none() || wishes.are_generated;
-        let name = tool["name"].as_str().unwrap_or_default().into();
+        let plain = serde_json::from_str(&arguments)?;
+        let generated = selection.arguments.is_none() || selection.are_generated;
         let mut target = Target {
-            opening: Opening { revision, tool: name, arguments, generated, ..Opening::default() },
+            opening: Opening {
+                revision,
+                tool: name.into(),
+                arguments,
+                generated,
+                ..Opening::default()
+            },
             varied: generated.then(|| Arguments::new(schema, plain)).flatten(),
-            mirrors: schema.to_string().contains("x-mcp-header").then(|| schema.clone()),
-            manners: Manners::default(),
-            health: Mutex::default(),
+            header_schema: schema.to_string().contains("x-mcp-header").then(|| schema.clone()),
+            ..Target::default()
         };
 
-        let mut driver = Driver::new(self);
-        let mut call = |target: &Target, opening| {
-            let (mut actor, mut tools) = (Actor::default(), None);
-            let trial =
-                driver.call(target, opening, Role::Search, Marks::new(), |toolbox, question| {
-                    if question.params.get("tools").exists() {
-                        let names = question.params.get("tools").items();
-                        let names =
-                            names.filter_map(|tool| Some(tool.get("name").as_str()?.into_owned()));
-                        tools.get_or_insert_with(|| {
-                            (toolbox.offered(question.params), Vec::from_iter(names))
-                        });
-                    }
-                    actor.plainest(toolbox, question)
-                })?;
-            anyhow::Ok((trial, tools))
-        };
-        let (trial, tools) = call(&target, target.opening.clone())?;
-        let Some((mut tools, names)) = tools else {
-            let cause = Self::excuse(&trial);
-            let has_broken_down = trial.violations.iter().any(|(it, _)| super::is_fatal(it));
+        let mut tester = ServerTester::new(self);
+        let (trial, offer) = call_plainly(&mut tester, &target, target.opening.clone())?;
+        let Some(Offer { names, mut callable }) = offer else {
+            let cause = why_no_tools(&trial);
             ensure!(
-                !has_broken_down,
-                "nothing was tested, as {} on {revision} {cause}",
-                target.opening.tool
+                !has_broken_down(&trial),
+                "nothing was tested, as {name} on {revision} {cause}"
             );
-            return Ok(Err(cause));
+            return Ok(FirstCall::Untestable(cause));
         };
-        match &wishes.replayed {
+        match &selection.replayed {
             // What a made-up name runs shows only beside the results of every tool.
             Some(used) if used.iter().any(|name| !names.contains(name)) => {}
-            Some(used) => tools.retain(|tool| used.iter().any(|name| *name == tool.name)),
-            None if tools.is_empty() && !names.is_empty() => {
-                let cause = format!("offers only tools that need --call: {}", listed(&names));
-                let unseen: Vec<_> =
-                    names.into_iter().filter(|name| !uncallable.contains(name)).collect();
-                uncallable.extend(unseen);
-                return Ok(Err(cause));
+            Some(used) => callable.retain(|tool| used.iter().any(|name| *name == tool.name)),
+            None if callable.is_empty() && !names.is_empty() => {
+                return Ok(FirstCall::NeedsConsent(names));
             }
-            None if tools.iter().all(|tool| tool.inputs.valid.is_empty()) => {
-                return Ok(Err("offers no tool with a schema that input could be made for".into()));
+            None if callable.iter().all(|tool| tool.inputs.valid.is_empty()) => {
+                let cause = "offers no tool with a schema that input could be made for";
+                return Ok(FirstCall::Untestable(cause.into()));
             }
             None => {}
         }
         // The server may be stricter than its schema.
-        if let Some(arguments) = target.varied.as_ref().map(|varied| varied.tagged(1))
-            && call(&target, Opening { arguments, ..target.opening.clone() })?.1.is_none()
-        {
-            target.varied = None;
-        }
-        target.manners = driver.study(&target, &tools, outer_words(&trial).unwrap_or_default())?;
-        Ok(Ok(target))
-    }
-
-    /// The likely cause of a call that sent no tools.
-    fn excuse(trial: &Trial<Script>) -> String {
-        let arguments = clip(&trial.script.opening.arguments, 100);
-        let cause = match (trial.violations.last(), last_words(trial)) {
-            (Some((violation, _)), None) => format!("breaks down first: {}", violation.message),
-            _ if trial.sampling_requests > 0 => "samples, but offers the model no tools".into(),
-            (_, Some((true, text))) => {
-                format!("fails on {arguments}, so it may need other --args: {text:?}")
+        if let Some(varied) = &target.varied {
+            let opening = Opening { arguments: varied.tagged(1), ..target.opening.clone() };
+            if call_plainly(&mut tester, &target, opening)?.1.is_none() {
+                target.varied = None;
             }
-            (_, Some((false, text))) => format!("answers {arguments} without sampling: {text:?}"),
-            (None, None) => format!(
-                "is refused: {}",
-                trial.events.last().map(|event| event.to_note(None).gist).unwrap_or_default()
-            ),
-        };
-        with_stderr(cause, &trial.stderr)
+        }
+        let frame = Ending::of(&trial).success.unwrap_or_default();
+        target.calibration = tester.calibrate(&target, &callable, frame)?;
+        Ok(FirstCall::Samples(Box::new(target)))
     }
 }
 
-/// Whether the call ended in an error, and the text that it ended with.
-fn last_words(trial: &Trial<Script>) -> Option<(bool, String)> {
-    let line = trial.events.last()?.to_note(None);
-    let message: Value = serde_json::from_str(&line.payload).ok()?;
-    let (error, result) = (&message["error"], &message["result"]);
-    let text = error["message"].as_str().or(result["content"][0]["text"].as_str());
-    let failed = !result.is_object()
-        || result["isError"] == true
-        || !result["requestState"].is_null()
-        || !result["inputRequests"].is_null();
-    Some((failed, clip(text.unwrap_or(&line.gist), 300)))
+fn call_plainly(
+    tester: &mut ServerTester<'_>,
+    target: &Target,
+    opening: Opening,
+) -> anyhow::Result<(Trial<Script>, Option<Offer>)> {
+    let (mut player, mut offer) = (Player::default(), None);
+    let outcome = tester.call(target, opening, Role::Search, &mut |question| {
+        if question.has_tools() && offer.is_none() {
+            let tools = question.params.get("tools").items();
+            let names = tools.filter_map(|tool| tool.get("name").as_str()).map(String::from);
+            offer = Some(Offer { names: names.collect(), callable: question.offered.to_vec() });
+        }
+        player.plainest(question)
+    })?;
+    Ok((outcome.trial, offer))
 }
 
-/// The server's own words in the result of a call.
-fn outer_words(trial: &Trial<Script>) -> Option<Words> {
-    let Content::Message(_, text) = &trial.events.last()?.content else {
-        return None;
+fn why_no_tools(trial: &Trial<Script>) -> String {
+    let Ending { success, text } = Ending::of(trial);
+    let arguments = excerpt(&trial.script.opening.arguments);
+    let cause = match trial.violations.last() {
+        Some((violation, _)) if has_broken_down(trial) => {
+            format!("breaks down first: {}", violation.message)
+        }
+        _ if trial.sampling_requests > 0 => "samples, but offers the model no tools".into(),
+        _ if success.is_some() => format!("answers {arguments} without sampling: {text:?}"),
+        _ => format!("fails on {arguments}, so it may need other --args: {text:?}"),
     };
-    let replies = trial
-        .script
-        .answers
-        .iter()
-        .map(|Step { answer: Answer::Result(text) | Answer::Error(text), .. }| text);
-    let sent = replies.chain([&trial.script.opening.arguments]).map(String::as_str);
-    Some(own_words(Document::parse(text).ok()?.root().get("result"), sent))
+    with_stderr(cause, &trial.stderr)
 }
 
-fn mirror(schema: &Value, arguments: &Value, headers: &mut Vec<(String, String)>) {
-    for (key, value) in
-        arguments.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
-    {
-        let property = &schema["properties"][key];
-        let text = || value.as_str().map_or_else(|| value.to_string(), Into::into);
-        headers.extend(property["x-mcp-header"].as_str().map(|name| (name.into(), text())));
-        mirror(property, value, headers);
-    }
+fn first_line(text: &str) -> String {
+    excerpt(text.lines().next().unwrap_or_default())
 }
 
 fn names<'a>(tools: impl IntoIterator<Item = &'a Value>) -> String {

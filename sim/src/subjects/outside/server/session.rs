@@ -8,17 +8,19 @@ use std::{
 use anyhow::bail;
 use compact_str::CompactString;
 use rustc_hash::FxHashSet;
-use samploop::protocol::{Document, Envelope, Revision, WriteJson};
+use samploop::protocol::{Document, Envelope, Json, Revision, WriteJson};
 use serde_json::Value;
 
-use super::script::Declared;
+use super::{
+    Server,
+    script::{IdStyle, Opening},
+};
 use crate::{
-    actors::client::{self, Client, INITIALIZED},
+    actors::client::{self, Client, Declared, INITIALIZED},
     subjects::outside::{
-        link::{Address, Heard, Link, MAX_MESSAGE_BYTES},
-        process::with_stderr,
+        link::{Heard, Link, MAX_MESSAGE_BYTES},
+        process::{excerpt, with_stderr},
     },
-    text::clip,
 };
 
 /// The most messages in a row that may get nowhere.
@@ -36,8 +38,9 @@ pub(super) struct Session {
     /// Our latest requests that may or may not still be answered.
     pub abandoned: VecDeque<CompactString>,
     /// The hashes of the ids that the server has used.
-    pub server_ids: FxHashSet<u64>,
-    pub has_used_zero: bool,
+    server_ids: FxHashSet<u64>,
+    /// The scarce ids that our calls have had.
+    pub used_ids: Vec<IdStyle>,
     /// When a reply last followed a cancel.
     pub cancelled_at: Option<Instant>,
     /// How many calls in a row could have sampled, and did not.
@@ -60,22 +63,17 @@ impl std::error::Error for Unspoken {}
 
 impl Session {
     /// Starts the server, and sends nothing yet.
-    pub fn start(
-        address: &Address,
-        revision: Revision,
-        declared: Declared,
-        timeout: Duration,
-    ) -> anyhow::Result<Self> {
+    pub fn start(server: &Server, revision: Revision, declared: Declared) -> anyhow::Result<Self> {
         Ok(Self {
-            link: Link::open(address, timeout)?,
+            link: Link::open(&server.address, server.timeout)?,
             revision,
             declared,
-            client: Client::default(),
+            client: Client { wants_progress: true, ..Client::default() },
             handshake: None,
             banner: None,
             abandoned: VecDeque::new(),
             server_ids: FxHashSet::default(),
-            has_used_zero: false,
+            used_ids: Vec::new(),
             cancelled_at: None,
             barren: 0,
             is_spent: false,
@@ -105,10 +103,34 @@ impl Session {
         Ok(self)
     }
 
+    /// Writes the call, and returns its id too.
+    pub fn call(&mut self, opening: &Opening) -> (CompactString, String) {
+        let Opening { revision, declared, ref tool, ref arguments, id, .. } = *opening;
+        if id.is_scarce() && !revision.is_stateless() {
+            self.used_ids.push(id);
+        }
+        self.client.next_id = Some(id.write(self.client.sent + 1));
+        self.client.call(&declared.on(revision), tool, arguments, &[])
+    }
+
+    /// Returns whether it is new. The judge sees one call, and an id has to be new to the session.
+    pub fn note_server_id(&mut self, id: Json<'_>) -> bool {
+        if self.server_ids.len() > 100_000 {
+            self.server_ids.clear();
+        }
+        self.server_ids.insert(hash(id))
+    }
+
+    pub fn is_server_id(&self, id: Json<'_>) -> bool {
+        self.server_ids.contains(&hash(id))
+    }
+
     /// Writes a request that has no params, but for a cursor.
     pub fn request(&mut self, method: &str, cursor: Option<&str>) -> (CompactString, String) {
         let mut fields = String::new();
-        cursor.map(|cursor| fields.raw(r#","cursor":"#).string(cursor));
+        if let Some(cursor) = cursor {
+            fields.raw(r#","cursor":"#).string(cursor);
+        }
         self.declared.on(self.revision).write_meta(&mut fields, None);
         self.client
             .request(method, 0, |params| params.push_str(fields.get(1..).unwrap_or_default()))
@@ -151,10 +173,10 @@ impl Session {
         let trouble = loop {
             idle += 1;
             let text = match self.link.hear(deadline)? {
-                Heard::Text(_) if idle > MAX_IDLE => {
+                Heard::Text(_) | Heard::Unrelated(_) if idle > MAX_IDLE => {
                     break format!("floods its output with over {MAX_IDLE} lines");
                 }
-                Heard::Text(text) => text,
+                Heard::Text(text) | Heard::Unrelated(text) => text,
                 Heard::Refused(None, _) => continue,
                 Heard::Refused(_, why) => {
                     bail!(Unspoken(format!("the server refuses {method}: {why}")))
@@ -183,8 +205,8 @@ impl Session {
                     bail!(Unspoken(format!("the server refuses {method}: {}", message.error.raw())))
                 }
                 Ok(message) if message.jsonrpc.exists() => {}
-                _ if text.is_empty() => {}
-                _ => drop(self.banner.get_or_insert_with(|| clip(&text, 200))),
+                _ if text.is_empty() || self.banner.is_some() => {}
+                _ => self.banner = Some(excerpt(&text)),
             }
             if Instant::now() > deadline {
                 break format!("talks for {}", humantime::format_duration(patience));
@@ -196,4 +218,8 @@ impl Session {
         }
         bail!(with_stderr(message, &self.link.stderr()))
     }
+}
+
+fn hash(id: Json<'_>) -> u64 {
+    twox_hash::XxHash3_64::oneshot(id.raw().as_bytes())
 }

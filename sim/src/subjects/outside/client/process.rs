@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
-use samploop::protocol::{CAPABILITIES_KEY, Capabilities, Document, Envelope, Revision};
+use samploop::protocol::{CAPABILITIES_KEY, Capabilities, Document, Envelope, Peer, Revision};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::{
@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     COMMAND, URL,
-    door::{self, Letter},
+    listener::{self, Incoming},
 };
 use crate::{
     actors::client::response, engine::interrupt::interrupted, subjects::outside::process::Process,
@@ -23,16 +23,17 @@ use crate::{
 const MAX_IDLE: usize = 50_000;
 
 /// A `tools/call` that has not been answered.
-pub(super) struct Held {
+#[derive(Clone)]
+pub(super) struct OpenCall {
     pub text: String,
-    pub back: UnboundedSender<String>,
-    pub revision: Revision,
-    pub capabilities: Capabilities,
+    back: UnboundedSender<String>,
+    pub peer: Peer,
     pub is_retry: bool,
 }
 
-pub(super) enum Move {
-    Call(Held),
+/// What a client does next.
+pub(super) enum Next {
+    Call(OpenCall),
     Response(String),
     /// It has given up on its call.
     Cancel,
@@ -40,9 +41,9 @@ pub(super) enum Move {
     Silence,
 }
 
-pub(super) struct Guest {
-    pub process: Process,
-    pub held: Option<Held>,
+pub(super) struct ClientProcess {
+    process: Process,
+    pub call: Option<OpenCall>,
     /// How many sampling requests it has been sent.
     pub asked: u64,
     /// The revision that it asked for, if that has no sampling tools.
@@ -50,29 +51,26 @@ pub(super) struct Guest {
     /// The only revision on offer.
     only: Option<Revision>,
     declared: Capabilities,
-    inbox: Receiver<Letter>,
+    inbox: Receiver<Incoming>,
     runtime: Runtime,
     _folder: Option<TempDir>,
 }
 
-impl Guest {
+impl ClientProcess {
     pub fn start(command: &[String], only: Option<Revision>) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let ((sender, inbox), mut words, mut folder) = (mpsc::channel(4), command.to_vec(), None);
-        let mut fill = |placeholder, value: &str| {
-            words.iter_mut().for_each(|word| *word = word.replace(placeholder, value))
-        };
-        if command.iter().any(|word| word.contains(URL)) {
-            fill(URL, &runtime.block_on(door::http(sender))?);
+        let (sender, inbox) = mpsc::channel(4);
+        let (placeholder, value, folder) = if command.iter().any(|word| word.contains(URL)) {
+            (URL, runtime.block_on(listener::http(sender))?, None)
         } else {
-            let (program, own) = runtime.block_on(async { door::stdio(sender) })?;
-            fill(COMMAND, &program);
-            folder = Some(own);
-        }
+            let (program, folder) = runtime.block_on(async { listener::stdio(sender) })?;
+            (COMMAND, program, Some(folder))
+        };
+        let words: Vec<_> = command.iter().map(|word| word.replace(placeholder, &value)).collect();
         let (process, declared) = (Process::spawn(&words, &[])?, Capabilities::default());
         Ok(Self {
             process,
-            held: None,
+            call: None,
             asked: 0,
             too_old: None,
             only,
@@ -83,17 +81,35 @@ impl Guest {
         })
     }
 
+    /// The revision of its open call.
+    pub fn revision(&self) -> Option<Revision> {
+        Some(self.call.as_ref()?.peer.revision)
+    }
+
+    pub fn tail(&self) -> String {
+        self.process.tail()
+    }
+
+    /// Sends a message that carries a request, within its open call.
+    pub fn send(&mut self, message: String) {
+        self.asked += 1;
+        self.process.clear_tail();
+        if let Some(call) = &self.call {
+            call.back.send(message).ok();
+        }
+    }
+
     /// Answers its routine requests, until it does something else.
-    pub fn next(&mut self, patience: Duration) -> anyhow::Result<Move> {
+    pub fn next(&mut self, patience: Duration) -> anyhow::Result<Next> {
         let (deadline, mut idle) = (Instant::now() + patience, 0);
         loop {
             // Looked at first, so that what it sent before it ended is still read.
             let (status, is_late) = (self.process.status(), Instant::now() > deadline);
-            let letter =
+            let message =
                 async { tokio::time::timeout(Duration::from_millis(10), self.inbox.recv()).await };
-            let letter = self.runtime.block_on(letter);
+            let message = self.runtime.block_on(message);
             ensure!(!interrupted(), "interrupted");
-            match (letter, status) {
+            match (message, status) {
                 (Ok(Some(_)), _) if idle > MAX_IDLE => {
                     bail!("the client floods: over {MAX_IDLE} messages got nowhere")
                 }
@@ -104,32 +120,30 @@ impl Guest {
                     }
                 }
                 (_, Some(status)) => {
-                    return Ok(Move::Exit(self.process.wait(Duration::ZERO).unwrap_or(status)));
+                    return Ok(Next::Exit(self.process.wait(Duration::ZERO).unwrap_or(status)));
                 }
                 _ => {}
             }
             if is_late {
-                return Ok(Move::Silence);
+                return Ok(Next::Silence);
             }
         }
     }
 
-    fn receive(&mut self, text: String, back: UnboundedSender<String>) -> Option<Move> {
+    fn receive(&mut self, text: String, back: UnboundedSender<String>) -> Option<Next> {
         let document = Document::parse(&text).ok()?;
         let Envelope { id, method, params, result, error, .. } = Envelope::read(document.root());
         let Some(method) = method.as_str() else {
-            return (result.exists() || error.exists()).then(|| Move::Response(text.clone()));
+            return (result.exists() || error.exists()).then(|| Next::Response(text.clone()));
         };
         let per_request = params.get("_meta").get(CAPABILITIES_KEY);
         let is_stateless =
             method != "initialize" && (per_request.exists() || method == "server/discover");
         let revision = if is_stateless { Revision::V2026_07_28 } else { Revision::V2025_11_25 };
-        let (tools, identity) = (
-            json!({ "tools": {} }),
-            json!({ "name": "samploop", "version": env!("CARGO_PKG_VERSION") }),
-        );
+        let tools = json!({ "tools": {} });
+        let identity = json!({ "name": "samploop", "version": env!("CARGO_PKG_VERSION") });
         let result = match &*method {
-            "notifications/cancelled" => return self.held.take().map(|_| Move::Cancel),
+            "notifications/cancelled" => return self.call.take().map(|_| Next::Cancel),
             _ if !id.exists() => return None,
             _ if self.only.is_some_and(|only| only != revision) => None,
             "initialize" => {
@@ -162,11 +176,10 @@ impl Guest {
                     .fields(["inputResponses", "requestState"])
                     .iter()
                     .any(|field| field.exists());
-                return Some(Move::Call(Held {
+                return Some(Next::Call(OpenCall {
                     text: text.clone(),
                     back,
-                    revision,
-                    capabilities,
+                    peer: Peer { revision, capabilities },
                     is_retry,
                 }));
             }
@@ -175,8 +188,9 @@ impl Guest {
         let answer = match result {
             Some(mut result) => {
                 if is_stateless {
-                    (result["resultType"], result["ttlMs"], result["cacheScope"]) =
-                        ("complete".into(), 0.into(), "private".into());
+                    result["resultType"] = "complete".into();
+                    result["ttlMs"] = 0.into();
+                    result["cacheScope"] = "private".into();
                 }
                 response(id.raw(), "result", &result.to_string())
             }

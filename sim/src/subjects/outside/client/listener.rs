@@ -26,10 +26,10 @@ use tokio::{
 use crate::{report::command, subjects::outside::link::MAX_MESSAGE_BYTES};
 
 /// A message from the client, and the way back.
-pub(super) type Letter = (String, UnboundedSender<String>);
+pub(super) type Incoming = (String, UnboundedSender<String>);
 
 /// Returns the URL.
-pub(super) async fn http(inbox: Sender<Letter>) -> anyhow::Result<String> {
+pub(super) async fn http(inbox: Sender<Incoming>) -> anyhow::Result<String> {
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
     let url = format!("http://{}/mcp", listener.local_addr()?);
@@ -40,7 +40,7 @@ pub(super) async fn http(inbox: Sender<Letter>) -> anyhow::Result<String> {
     Ok(url)
 }
 
-async fn receive(State(inbox): State<Sender<Letter>>, body: String) -> Response {
+async fn receive(State(inbox): State<Sender<Incoming>>, body: String) -> Response {
     let (back, mut answers) = mpsc::unbounded_channel::<String>();
     inbox.send((body, back)).await.ok();
     let Some(first) = answers.recv().await else { return StatusCode::ACCEPTED.into_response() };
@@ -61,7 +61,7 @@ async fn receive(State(inbox): State<Sender<Letter>>, body: String) -> Response 
 
 /// Returns a program without arguments, so that it suits a client that takes a command line as
 /// well as one that takes words. It lasts as long as its folder.
-pub(super) fn stdio(inbox: Sender<Letter>) -> anyhow::Result<(String, TempDir)> {
+pub(super) fn stdio(inbox: Sender<Incoming>) -> anyhow::Result<(String, TempDir)> {
     let folder = tempfile::Builder::new()
         .prefix("samploop")
         .permissions(Permissions::from_mode(0o700))
@@ -75,15 +75,15 @@ pub(super) fn stdio(inbox: Sender<Letter>) -> anyhow::Result<(String, TempDir)> 
     std::fs::set_permissions(&program, Permissions::from_mode(0o700))?;
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            tokio::spawn(converse(stream, inbox.clone()));
+            tokio::spawn(serve_connection(stream, inbox.clone()));
         }
     });
     Ok((program.to_string_lossy().into(), folder))
 }
 
-async fn converse(stream: UnixStream, inbox: Sender<Letter>) -> Option<()> {
-    let ((input, mut output), (back, mut answers)) =
-        (stream.into_split(), mpsc::unbounded_channel::<String>());
+async fn serve_connection(stream: UnixStream, inbox: Sender<Incoming>) -> Option<()> {
+    let (input, mut output) = stream.into_split();
+    let (back, mut answers) = mpsc::unbounded_channel::<String>();
     tokio::spawn(async move {
         while let Some(answer) = answers.recv().await
             && output.write_all((answer + "\n").as_bytes()).await.is_ok()
