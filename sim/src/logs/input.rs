@@ -48,6 +48,15 @@ impl<'a> Input<'a> {
         Ok(found.map_or(self.pending().len(), |at| at + 1))
     }
 
+    /// Makes line feeds of the carriage returns in the first `length` pending bytes. Returns whether
+    /// there were any.
+    pub fn end_lines_at_returns(&mut self, length: usize) -> bool {
+        let text = &mut self.buffer[self.start..self.start + length];
+        let has_returns = text.contains(&b'\r');
+        text.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        has_returns
+    }
+
     /// The first byte from `from` that is not white space, and its position.
     pub fn peek(&mut self, from: usize) -> Result<Option<(usize, u8)>, Problem> {
         let found =
@@ -105,7 +114,8 @@ impl<'a> Input<'a> {
         } else if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
         }
-        (self.start, self.end) = (0, length);
+        self.start = 0;
+        self.end = length;
         let room = length..(length + CHUNK).min(self.buffer.len());
         while !self.ended && self.end == length {
             match self.reader.read(&mut self.buffer[room.clone()]) {

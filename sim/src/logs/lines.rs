@@ -4,7 +4,7 @@ use memchr::memmem;
 use serde::de::IgnoredAny;
 
 use super::{
-    CUT_SHORT, Message, Problem, arrays,
+    CUT_SHORT, Message, Place, Problem, arrays,
     head::{Head, Style},
     input::Input,
     layout::Layout,
@@ -33,10 +33,14 @@ pub(super) fn read(input: &mut Input<'_>, traffic: &mut Traffic<'_>) -> Result<(
             continue;
         }
         let length = input.line_end(0)?;
-        let line = &input.pending()[..length];
-        if input.place.line == 1 && input.place.column == 0 {
-            unread::refuse_packed(line)?;
+        if input.place == (Place { line: 1, column: 0 }) {
+            unread::refuse_packed(&input.pending()[..length])?;
+            let has_no_line_feed = !input.pending()[..length].ends_with(b"\n");
+            if has_no_line_feed && input.end_lines_at_returns(length) {
+                continue;
+            }
         }
+        let line = &input.pending()[..length];
         if line.starts_with(BYTE_ORDER_MARK) {
             let marks = line.chunks(3).take_while(|&chunk| chunk == BYTE_ORDER_MARK).count();
             input.consume(3 * marks);

@@ -70,13 +70,32 @@ impl<'a> Message<'a> {
 
     /// A value of this text, as a message of its own.
     pub(super) fn part(&self, value: Json<'a>, from: Option<Party>) -> Self {
+        Self { text: value.raw(), from, ..self.after(value.offset()) }
+    }
+
+    /// Like `part`, for values in the order of the text. Each place is counted on from the last.
+    pub(super) fn parts(
+        &self,
+        values: impl Iterator<Item = Json<'a>>,
+    ) -> impl Iterator<Item = (Json<'a>, Self)> {
+        let (mut rest, mut passed) = (*self, 0);
+        values.map(move |value| {
+            rest = rest.after(value.offset() - passed);
+            passed = value.offset();
+            (value, Self { text: value.raw(), ..rest })
+        })
+    }
+
+    /// This text from `offset` on.
+    fn after(&self, offset: usize) -> Self {
         let spelling = match self.spelling {
-            Spelling::Yaml { places, offset } => {
-                Spelling::Yaml { places, offset: offset + value.offset() }
+            Spelling::Yaml { places, offset: start } => {
+                Spelling::Yaml { places, offset: start + offset }
             }
             same => same,
         };
-        Self { text: value.raw(), from, start: self.at(value.offset()), spelling, ..*self }
+        let text = self.text.get(offset..).unwrap_or_default();
+        Self { text, start: self.at(offset), spelling, ..*self }
     }
 
     /// Where in the file the value is that one of this message's findings points at.

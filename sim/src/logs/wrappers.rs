@@ -46,7 +46,9 @@ pub(super) fn value(
 ) -> Result<(), Problem> {
     if traffic.session.is_some() {
         match Document::parse(value.text) {
-            Ok(document) => drop(traffic.session_entry(value, document.root())?),
+            Ok(document) => {
+                traffic.session_entry(value, document.root())?;
+            }
             Err(error) => traffic.lose(Problem::damaged(value.start, &error)),
         }
         return Ok(());
@@ -84,14 +86,10 @@ fn unwrap(traffic: &mut Traffic<'_>, outer: &Message<'_>, style: Style) -> Resul
         traffic.disconnect();
     }
     entry(traffic, outer, root, style)?;
-    // A whole recording as one object. Places are counted on from the entry before.
-    let (mut offset, mut start) = (0, outer.start);
-    for item in root.get("messages").items() {
-        start = start.after(&outer.text.as_bytes()[offset..item.offset()]);
-        offset = item.offset();
-        let text = item.raw();
-        if let Ok(document) = Document::parse(text) {
-            entry(traffic, &Message { text, start, ..*outer }, document.root(), style)?;
+    // A whole recording as one object.
+    for (_, item) in outer.parts(root.get("messages").items()) {
+        if let Ok(document) = Document::parse(item.text) {
+            entry(traffic, &item, document.root(), style)?;
         }
     }
     Ok(())

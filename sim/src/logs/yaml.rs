@@ -29,7 +29,8 @@ impl Entries {
         let line = line.trim_ascii_end();
         let key = line.strip_suffix(b":").or_else(|| line.strip_suffix(b": []"))?;
         let layout = Layout::of_cassette(key)?;
-        (self.cassette, self.indent) = (Some(layout), None);
+        self.cassette = Some(layout);
+        self.indent = None;
         Some(layout)
     }
 

@@ -32,6 +32,14 @@ fn a_use_is_dropped_if_every_call_that_could_own_it_succeeds() {
 }
 
 #[test]
+fn a_request_that_fails_beside_another_call_may_be_sent_again() {
+    let failed = [call(7), call(1), ask("a", &[]), error("a", -32603)];
+    let then = |rest: &[Value]| session(&[&failed, rest, &[done(7), done(1)]].concat());
+    expect("ready", &[then(&[ask("b", &[]), reply("b", text("5"))])]);
+    expect("provider-error", &[then(&[])]);
+}
+
+#[test]
 fn thousands_of_interleaved_runs_are_each_followed() {
     let runs = || 1..=4200;
     let [own_id, own_prompt]: [fn(i32) -> (String, String); 2] =

@@ -59,7 +59,9 @@ fn a_recorded_status_outranks_the_rules() {
         ("http://localhost/proxy", "b", 400, &faults, Some(Stop::ProviderError), 0),
     ] {
         for (recorder, file) in recordings(url, &body(answered), status) {
-            for saved in [format!("\u{feff}{}", file.replace('\n', "\r\n")), file] {
+            for saved in
+                [format!("\u{feff}{}", file.replace('\n', "\r\n")), file.replace('\n', "\r"), file]
+            {
                 let judged = judge(&saved);
                 let found: Vec<_> = judged.findings.iter().map(|found| found.rule).collect();
                 assert_eq!((&found[..], judged.problems), (rules, vec![]), "{saved}");

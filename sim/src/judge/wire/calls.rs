@@ -72,6 +72,14 @@ impl Calls {
         self.cancelled_may_sample = false;
     }
 
+    pub fn has_shared(&self) -> bool {
+        !self.shared.is_empty()
+    }
+
+    pub fn is_shared(&self, run: RunKey) -> bool {
+        self.shared.contains(&run)
+    }
+
     pub fn forget(&mut self, run: RunKey) {
         self.shared.remove(&run);
         self.excuse(run);

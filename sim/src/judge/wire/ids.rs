@@ -57,7 +57,9 @@ impl Used {
         match id {
             Id::Integer(integer) if self.counted.is_empty() => self.counted = integer..integer + 1,
             Id::Integer(integer) if integer == self.counted.end => self.counted.end += 1,
-            _ => drop(self.others.insert(id.bits())),
+            _ => {
+                self.others.insert(id.bits());
+            }
         }
     }
 

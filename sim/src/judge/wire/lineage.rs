@@ -20,6 +20,9 @@ const MAX_THREADS: usize = 4096;
 /// How many idle threads with one history and one use are compared.
 const MAX_TWINS: usize = 64;
 
+/// What a thread whose request failed is indexed under, in place of a use.
+pub(super) const FAILED: u64 = 0;
+
 /// Recognises the text of a `messages` array, without its closing bracket, at the start of another.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Prefix {
@@ -219,6 +222,21 @@ impl Audit {
             }
         }
         Some((first, link))
+    }
+
+    /// The thread whose failed request this repeats, among the runs that several calls share.
+    /// Another call may have sent the same, so nothing more is held against that run as a whole.
+    pub(super) fn find_retried(&mut self, messages: &Messages<'_>) -> Option<ThreadKey> {
+        if !self.calls.has_shared() {
+            return None;
+        }
+        let history = messages.prefix(0).whole;
+        let mut failed = self.lineage.idle.with(history, FAILED).take(MAX_TWINS);
+        let key = failed.find(|key| self.calls.is_shared(key.run))?;
+        let run = self.runs.get_mut(&key.run).filter(|run| run.stamp.is_none())?;
+        run.uncounted = true;
+        self.calls.excuse(key.run);
+        Some(key)
     }
 
     /// The idle threads of other runs than `home` that `messages` extends. It has to show their own

@@ -12,6 +12,7 @@ mod examples;
 mod fragment;
 mod idle;
 mod ids;
+mod input_requests;
 mod lineage;
 mod overlap;
 mod resend;

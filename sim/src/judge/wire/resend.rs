@@ -26,7 +26,8 @@ impl Retry {
     pub fn settle(&mut self, digest: u64, answered: bool) -> bool {
         let counts = self.digest == Some(digest) && !self.answered;
         if counts {
-            (self.live, self.answered) = (self.live.saturating_sub(1), answered);
+            self.live = self.live.saturating_sub(1);
+            self.answered = answered;
         }
         counts
     }

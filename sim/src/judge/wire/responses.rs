@@ -74,7 +74,7 @@ impl Audit {
             },
             Pending::Task(request) => self.task_response(request, result, error, skip),
             Pending::Other(count @ 2..) => {
-                drop(self.session.pending.insert((asker, key), Pending::Other(count - 1)))
+                self.session.pending.insert((asker, key), Pending::Other(count - 1));
             }
             _ => {}
         }
@@ -160,7 +160,8 @@ impl Audit {
             self.parked.mid_session = true;
             if result.get("protocolVersion").exists() {
                 // The client's half of this handshake is missing.
-                (self.session.revision, self.session.capabilities) = (None, None);
+                self.session.revision = None;
+                self.session.capabilities = None;
             } else if !result.get("messages").exists() {
                 // With messages, it is the result of `prompts/get`.
                 self.fragment(result, skip);

@@ -61,8 +61,10 @@ impl Session {
     }
 
     pub fn clear(&mut self) {
-        (self.opened, self.stateless, self.revision, self.capabilities) =
-            (false, false, None, None);
+        self.opened = false;
+        self.stateless = false;
+        self.revision = None;
+        self.capabilities = None;
         self.pending.clear();
         self.cancels = Cancels::default();
         self.earlier = Earlier::default();

@@ -117,7 +117,8 @@ impl Tally {
     }
 
     pub fn request(&mut self) {
-        (self.sampled, self.requested) = (true, true);
+        self.sampled = true;
+        self.requested = true;
     }
 
     pub fn has_only_requests(&self) -> bool {

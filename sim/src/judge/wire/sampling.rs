@@ -11,7 +11,7 @@ use samploop::{
 use super::{
     Audit, Unjudged, hash_of,
     ids::Id,
-    lineage::{Link, Messages},
+    lineage::{FAILED, Link, Messages},
     run::{Outcome, Run, RunKey, Thread, ThreadKey},
     skip::Skip,
     tools::ToolSet,
@@ -51,7 +51,9 @@ impl Asked {
     }
 
     pub fn doubt(&mut self) {
-        (self.mode, self.refuse, self.tools) = (Mode::Auto, None, None);
+        self.mode = Mode::Auto;
+        self.refuse = None;
+        self.tools = None;
     }
 }
 
@@ -214,7 +216,11 @@ impl Audit {
             (_, Some(stamp)) => (self.lineage.stamped(stamp), true),
             _ => (owner.and_then(|call| self.latest_unstamped(call)), false),
         };
-        if let Some((thread, link)) = self.find_thread(messages, home, certain) {
+        let mut found = self.find_thread(messages, home, certain);
+        if found.is_none() && home.is_none() && !certain {
+            found = self.find_retried(messages).map(|thread| (thread, Link::Repeats));
+        }
+        if let Some((thread, link)) = found {
             self.lineage.idle.remove(thread);
             return (thread, Some(link));
         }
@@ -334,13 +340,17 @@ impl Audit {
         } else {
             outcome
         };
-        (thread.last, thread.uses, thread.replied_after) = (last, uses, requests);
+        thread.last = last;
+        thread.uses = uses;
+        thread.replied_after = requests;
         thread.answered = asked.id;
         if outcome != Outcome::Answered {
             let hashes = thread.uses.iter().flat_map(PendingUse::hashes);
+            let hashes = hashes.chain((last == Outcome::Failed).then_some(FAILED));
             self.lineage.idle.insert(asked.thread, thread.prefix, hashes);
         }
-        (run.last, run.replied_at) = (last, self.serial);
+        run.last = last;
+        run.replied_at = self.serial;
         match outcome {
             Outcome::Answered => self.lineage.idle.remove(asked.thread),
             Outcome::Uses => return,

@@ -123,7 +123,9 @@ impl Audit {
         match self.tasks.remove(&(from, request.id)) {
             Some((_, Task::Sampling(asked))) => self.sampling_response(&asked, result, error),
             Some((_, Task::Call(call))) => self.close_call(call, result),
-            Some(stateless) => drop(self.tasks.insert((from, request.id), stateless)),
+            Some(stateless) => {
+                self.tasks.insert((from, request.id), stateless);
+            }
             None => {}
         }
     }

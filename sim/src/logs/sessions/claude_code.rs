@@ -234,7 +234,8 @@ fn with_parallel_results(tree: &Tree, path: &[usize]) -> Vec<Stored> {
             round.push(call);
         }
         round.push(result);
-        (is_taken[parent], is_answered[parent]) = (true, true);
+        is_taken[parent] = true;
+        is_answered[parent] = true;
     }
 
     let mut messages = Vec::with_capacity(path.len());

@@ -33,12 +33,14 @@ impl Producer for Codex {
     ) -> io::Result<()> {
         let [kind, payload] = entry.fields(["type", "payload"]);
         match &*kind.as_str().unwrap_or_default() {
-            "response_item" => return self.item(store, outer, payload),
+            "response_item" => return self.item(store, &outer.part(payload, None), payload),
             // Without a replacement, only the user's messages and a summary are left.
             "compacted" => {
-                (self.items, self.turns, self.has_start) = (Vec::new(), Vec::new(), true);
-                for item in payload.get("replacement_history").items() {
-                    self.item(store, outer, item)?;
+                self.items = Vec::new();
+                self.turns = Vec::new();
+                self.has_start = true;
+                for (item, message) in outer.parts(payload.get("replacement_history").items()) {
+                    self.item(store, &message, item)?;
                 }
             }
             "event_msg" if payload.get("type").is("thread_rolled_back") => {
@@ -80,12 +82,8 @@ impl Producer for Codex {
 }
 
 impl Codex {
-    fn item<'a>(
-        &mut self,
-        store: &mut Store,
-        outer: &Message<'a>,
-        item: Json<'a>,
-    ) -> io::Result<()> {
+    /// `message` is the text of `item`.
+    fn item(&mut self, store: &mut Store, message: &Message<'_>, item: Json<'_>) -> io::Result<()> {
         let [kind, speaker, call] = item.fields(["type", "role", "call_id"]);
         let kind = kind.as_str().unwrap_or_default();
         let role = match &*kind {
@@ -109,7 +107,7 @@ impl Codex {
             }
             Role::User => {}
         }
-        self.items.push(store.put(&outer.part(item, None), role, self.reply)?);
+        self.items.push(store.put(message, role, self.reply)?);
         Ok(())
     }
 
@@ -118,7 +116,8 @@ impl Codex {
         if let Some(&start) = self.turns.get(kept) {
             self.items.truncate(start);
             self.turns.truncate(kept);
-            (self.unanswered, self.failed) = (0, false);
+            self.unanswered = 0;
+            self.failed = false;
         }
     }
 }

@@ -73,7 +73,10 @@ impl Producer for Pi {
                 self.has_header = true;
                 return Ok(());
             }
-            "message" => node.message = keep(store, outer, entry.get("message"), own)?,
+            "message" => {
+                let message = entry.get("message");
+                node.message = keep(store, &outer.part(message, None), message, own)?;
+            }
             "custom_message" | "branch_summary" => {
                 node.message = Some(store.put(&outer.part(entry, None), Role::User, 0)?);
             }
@@ -101,7 +104,8 @@ impl Producer for Pi {
         {
             let first = first_kept.and_then(|id| tree.find(id)).filter(|_| retained.is_empty());
             let start = path[..at].iter().position(|&index| Some(index) == first);
-            (live, messages) = (&path[start.unwrap_or(at)..], retained);
+            live = &path[start.unwrap_or(at)..];
+            messages = retained;
         }
         let edits = live.iter().filter_map(|index| self.edits.get(index));
         let left_out: BTreeMap<_, _> = edits.map(|&(id, is_out)| (tree.find(id), is_out)).collect();
@@ -156,18 +160,18 @@ impl Compaction {
             entry.fields(["firstKeptEntryId", "firstKeptEntryIndex", "retainedTail"]);
         let number = number.as_i64().and_then(|number| u64::try_from(number).ok());
         let mut retained = Vec::new();
-        for (reply, message) in (0..).map(id_of_number).zip(tail.items()) {
-            retained.extend(keep(store, outer, message, reply)?);
+        for (reply, (message, text)) in (0..).map(id_of_number).zip(outer.parts(tail.items())) {
+            retained.extend(keep(store, &text, message, reply)?);
         }
         Ok(Self { first_kept: id(first).or(number.map(id_of_number)), retained })
     }
 }
 
-/// Stores `message`, unless pi leaves it out of what it sends.
-fn keep<'a>(
+/// Stores the `text` of `message`, unless pi leaves it out of what it sends.
+fn keep(
     store: &mut Store,
-    outer: &Message<'a>,
-    message: Json<'a>,
+    text: &Message<'_>,
+    message: Json<'_>,
     reply: Id,
 ) -> io::Result<Option<Stored>> {
     let [role, stop, excluded] = message.fields(["role", "stopReason", "excludeFromContext"]);
@@ -179,7 +183,7 @@ fn keep<'a>(
         _ if excluded.is_true() => return Ok(None),
         _ => Role::User,
     };
-    store.put(&outer.part(message, None), role, reply.get()).map(Some)
+    store.put(text, role, reply.get()).map(Some)
 }
 
 fn is_in_round(message: Json<'_>) -> bool {

@@ -93,7 +93,8 @@ pub(super) fn judge(
         let limit = if reply == Some(message.reply) { MAX_WINDOW_BYTES } else { WINDOW_BYTES };
         if may_cut && bytes >= limit {
             judge.window(index - window.len(), &window);
-            (window, bytes) = (Vec::new(), 0);
+            window = Vec::new();
+            bytes = 0;
         }
         role = message.role;
         if role == Role::Assistant {
