@@ -245,6 +245,9 @@ marks! {
         LongText "long-text" "A reply has some 10,000 tokens of text.",
         Reasoning "reasoning" "A reply starts with reasoning, which may have to come back.",
         ReasoningBetween "reasoning-between" "Reasoning stands before each call.",
+        ReasoningTwice "reasoning-twice" "A reply starts with two blocks of reasoning.",
+        HiddenReasoning "hidden-reasoning" "Reasoning has a signature and no text.",
+        TextBetween "text-between" "Text stands between the calls.",
         OnlyReasoning "only-reasoning" "A reply has reasoning and nothing else.",
         EmptyReply "empty-reply" "A reply has nothing in it.",
         Refusal "refusal" "The provider's filter stops a reply.",
@@ -252,9 +255,12 @@ marks! {
     Tool {
         OutOfOrder "out-of-order" "The calls of a reply finish last first.",
         EmptyResult "empty-result" "A result is empty.",
+        ListResult "list-result" "A result is a list: a JSON array, or several blocks over MCP.",
+        OwnError "own-error" "A turn fails with nothing injected, as when a tool of the agent's raises.",
         EmptyError "empty-error" "A tool fails without a word.",
     }
     User {
+        LongConversation "long-conversation" "The conversation goes on until the agent trims or summarises it.",
         CancelBeforeReply "cancel-before-reply" "The user cancels while the model is being waited for.",
         CancelInStream "cancel-in-stream" "The user cancels in the middle of a stream.",
         CancelInTool "cancel-in-tool" "The user cancels while a tool runs.",

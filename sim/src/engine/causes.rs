@@ -14,7 +14,7 @@ use crate::mark::MarkSet;
 pub(super) const REPLAYS: usize = 5;
 
 /// Beyond this, a rule's failures are counted with its first cause.
-const MAX_CAUSES_OF_A_RULE: usize = 4;
+pub(crate) const MAX_CAUSES_OF_A_RULE: usize = 4;
 
 /// How many of a cause's runs are played again without its faults, in real and in virtual time.
 const SECOND_LOOKS: (u64, u64) = (2, 64);
@@ -28,6 +28,8 @@ pub(crate) struct RealTime {
     pub shrinks_choices: bool,
     /// After this long, only a rule that has not yet been broken is looked into.
     pub deadline: Option<Duration>,
+    /// In place of [`MAX_CAUSES_OF_A_RULE`].
+    pub max_causes: usize,
     /// What a busy machine or crossing messages can feign. It counts only if a replay shows it.
     pub timing_codes: Vec<&'static str>,
 }
@@ -121,7 +123,8 @@ impl<T: Tester> Causes<'_, T> {
         if let Some(position) = causes.iter().position(|cause| faults.includes(*cause)) {
             return Ok(Some(indexes[position]));
         }
-        let is_enough = causes.len() >= MAX_CAUSES_OF_A_RULE || self.search_time.is_spent();
+        let most = self.real_time.map_or(MAX_CAUSES_OF_A_RULE, |real_time| real_time.max_causes);
+        let is_enough = causes.len() >= most || self.search_time.is_spent();
         if let Some(&first) = indexes.first().filter(|_| is_enough) {
             return Ok(Some(first));
         }

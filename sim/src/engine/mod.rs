@@ -14,7 +14,7 @@ mod tester;
 mod trial;
 mod violation;
 
-pub(crate) use causes::{Cause, RealTime};
+pub(crate) use causes::{Cause, MAX_CAUSES_OF_A_RULE, RealTime};
 pub(crate) use event::{Content, Event, Lane, Note};
 pub(crate) use replay::replay;
 pub(crate) use secrets::Secrets;

@@ -21,6 +21,8 @@ pub(crate) enum Scenario {
     Long,
     /// The model calls tools until the agent stops it.
     Endless,
+    /// Something goes wrong in the last round that the agent allows.
+    AtTheLimit,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,7 +70,7 @@ impl Aim {
     /// The scenario for the run at this place in the search, or else the one on the tape.
     pub fn scenario(&self, choices: &mut Choices<'_>, place: Option<u64>) -> Scenario {
         use Scenario::*;
-        let all = [Upset, Plain, Dense, Long, Endless];
+        let all = [Upset, Plain, Dense, Long, Endless, AtTheLimit];
         let due = place.map(|place| self.due(place));
         choices.row("scenario", 0);
         all[choices.pick("scenario", &all.map(|it| u32::from(due.is_none_or(|due| due == it))))]
@@ -80,6 +82,7 @@ impl Aim {
             0 => Scenario::Plain,
             _ if place == 1 || place % 16 == 9 => Scenario::Dense,
             _ if place == 6 || place % 128 == 14 => Scenario::Endless,
+            _ if place % 32 == 18 && self.limit.is_some() => Scenario::AtTheLimit,
             _ if place % long_every == 3 => Scenario::Long,
             _ => Scenario::Upset,
         }

@@ -7,16 +7,19 @@ use serde_json::json;
 
 use super::{Aim, Offered};
 use crate::{
-    formats::{Quirk, Request},
+    formats::{Format, Quirk, Request},
     mark::Mark::{self, *},
 };
 
 /// Ways to send the same reply or result. They must make no difference to what the agent does.
-pub(crate) const PRESENTATION: [Mark; 16] = [
+pub(crate) const PRESENTATION: [Mark; 19] = [
     TextBesideUses,
     BlankText,
     Reasoning,
     ReasoningBetween,
+    ReasoningTwice,
+    HiddenReasoning,
+    TextBetween,
     UsesUnderEndTurn,
     SloppyIds,
     TinyDeltas,
@@ -32,7 +35,7 @@ pub(crate) const PRESENTATION: [Mark; 16] = [
 ];
 
 /// Nothing is wrong with these, but an agent's own limits may be against them.
-pub(super) const LOADS: [Mark; 8] = [
+pub(super) const LOADS: [Mark; 9] = [
     ParallelCalls,
     SameToolTwice,
     LargeBatch,
@@ -41,6 +44,7 @@ pub(super) const LOADS: [Mark; 8] = [
     EmptyResult,
     HugeResult,
     ImageResult,
+    ListResult,
 ];
 
 /// An agent may give up on each of these, so a reply has at most one.
@@ -95,7 +99,7 @@ const RIVALS: [&[Mark]; 5] = [
     &[WholeCalls, Interleaved, RepeatedName],
     &[WholeCalls, TinyDeltas],
     &[TextBesideUses, BlankText, LongText],
-    &[EmptyResult, HugeResult, ImageResult],
+    &[EmptyResult, HugeResult, ImageResult, ListResult],
 ];
 
 /// What the user can do to this kind of subject.
@@ -124,6 +128,10 @@ pub(super) fn are_rivals(one: Mark, other: Mark) -> bool {
     RIVALS.iter().any(|group| group.contains(&one) && group.contains(&other))
 }
 
+pub(super) fn breaks_the_stream(mark: Mark) -> bool {
+    matches!(mark, StreamError | StreamEnds | StreamDropped | CancelInStream)
+}
+
 pub(super) fn needs_siblings(mark: Mark) -> bool {
     matches!(
         mark,
@@ -134,6 +142,7 @@ pub(super) fn needs_siblings(mark: Mark) -> bool {
             | SameIndex
             | OutOfOrder
             | ReasoningBetween
+            | TextBetween
     )
 }
 
@@ -146,7 +155,14 @@ pub(super) fn is_of_a_call(mark: Mark) -> bool {
 fn is_of_a_result(mark: Mark) -> bool {
     matches!(
         mark,
-        ToolError | EmptyError | EmptyResult | HugeResult | ImageResult | CancelInTool | KillInTool
+        ToolError
+            | EmptyError
+            | EmptyResult
+            | HugeResult
+            | ImageResult
+            | ListResult
+            | CancelInTool
+            | KillInTool
     )
 }
 
@@ -157,13 +173,17 @@ impl Occasion<'_> {
         if request.mode == Mode::None {
             return mark == UseUnderNone && request.compatible && !self.tools.is_empty();
         }
+        let has_blocks = !matches!(request.format, Format::Chat | Format::Gemini);
         let quirk = QUIRKS.iter().find(|(quirky, _)| *quirky == mark);
         let is_sent = match mark {
-            Reasoning | ReasoningBetween | OnlyReasoning => request.reasons(),
+            Reasoning | OnlyReasoning => request.reasons(),
+            // The others reason once, and have one text for the whole reply.
+            ReasoningBetween | ReasoningTwice | HiddenReasoning => request.reasons() && has_blocks,
+            TextBetween => request.format != Format::Chat,
             TinyDeltas | StreamStalls | StreamError | StreamEnds | StreamDropped
             | CancelInStream => request.stream,
             BadArguments => request.sends_broken_arguments(),
-            UsesUnderEndTurn => request.format == crate::formats::Format::Chat,
+            UsesUnderEndTurn => request.format == Format::Chat,
             ReusedId => request.compatible,
             TextUnderRequired => request.compatible && request.mode == Mode::Required,
             UseUnderNone => false,

@@ -80,13 +80,9 @@ impl Input {
     /// Its marks, those of its calls, and those that its shape implies.
     pub fn faults(&self) -> MarkSet {
         let calls = self.calls();
-        let repeats_a_tool = calls.iter().enumerate().any(|(index, call)| {
-            calls[..index].iter().any(|earlier| earlier.action.tool == call.action.tool)
-        });
         let implied = [
             (calls.len() > 1).then_some(Mark::ParallelCalls),
             (calls.len() >= LARGE_BATCH).then_some(Mark::LargeBatch),
-            repeats_a_tool.then_some(Mark::SameToolTwice),
             if let Action::Error(errors) = self.action { Some(errors.mark()) } else { None },
         ];
         let of_calls = calls.iter().flat_map(|call| &call.marks);

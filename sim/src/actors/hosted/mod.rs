@@ -4,6 +4,7 @@
 //! chance: each run takes those that the earlier ones have delivered least.
 
 mod aim;
+mod draft;
 mod faults;
 mod input;
 mod offered;

@@ -19,6 +19,14 @@ const FILLER: &str = "The quick survey of the valley found nothing new. ";
 /// A PNG of one pixel.
 const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
+const REASONING: [Mark; 5] = [
+    Mark::Reasoning,
+    Mark::ReasoningBetween,
+    Mark::ReasoningTwice,
+    Mark::HiddenReasoning,
+    Mark::OnlyReasoning,
+];
+
 /// What an agent may make of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
@@ -61,12 +69,13 @@ impl Writer {
         self.replies += 1;
         let has = |mark| faults.contains(mark);
         let number = self.replies;
-        let reasoning =
-            |index| Block::Reasoning(format!("Thought {number}.{index}, in two\nlines."));
+        let reasoning = |place: &str| match has(Mark::HiddenReasoning) {
+            true => Block::Reasoning(String::new()),
+            false => Block::Reasoning(format!("Thought {number}{place}, in two\nlines.")),
+        };
         let mut blocks = Vec::new();
-        if has(Mark::Reasoning) || has(Mark::ReasoningBetween) || has(Mark::OnlyReasoning) {
-            blocks.push(reasoning(0));
-        }
+        blocks.extend(REASONING.into_iter().any(has).then(|| reasoning("")));
+        blocks.extend(has(Mark::ReasoningTwice).then(|| reasoning(" again")));
         let is_mute = has(Mark::EmptyReply) || has(Mark::OnlyReasoning);
         if has(Mark::LongText) {
             blocks.push(Block::Text(FILLER.repeat(800) + &format!("End {number}.")));
@@ -80,7 +89,10 @@ impl Writer {
         let mut sent = Vec::new();
         for (index, call) in response.calls.iter().enumerate() {
             if index > 0 && has(Mark::ReasoningBetween) {
-                blocks.push(reasoning(index));
+                blocks.push(reasoning(&format!(".{index}")));
+            }
+            if index > 0 && has(Mark::TextBetween) {
+                blocks.push(Block::Text(format!("And also {number}.{index}.")));
             }
             self.calls += 1;
             let reused = earlier_id.clone().filter(|_| call.marks.contains(&Mark::ReusedId));
@@ -179,8 +191,9 @@ pub(crate) fn result(number: usize, marks: &[Mark]) -> ToolResult {
     let has = |mark| marks.contains(&mark);
     let receipt = receipt(number);
     match () {
+        () if has(Mark::ToolError) && has(Mark::EmptyError) => ToolResult::Error(String::new()),
         () if has(Mark::ToolError) => ToolResult::Error(format!("Out of stock, {receipt}")),
-        () if has(Mark::EmptyError) => ToolResult::Error(String::new()),
+        () if has(Mark::ListResult) => ToolResult::Json(serde_json::json!(["Done", receipt])),
         () if has(Mark::EmptyResult) => ToolResult::Text(String::new()),
         () if has(Mark::ImageResult) => ToolResult::Image {
             bytes: base64_simd::STANDARD.decode_to_vec(PIXEL).unwrap_or_default(),

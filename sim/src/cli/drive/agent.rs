@@ -61,6 +61,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         ..Campaign::new(KIND, &subject, Duration::from_secs(12))
     };
     campaign.real_time.shrinks_choices = false;
+    // Every way to end a turn early can leave a call open, and each may need its own fix.
+    campaign.real_time.max_causes = 8;
     campaign.real_time.timing_codes.extend(TIMING_CODES.map(|invariant| invariant.explain().code));
     let mut summary =
         campaign.run(&options, || Ok(Agent::new(&subject, options.timeout, &shared)))?;

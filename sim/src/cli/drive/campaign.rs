@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Options, Saved};
 use crate::{
     engine::{
-        RealTime, Tester,
+        MAX_CAUSES_OF_A_RULE, RealTime, Tester,
         search::{Runs, Search, Tally},
     },
     judge::Invariant,
@@ -53,7 +53,13 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
             is_enough: &|_| false,
             max_default_jobs: 8,
             reachable: Vec::new(),
-            real_time: RealTime { effort, shrinks_choices: true, deadline: None, timing_codes },
+            real_time: RealTime {
+                effort,
+                shrinks_choices: true,
+                deadline: None,
+                max_causes: MAX_CAUSES_OF_A_RULE,
+                timing_codes,
+            },
         }
     }
 

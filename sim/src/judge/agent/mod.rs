@@ -52,6 +52,8 @@ pub(crate) struct Observer<'a> {
     by_id: BTreeMap<String, Vec<usize>>,
     rounds: usize,
     prompts: Vec<String>,
+    /// The user's last text in the first request.
+    start: Option<String>,
     /// The first call of this turn, and the user's texts in its first request.
     turn_start: (usize, Option<Vec<String>>),
     /// Whether the last reply was whole, and no request has followed it yet.
@@ -73,6 +75,7 @@ impl<'a> Observer<'a> {
             by_id: BTreeMap::new(),
             rounds: 0,
             prompts: Vec::new(),
+            start: None,
             turn_start: (0, None),
             is_fresh: false,
             has_failed: false,
@@ -174,8 +177,10 @@ impl<'a> Observer<'a> {
         call.succeeded = Some(!failed);
         call.may_repeat |= failed || !is_awaited;
         self.was_too_long |= call.sent.marks.contains(&Mark::HugeResult);
-        let has_receipt =
-            matches!(result, ToolResult::Text(text) | ToolResult::Error(text) if !text.is_empty());
+        let has_receipt = match result {
+            ToolResult::Text(text) | ToolResult::Error(text) => !text.is_empty(),
+            result => matches!(result, ToolResult::Json(_)),
+        };
         if !is_awaited {
             self.note(Fact::Waited);
         }
@@ -199,12 +204,28 @@ impl<'a> Observer<'a> {
             || history::user_texts(request).any(|text| earlier.iter().any(|it| text.contains(it)))
     }
 
+    /// Whether `request` lacks the start of the conversation, or calls that an earlier one had.
+    pub fn is_trimmed(&self, request: &Request) -> bool {
+        let shown = history::calls(request);
+        let first_shown = shown.iter().find_map(|call| self.identify(call));
+        let is_dropped =
+            |call: &Issued| call.told_failure.is_some() && !call.sent.arguments.is_null();
+        let lacks_calls = first_shown.is_some_and(|first| {
+            shown.len() + first <= self.calls.len() && self.calls[..first].iter().any(is_dropped)
+        });
+        let has_start = |start: &String| history::user_texts(request).any(|text| text == start);
+        lacks_calls || self.start.as_ref().is_some_and(|start| !has_start(start))
+    }
+
     /// A request that is no turn, such as one for a summary, shows only what the agent has.
     pub fn requested(&mut self, request: &Request, is_turn: bool) {
         let shown = history::calls(request);
         let numbers: Vec<_> = shown.iter().map(|call| self.identify(call)).collect();
         if is_turn {
             self.note(Fact::Requested { messages: Json::ABSENT });
+            if self.start.is_none() {
+                self.start = history::user_texts(request).last().map(String::from);
+            }
             self.check_repeats(request, &shown, &numbers);
             self.check_restart(request, &numbers);
             if std::mem::take(&mut self.is_fresh) {

@@ -56,6 +56,7 @@ pub(crate) fn router(hook: impl Fn(Call) + Send + Sync + 'static) -> Router {
         let arguments = serde_json::from_slice(&body).unwrap_or_default();
         match run(&hook, name, arguments).await {
             ToolResult::Text(text) => (StatusCode::OK, text),
+            ToolResult::Json(value) => (StatusCode::OK, value.to_string()),
             ToolResult::Error(text) => (StatusCode::UNPROCESSABLE_ENTITY, text),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, String::new()),
         }
@@ -77,6 +78,11 @@ fn stock_route(
         let (hook, arguments) = (hook.clone(), call.arguments.unwrap_or_default());
         Box::pin(async move {
             let result = match run(&hook, name.into(), arguments.into()).await {
+                // As servers do for a tool that returns nothing, and for one that returns a list.
+                ToolResult::Text(text) if text.is_empty() => CallToolResult::success(Vec::new()),
+                ToolResult::Json(Value::Array(items)) => CallToolResult::success(
+                    items.iter().map(|it| ContentBlock::text(it.to_string())).collect(),
+                ),
                 ToolResult::Text(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
                 ToolResult::Error(text) => CallToolResult::error(vec![ContentBlock::text(text)]),
                 ToolResult::Image { bytes, mime_type } => {

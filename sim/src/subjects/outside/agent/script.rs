@@ -104,8 +104,7 @@ impl Script {
     }
 
     fn with_fewer_faults(&self) -> impl Iterator<Item = Self> {
-        let is_implied =
-            |mark| matches!(mark, Mark::ParallelCalls | Mark::SameToolTwice | Mark::LargeBatch);
+        let is_implied = |mark| matches!(mark, Mark::ParallelCalls | Mark::LargeBatch);
         let faults: Vec<_> = self.faults().iter().filter(|&mark| !is_implied(mark)).collect();
         parts(faults.len()).map(move |part| self.without(faults[part].iter().copied().collect()))
     }

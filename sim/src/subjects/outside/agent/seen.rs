@@ -14,6 +14,8 @@ use crate::{
 };
 
 const MAX_STRAYS: usize = 8;
+/// A rule that is broken in more ways than the search reports must not cut every run short.
+const MAX_SURPRISES: usize = 12;
 /// In how many runs each fault is to be delivered, and in how many while that costs little.
 const GOAL: usize = 3;
 const CHEAP_GOAL: usize = 36;
@@ -33,6 +35,8 @@ pub(crate) struct Seen {
     pub(super) refusing: BTreeSet<String>,
     /// The rule and the faults of each known failure.
     failures: Vec<(String, MarkSet)>,
+    /// How many runs were wound down for each rule.
+    surprises: BTreeMap<String, usize>,
     applicable: MarkSet,
     delivered: MarkSet,
     /// Requests for something that is not served.
@@ -51,7 +55,8 @@ impl Seen {
     pub(super) fn note_failure(&mut self, code: &str, faults: MarkSet) {
         self.failures.push((code.into(), faults));
         if !self.has_reported_once(code) {
-            self.aim.failures.push(faults);
+            // The planner knows only of those that it chooses.
+            self.aim.failures.push(faults.without([Mark::LongConversation, Mark::OwnError]));
         }
     }
 
@@ -59,7 +64,8 @@ impl Seen {
     pub(super) fn knows(&self, code: &str, faults: MarkSet) -> bool {
         let is_same =
             |(known, needed): &(String, MarkSet)| known == code && faults.includes(*needed);
-        self.has_reported_once(code) || self.failures.iter().any(is_same)
+        let is_frequent = self.surprises.get(code).is_some_and(|&runs| runs >= MAX_SURPRISES);
+        is_frequent || self.has_reported_once(code) || self.failures.iter().any(is_same)
     }
 
     /// A missing error flag is one finding, whatever leads to it.
@@ -87,6 +93,10 @@ impl Seen {
         let before = [GOAL, CHEAP_GOAL].map(|goal| self.distance(goal));
         let delivered: MarkSet = outcome.trial.marks().collect();
         self.delivered = self.delivered.union(delivered);
+        for (violation, _) in &outcome.trial.violations {
+            let is_new = !self.knows(&violation.code, delivered);
+            *self.surprises.entry(violation.code.clone()).or_default() += usize::from(is_new);
+        }
         // How a reply is sent is not put to the test if the agent gives up on that reply.
         let mut followed = MarkSet::default();
         for faults in outcome.trial.script.inputs.iter().map(|input| input.faults()) {

@@ -28,12 +28,13 @@ const QUIET: Duration = Duration::from_millis(15);
 /// After a cancel, for an agent that stops at once. One that first waits for its call then gets it.
 const GRACE: Duration = Duration::from_millis(100);
 
-const OF_RESULTS: [Mark; 6] = [
+const OF_RESULTS: [Mark; 7] = [
     Mark::ToolError,
     Mark::EmptyError,
     Mark::EmptyResult,
     Mark::HugeResult,
     Mark::ImageResult,
+    Mark::ListResult,
     Mark::OutOfOrder,
 ];
 
@@ -67,7 +68,7 @@ fn is_interruption(mark: Mark) -> bool {
 
 impl Held {
     pub fn begin_round(&mut self, faults: MarkSet, calls: usize) {
-        let fails = faults.contains(Mark::ToolError) || faults.contains(Mark::EmptyError);
+        let fails = faults.contains(Mark::ToolError);
         self.is_reversed = faults.contains(Mark::OutOfOrder);
         self.is_paced =
             calls > 1 && (fails || self.is_reversed) || faults.iter().any(is_interruption);
@@ -156,8 +157,7 @@ impl Run<'_, '_> {
                 let rank = |&index: &usize| {
                     let number = self.held.calls[index].0;
                     let marks = self.marks_of(number);
-                    let fails =
-                        marks.contains(&Mark::ToolError) || marks.contains(&Mark::EmptyError);
+                    let fails = marks.contains(&Mark::ToolError);
                     let place = if self.held.is_reversed {
                         (false, usize::MAX - number)
                     } else {

@@ -19,7 +19,7 @@ use super::{
     source::Source,
 };
 use crate::{
-    actors::hosted::{Action, Input, Offered, Writer},
+    actors::hosted::{Action, Input, Offered, Writer, is_upset},
     engine::{Event, Lane, Trial, Violation},
     formats::Provider,
     judge::{Invariant, agent::Observer},
@@ -81,8 +81,8 @@ pub(super) struct Run<'a, 's> {
     tools: Vec<Rc<Offered>>,
     endings: Vec<Ending>,
     suspicion: Option<Suspicion>,
-    /// The size of the last request's history, if the next has to be larger.
-    history: Option<usize>,
+    /// Whether the history has been whole so far, with no cause to be otherwise but its length.
+    watches_length: bool,
     /// Whether the next request shows if the conversation has outlived a kill.
     tests_memory: bool,
     is_over: bool,
@@ -105,7 +105,7 @@ impl<'a, 's> Run<'a, 's> {
             tools: Vec::new(),
             endings: Vec::new(),
             suspicion: None,
-            history: None,
+            watches_length: true,
             tests_memory: false,
             is_over: false,
             has_news: false,
@@ -202,7 +202,11 @@ impl<'a, 's> Run<'a, 's> {
             Ending::Killed | Ending::Abandoned => (Lane::Agent, String::new()),
         };
         if !gist.is_empty() {
-            self.trial.output(Event::note(Lane::Agent, to, gist));
+            let is_unprovoked = matches!(ending, Ending::Failed(_))
+                && !self.is_over
+                && !self.turn.faults.iter().any(is_upset);
+            let own_error = (is_unprovoked && converses).then_some(Mark::OwnError);
+            self.trial.output(Event::note(Lane::Agent, to, gist).marked(own_error));
         }
         self.judge_ending(&ending);
         if self.agent.is_searching {
@@ -251,7 +255,6 @@ impl<'a, 's> Run<'a, 's> {
         self.held = Held::default();
         self.observer.killed();
         self.tests_memory = self.endings.contains(&Ending::Answered);
-        self.history = None;
         let gist = "is killed, and started again";
         self.trial.input(Event::note(Lane::Agent, Lane::Agent, gist).marked([mark]));
     }

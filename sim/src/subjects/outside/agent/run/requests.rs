@@ -88,21 +88,36 @@ impl Run<'_, '_> {
         // One fault often breaks several rules, and the first is the one to mend.
         let lesser = problems.filter(|_| blocker.is_none());
         self.observer.violations.extend(blocker.into_iter().chain(lesser).map(violation));
+        let is_first_trim = is_turn && self.is_first_trim(request);
         self.observer.requested(request, is_turn);
 
         let is_new = |violation: &Violation| self.trial.find(&violation.code).is_none();
         let is_at_fault = self.observer.violations.iter().any(is_new);
-        if is_at_fault || self.turn.repeats == 0 {
+        if is_at_fault || is_first_trim || self.turn.repeats == 0 {
             let mut event =
                 Event::note(Lane::Agent, Lane::Model, timeline::request(request, is_turn));
             if is_at_fault {
                 event = event.with_payload(body).with_outline(timeline::outline(request, blocker));
                 self.trial.script.last_request = serde_json::from_str(body).unwrap_or_default();
             }
-            self.trial.output(event);
+            self.trial.output(event.marked(is_first_trim.then_some(Mark::LongConversation)));
         }
         self.blame_observed();
         blocker.is_some()
+    }
+
+    /// An agent may also take back a turn that went wrong, or keep nothing from turn to turn.
+    fn is_first_trim(&mut self, request: &Request) -> bool {
+        if self.turn.requests == 1 && !self.endings.is_empty() {
+            let has_gone_well =
+                self.endings.last() == Some(&Ending::Answered) && !self.tests_memory;
+            self.watches_length &=
+                has_gone_well && (self.observer.recalls(request) || self.endings.len() > 1);
+        }
+        let is_trimmed = self.watches_length && self.observer.is_trimmed(request);
+        self.watches_length &= !is_trimmed;
+        lock(&self.agent.shared.seen).aim.has_shrunk_history |= is_trimmed;
+        is_trimmed
     }
 
     fn learn_from(&mut self, request: &Request) {
@@ -110,12 +125,6 @@ impl Run<'_, '_> {
         if std::mem::take(&mut self.tests_memory) {
             seen.aim.remembers = seen.aim.remembers.max(Some(self.observer.recalls(request)));
         }
-        let size = request.turns.iter().map(|turn| turn.parts.len()).sum();
-        let is_later_turn = self.turn.requests == 1 && !self.observer.recalls(request);
-        seen.aim.has_shrunk_history |=
-            !is_later_turn && self.history.is_some_and(|last| size <= last);
-        self.history = Some(size);
-
         let last = self.turn.last.as_ref().map(Input::faults).unwrap_or_default();
         seen.aim.survived = seen.aim.survived.union(last);
         if self.turn.failing_since.is_some_and(|since| since.elapsed() > MAX_BACKOFF) {
@@ -131,12 +140,6 @@ impl Run<'_, '_> {
         };
         let faults = input.faults();
         self.turn.faults = self.turn.faults.union(faults);
-        if faults
-            .iter()
-            .any(|mark| is_upset(mark) && !matches!(mark, Mark::ContextOverflow | Mark::NeverStops))
-        {
-            self.history = None;
-        }
         let waits = [Mark::CancelBeforeReply, Mark::KillBeforeReply];
         match (&input.action, waits.into_iter().find(|&mark| faults.contains(mark))) {
             (Action::Error(errors), _) => self.fail(&request, *errors, responder, is_repeat),

@@ -145,13 +145,17 @@ impl Run<'_, '_> {
         if calls.is_empty() || !is_plain {
             return;
         }
-        let mut is_limit = self.turn.replies > 1;
+        let is_endless = last.contains(Mark::NeverStops);
+        // An endless model shows the limit best. Until then, a turn with no fault has to do.
+        let has_gone_well =
+            self.trial.violations.is_empty() && !self.turn.faults.iter().any(is_upset);
+        let mut is_limit =
+            self.turn.replies > 1 && (is_endless || has_gone_well && aim.limit.is_none());
         for call in calls {
             is_limit &= *aim.called.entry(call.sent.tool.clone()).or_insert(false);
         }
         if is_limit {
-            aim.limit =
-                Some(aim.limit.map_or(self.turn.replies, |limit| limit.min(self.turn.replies)));
+            aim.limit = Some(self.turn.replies);
         }
     }
 
@@ -178,7 +182,10 @@ impl Run<'_, '_> {
                     self.suspect(violation, suspects, Claim::Result(call));
                 }
             }
-            (Ending::Failed(error), _) if flawed.is_none() && !is_upset_by(self.turn.faults) => {
+            (Ending::Failed(error), _)
+                if (flawed.is_none() || last.contains(Mark::NoArguments))
+                    && !is_upset_by(self.turn.faults) =>
+            {
                 let message =
                     format!("it fails on what it handles when that is sent plainly: {error}");
                 let claim = call.map_or(Claim::Answer(self.endings.len()), Claim::Result);
@@ -246,5 +253,8 @@ impl Run<'_, '_> {
 }
 
 fn presentation() -> MarkSet {
-    PRESENTATION.into_iter().chain([Mark::EmptyResult, Mark::NoArguments]).collect()
+    PRESENTATION
+        .into_iter()
+        .chain([Mark::EmptyResult, Mark::ListResult, Mark::NoArguments])
+        .collect()
 }

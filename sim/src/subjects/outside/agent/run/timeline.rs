@@ -78,6 +78,7 @@ pub(super) fn result(tool: &str, result: &ToolResult) -> String {
     match result {
         ToolResult::Text(text) => format!("{tool} returns {}", quoted(text)),
         ToolResult::Error(text) => format!("{tool} fails: {}", quoted(text)),
+        ToolResult::Json(list) => format!("{tool} returns {list}"),
         _ => format!("{tool} returns an image"),
     }
 }
