@@ -12,6 +12,25 @@ use crate::{
     text::Plain,
 };
 
+impl Format {
+    /// Runs `job`. If that gives up before its report, JUnit still gets a case that says why,
+    /// since an empty file may pass for green.
+    pub fn or_not_done(
+        self,
+        command: &str,
+        job: impl FnOnce() -> anyhow::Result<Exit>,
+    ) -> anyhow::Result<Exit> {
+        match job() {
+            Err(error) if self == Self::Junit => {
+                let summary =
+                    Summary { shortfall: Some(format!("{error:#}")), ..Summary::default() };
+                summary.publish(command, &Output { format: self, html: None })
+            }
+            outcome => outcome,
+        }
+    }
+}
+
 impl Summary {
     /// Prints it as `output` asks. `command` names the suite in JUnit.
     pub fn publish(self, command: &str, output: &Output) -> anyhow::Result<Exit> {

@@ -151,6 +151,10 @@ impl WorldArgs {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
+    args.output.format.or_not_done("sim", || search(args))
+}
+
+fn search(args: Args) -> anyhow::Result<Exit> {
     let (origin, mut plan) = args.world.plan()?;
     if args.exhaustive {
         plan.profile = Profile {

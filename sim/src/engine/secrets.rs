@@ -45,20 +45,36 @@ impl Secrets {
         let mut option = "";
         for word in words {
             let (name, value) = word.split_once('=').unwrap_or((word, ""));
-            if option == "--header" || option == "-H" {
+            let is_login = ["-u", "--user"].contains(&option) && word.contains(':');
+            if is_header_option(option) {
                 self.add_header(word);
-            } else if name == "--header" {
+            } else if is_header_option(name) {
                 self.add_header(value);
-            } else if is_secret_name(option) && !word.starts_with('-') {
+            } else if is_secret_name(option) && !word.starts_with('-') || is_login {
                 self.add_value(word);
                 self.words.push(word.clone());
             } else if is_name(name) && (is_secret_name(name) || is_opaque(value)) {
                 self.add_pair(name, value);
+            } else if is_name(word) && !word.contains('.') && is_opaque(word) {
+                self.add_value(word);
+            }
+            if let Ok(json) = serde_json::from_str(if value.is_empty() { word } else { value }) {
+                self.add_json(&json);
             }
             if let Some((_, address)) = word.split_once("://") {
                 self.add_address(address);
             }
             option = if word.starts_with('-') && value.is_empty() { word } else { "" };
+        }
+    }
+
+    /// Its field's name says enough here, whatever the value looks like.
+    fn add_json(&mut self, json: &Value) {
+        for (name, value) in json.as_object().into_iter().flatten() {
+            match value.as_str() {
+                Some(text) if is_secret_name(name) => self.add_value(text),
+                _ => self.add_json(value),
+            }
         }
     }
 
@@ -138,6 +154,10 @@ impl Secrets {
     }
 }
 
+fn is_header_option(word: &str) -> bool {
+    word == "-H" || word.starts_with("--header") && !word.contains('=')
+}
+
 fn is_name(word: &str) -> bool {
     word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
@@ -166,7 +186,10 @@ mod tests {
             ("env DB_PASSWORD=pw MODE=strict x", "env DB_PASSWORD=[redacted] MODE=strict x"),
             ("env A=0a1b2c3d4e5f6a7b x", "env A=[redacted] x"),
             ("x --api-key=abc --token abd -v 1", "x --api-key=[redacted] --token [redacted] -v 1"),
-            ("sh -c 'GH_PAT=\"a b c d\" x'", "sh -c GH_PAT=\"[redacted]\" x"),
+            ("sh -c 'cd a; x --token \"a b c d\"'", "sh -c cd a; x --token \"[redacted]\""),
+            ("x -u bob:pw --headers 'X-A: value'", "x -u [redacted] --headers X-A: [redacted]"),
+            ("x 0a1b2c3d4e5f6a7b 0a1b2c3d4e5f6a7c.py", "x [redacted] 0a1b2c3d4e5f6a7c.py"),
+            (r#"x '{"a":{"token":"simple"}}'"#, r#"x {"a":{"token":"[redacted]"}}"#),
             (
                 "--url http://h/mcp?k=v1&team=blue",
                 "--url http://h/mcp?k=[redacted]&team=[redacted]",

@@ -28,6 +28,8 @@ fn survivors(folder: &Folder) -> Vec<String> {
 fn one_that_does_not_serve_gets_a_clear_message() {
     let drive = "drive server --revision 2025-11-25";
     Folder::new().run(drive, &["./absent"]).gives_up(r#"cannot start "./absent""#);
+    let junit = Folder::new().run(&format!("{drive} --format junit"), &["./absent"]);
+    assert!(junit.status == Some(2) && junit.stdout.contains(r#"errors="1""#), "{}", junit.stdout);
     for (script, timeout, words) in [
         (
             "echo No module named mcp >&2; exit 1",

@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = MAX_ROUNDS as u64, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     max_requests: u64,
     #[command(flatten)]
-    options: Options,
+    pub(super) options: Options,
     /// The agent. Without --worker, it does one task and exits. It is given each provider's base
     /// URL, dummy keys, SAMPLOOP_TOOLS_URL and SAMPLOOP_SESSIONS
     #[arg(last = true, required = true, value_name = "COMMAND")]

@@ -20,7 +20,7 @@ pub struct Args {
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
-    options: Options,
+    pub(super) options: Options,
 }
 
 #[derive(clap::Args, Serialize, Deserialize)]

@@ -12,7 +12,11 @@ use campaign::Campaign;
 use samploop::protocol::Revision;
 use saved::Saved;
 
-use super::{Exit, output::Output, searching::Extent};
+use super::{
+    Exit,
+    output::{Format, Output},
+    searching::Extent,
+};
 use crate::{
     engine::file::FailureFile, judge::explanations, subjects::outside::process::supervised,
 };
@@ -67,13 +71,27 @@ fn timeout(text: &str) -> Result<Duration, &'static str> {
 
 pub fn run(command: Command) -> anyhow::Result<Exit> {
     match command {
-        Command::Server(args) => supervised(|| server::run(args)),
-        Command::Client(args) => supervised(|| client::run(args)),
-        Command::Agent(args) => supervised(|| agent::run(args)),
+        Command::Server(args) => {
+            drive("drive server", args.options.output.format, || server::run(args))
+        }
+        Command::Client(args) => {
+            drive("drive client", args.options.output.format, || client::run(args))
+        }
+        Command::Agent(args) => {
+            drive("drive agent", args.options.output.format, || agent::run(args))
+        }
         Command::Relay { socket } => {
             crate::subjects::outside::client::relay(&socket).map(|()| Exit::Clean)
         }
     }
+}
+
+fn drive(
+    name: &str,
+    format: Format,
+    job: impl FnOnce() -> anyhow::Result<Exit>,
+) -> anyhow::Result<Exit> {
+    format.or_not_done(name, || supervised(job))
 }
 
 /// Runs a failure file, unless it is no drive's.

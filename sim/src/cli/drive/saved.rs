@@ -25,6 +25,11 @@ impl<Subject: DeserializeOwned, Script: DeserializeOwned> Saved<Subject, Script>
     /// With the command or URL of `args`, if they give one, in place of the file's.
     pub fn read(file: &FailureFile, args: &Args) -> anyhow::Result<Self> {
         let mut file = file.clone();
+        let arguments = file.body["steps"]["arguments"].as_str().unwrap_or_default();
+        let mut again = args.command_line();
+        if arguments.contains(CONCEALED) {
+            again = format!("{again} {}", command(["--args", arguments]));
+        }
         let subject = file.body.get_mut("subject").and_then(Value::as_object_mut);
         let Some(subject) = subject else { return file.read() };
         if let Some(url) = &args.url {
@@ -42,8 +47,7 @@ impl<Subject: DeserializeOwned, Script: DeserializeOwned> Saved<Subject, Script>
             };
             ensure!(
                 !against.contains(CONCEALED),
-                "a secret was left out of this file. Put it back in place of {CONCEALED}:\n  {} {option} {against}",
-                args.command_line()
+                "a secret was left out of this file. Put it back in place of {CONCEALED}:\n  {again} {option} {against}"
             );
             // It comes from a file, so the user has to see it.
             note(&format!("replaying against: {}", Plain(&against)));

@@ -306,9 +306,9 @@ mod tests {
         assert_eq!(
             [0, 1, u64::MAX].map(draw),
             [
-                "580/2/Some(Junk) 823/2/Some(Junk) 901/0/Some(Junk) 918/2/Some(Junk)",
-                "386/0/None 283/2/None 496/2/None 152/0/None",
-                "596/2/None 249/0/None 98/2/None 970/0/None"
+                "823/2/Some(Deny) 901/0/Some(Deny) 918/2/Some(Deny) 607/2/Some(Deny)",
+                "832/2/Some(Ping) 496/2/Some(Cancel) 41/2/Some(Ping) 27/2/Some(Ping)",
+                "224/2/Some(Ping) 239/2/Some(Junk) 246/0/None 861/2/None"
             ]
         );
     }
