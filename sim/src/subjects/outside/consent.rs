@@ -50,6 +50,27 @@ impl Consent {
         self.skip_tool.iter().any(|name| tool.get("name").is(name))
     }
 
+    /// Fails if a `--skip-tool` names none of the `offered` tools and comes close to one, which
+    /// would then run against the user's wish.
+    pub fn check_spelling(&self, offered: &[&str]) -> anyhow::Result<()> {
+        let unmatched = self.skip_tool.iter().filter(|name| !offered.contains(&name.as_str()));
+        for name in unmatched {
+            let is_close = |tool: &&&str| {
+                let (name, tool) = (name.to_lowercase(), tool.to_lowercase());
+                tool.ends_with(&format!("_{name}"))
+                    || strsim::damerau_levenshtein(&name, &tool) <= name.len() / 4
+            };
+            let mut unskipped =
+                offered.iter().filter(|tool| !self.skip_tool.iter().any(|it| it == *tool));
+            if let Some(tool) = unskipped.find(is_close) {
+                anyhow::bail!(
+                    "--skip-tool names {name:?}, and there is no such tool. Did you mean {tool:?}?"
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Why a drive cannot start when it may call none of the tools with these names.
     pub fn refusal(&self, offered: &[String]) -> anyhow::Error {
         let first = offered.iter().find(|name| !self.skip_tool.contains(name));

@@ -224,6 +224,7 @@ fn what_cannot_be_driven_says_why() {
         ("no-tools", "", "never offered the model a tool"),
         ("", "--skip-tool double --skip-tool launch", "--skip-tool names them all"),
         ("", "--call other", "--call=double"),
+        ("", "--skip-tool lanuch", "Did you mean \"launch\"?"),
         ("one-shot", "--seeds 2", "never sent a tool's result back"),
         ("daemon", "--timeout 1s", "did not exit after a plain answer"),
         ("daemon", "--worker --timeout 1s", "did not end a plain turn"),

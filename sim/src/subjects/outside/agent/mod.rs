@@ -155,8 +155,8 @@ impl<'a> Agent<'a> {
         let vet = |tool: &Tool| {
             let consent = &self.subject.consent;
             let is_stock = tools::is_stock(&tool.name);
-            let is_allowed = is_stock && !consent.skip_tool.contains(&tool.name)
-                || Document::parse(&tool.definition).is_ok_and(|it| consent.allows(it.root()));
+            let is_allowed =
+                Document::parse(&tool.definition).is_ok_and(|it| consent.allows(it.root()));
             let offered = is_allowed.then(|| Offered::new(tool)).flatten();
             let mut seen = lock(&self.shared.seen);
             seen.offered.insert(tool.name.clone());

@@ -34,6 +34,8 @@ impl Run<'_, '_> {
         // What is not JSON is refused as any other body that is not an object.
         let document = Document::parse(&body).or_else(|_| Document::parse("null"))?;
         let request = self.provider.receive(&route, document.root());
+        let names: Vec<_> = request.tools.iter().map(|tool| tool.name.as_str()).collect();
+        self.agent.subject.consent.check_spelling(&names)?;
         let tools = self.agent.callable(&request);
         let is_turn = !tools.is_empty() || request.mode == Mode::None && !self.tools.is_empty();
         if !tools.is_empty() {
