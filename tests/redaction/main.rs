@@ -121,3 +121,12 @@ fn admission_points_at_a_named_secret_in_structured_content() {
     let pointer = "/messages/1/content/structuredContent/account/api_key";
     assert_eq!(found, [(Rule::SensitiveData, pointer.into())]);
 }
+
+/// It would take minutes to read the rest of the text again from each repeat.
+#[test]
+fn a_long_run_of_near_misses_is_read_once() {
+    for unit in ["ya29.theserverisreadyintheeast.", "glpat-xxxxxxxxxxxxxxxxxxxxxxxxx."] {
+        let text = unit.repeat(10_000);
+        assert!(!Redactor::default().finds(&text));
+    }
+}

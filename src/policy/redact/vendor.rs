@@ -63,7 +63,7 @@ pub(super) fn find(text: &str, found: &mut Vec<Range<usize>>) {
     while let Some(run) = long_run(bytes, from) {
         let token = starts(bytes, from, run.start).find_map(|start| token_at(text, start));
         from = token.as_ref().map_or(run.end, |token| token.end.max(run.end));
-        found.extend(token);
+        found.extend(token.filter(|token| !is_stand_in(&text[token.clone()])));
     }
 }
 
@@ -103,8 +103,10 @@ fn token_at(text: &str, start: usize) -> Option<Range<usize>> {
     let start = start + usize::from(text.as_bytes().get(start) == Some(&b'-'));
     let matched = TOKEN.as_ref()?.find(text.as_bytes().get(start..)?)?.as_bytes();
     let ends_token = |&byte: &u8| is_word_byte(byte) || byte == b'=';
-    let span = start..start + matched.iter().rposition(ends_token)? + 1;
-    let token = text.get(span.clone())?;
-    let is_title = token.contains(|letter: char| letter.is_lowercase()) && reads_as_words(token);
-    (!is_title && !is_masked(token)).then_some(span)
+    Some(start..start + matched.iter().rposition(ends_token)? + 1)
+}
+
+/// Whether it is a row of `x`, or a title that happens to start as a token does.
+fn is_stand_in(token: &str) -> bool {
+    is_masked(token) || token.contains(char::is_lowercase) && reads_as_words(token)
 }
