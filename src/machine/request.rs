@@ -101,9 +101,9 @@ impl Run {
 
     /// Whether every loop around the innermost has passed `tool` down.
     pub(super) fn is_in_scope(&self, tool: &Tool) -> bool {
-        let lends =
-            |name| self.config.catalog.get(name).is_some_and(|nested| nested.lends(tool.name()));
-        self.state.parents.iter().all(|parent| lends(&parent.tool))
+        let lists =
+            |name| self.config.catalog.get(name).is_some_and(|nested| nested.lists(tool.name()));
+        self.state.parents.iter().all(|parent| lists(&parent.tool))
     }
 
     pub(super) fn is_withdrawn(&self, tool: &Tool) -> bool {

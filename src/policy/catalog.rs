@@ -203,7 +203,7 @@ impl Tool {
     }
 
     /// Whether this nested loop lists the tool `name`.
-    pub(crate) fn lends(&self, name: &str) -> bool {
+    pub(crate) fn lists(&self, name: &str) -> bool {
         self.traits()
             .nested
             .is_some_and(|tools| tools.binary_search_by(|tool| tool.as_str().cmp(name)).is_ok())
@@ -245,8 +245,8 @@ impl Catalog {
             }
         }
         for tool in &catalog.tools {
-            let mut lent = tool.traits().nested.into_iter().flatten();
-            if let Some(name) = lent.find(|name| catalog.get(name).is_none()) {
+            let mut listed = tool.traits().nested.into_iter().flatten();
+            if let Some(name) = listed.find(|name| catalog.get(name).is_none()) {
                 return Err(CatalogError::Unlisted(tool.name().into(), name.to_string()));
             }
         }
@@ -258,10 +258,11 @@ impl Catalog {
     fn work_out_effects(&mut self) {
         self.tools.iter_mut().for_each(|tool| tool.effect = tool.own_effect());
         let mut changed = true;
-        while std::mem::take(&mut changed) {
+        while changed {
+            changed = false;
             for index in 0..self.tools.len() {
-                let lent = self.tools[index].declared.nested.iter().flatten();
-                let worst = lent.filter_map(|name| self.get(name)).map(|tool| tool.effect).max();
+                let listed = self.tools[index].declared.nested.iter().flatten();
+                let worst = listed.filter_map(|name| self.get(name)).map(|tool| tool.effect).max();
                 if let Some(worst) = worst.filter(|&worst| worst > self.tools[index].effect) {
                     self.tools[index].effect = worst;
                     changed = true;

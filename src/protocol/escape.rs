@@ -43,8 +43,8 @@ fn read_unicode(bytes: &[u8], at: usize) -> Option<(char, usize)> {
 
 /// The text that stands between the quotes of a string that has been scanned.
 pub(super) fn unescape(raw: &str) -> String {
-    let (mut text, mut specials) =
-        (String::with_capacity(raw.len()), Specials::new(raw.as_bytes()));
+    let mut text = String::with_capacity(raw.len());
+    let mut specials = Specials::new(raw.as_bytes());
     let mut from = 0;
     while let Some(at) = specials.next_from(from)
         && let Some((meaning, next)) = read(raw.as_bytes(), at)

@@ -20,91 +20,151 @@ pub(super) fn scan(text: &str) -> Option<Vec<Token>> {
     u32::try_from(bytes.len()).ok()?;
     let mut tokens = Vec::with_capacity((bytes.len() / 5).clamp(8, 1 << 15));
     tokens.push(ABSENT);
-    let specials = &mut Specials::new(bytes);
-    // The innermost open container. Until it closes, its `next` is the index of the one around it.
-    let (mut open, mut in_object, mut depth, mut at) = (0, false, 0, 0);
+    let specials = Specials::new(bytes);
+    let mut scanner =
+        Scanner { bytes, at: 0, specials, tokens, open: 0, in_object: false, depth: 0 };
     loop {
-        match *bytes.get(at)? {
-            b'"' => at = string(bytes, at, specials, &mut tokens)?,
-            bracket @ (b'{' | b'[') if depth < MAX_DEPTH => {
-                in_object = bracket == b'{';
-                let kind = if in_object { Kind::Object } else { Kind::Array };
-                tokens.push(Token { next: open as u32, ..Token::new(kind, tokens.len(), at, 0) });
-                (open, depth) = (tokens.len() - 1, depth + 1);
-                at = skip_space(bytes, at + 1);
-                if !matches!(bytes.get(at)?, b'}' | b']') {
-                    at = if in_object { key(bytes, at, specials, &mut tokens)? } else { at };
-                    continue;
-                }
-            }
-            b' ' | b'\n' | b'\r' | b'\t' => {
-                at += 1;
-                continue;
-            }
-            _ => at = scalar(bytes, at, &mut tokens)?,
+        scanner.descend()?;
+        if !scanner.ascend()? {
+            return Some(scanner.tokens);
         }
-        // A value has ended: close containers until one goes on.
-        loop {
-            let Some(&byte) = bytes.get(at) else { return (depth == 0).then_some(tokens) };
-            at += 1;
-            if byte == b',' && depth > 0 {
-                at = if in_object { key(bytes, at, specials, &mut tokens)? } else { at };
-                break;
-            } else if byte == if in_object { b'}' } else { b']' } && depth > 0 {
-                let next = tokens.len() as u32;
-                let token = tokens.get_mut(open)?;
-                (open, token.next, token.end) = (token.next as usize, next, at as u32);
-                (in_object, depth) = (tokens.get(open)?.kind == Kind::Object, depth - 1);
-            } else if !is_space(byte) {
-                return None;
-            }
+        if scanner.in_object {
+            scanner.key()?;
         }
     }
 }
 
-// Each of these reads from `at` and returns the position after what it read.
-
-#[inline(always)]
-fn key(
-    bytes: &[u8],
+/// Each method reads on from `at`, and gives `None` if the text is not JSON.
+struct Scanner<'a> {
+    bytes: &'a [u8],
     at: usize,
-    specials: &mut Specials<'_>,
-    tokens: &mut Vec<Token>,
-) -> Option<usize> {
-    let at = string(bytes, find(bytes, at, b'"')?, specials, tokens)?;
-    Some(find(bytes, at, b':')? + 1)
+    specials: Specials<'a>,
+    tokens: Vec<Token>,
+    /// The innermost open container. Until it closes, its `next` is the index of the one around it.
+    open: usize,
+    in_object: bool,
+    depth: usize,
 }
 
-#[inline(always)]
-fn string(
-    bytes: &[u8],
-    start: usize,
-    specials: &mut Specials<'_>,
-    tokens: &mut Vec<Token>,
-) -> Option<usize> {
-    let (mut at, mut escaped) = (start + 1, false);
-    loop {
-        at = specials.next_from(at)?;
-        match *bytes.get(at)? {
-            b'"' => break,
-            b'\\' => (at, escaped) = (escape::read(bytes, at)?.1, true),
-            _ => return None,
+impl Scanner<'_> {
+    /// Opens containers until it has read a string or a scalar, or one of them is empty.
+    #[inline(always)]
+    fn descend(&mut self) -> Option<()> {
+        loop {
+            match self.peek()? {
+                b'"' => return self.string(),
+                b'{' => self.open(Kind::Object)?,
+                b'[' => self.open(Kind::Array)?,
+                _ => return self.scalar(),
+            }
+            if matches!(self.peek()?, b'}' | b']') {
+                return Some(());
+            }
+            if self.in_object {
+                self.key()?;
+            }
         }
     }
-    tokens.push(Token::string(bytes, tokens.len(), start, at + 1, escaped));
-    Some(at + 1)
-}
 
-#[inline(never)]
-fn scalar(bytes: &[u8], start: usize, tokens: &mut Vec<Token>) -> Option<usize> {
-    let (kind, length) = match bytes.get(start..)? {
-        [b'n', b'u', b'l', b'l', ..] => (Kind::Null, 4),
-        [b't', b'r', b'u', b'e', ..] => (Kind::Bool, 4),
-        [b'f', b'a', b'l', b's', b'e', ..] => (Kind::Bool, 5),
-        rest => (Kind::Number, number(rest)?),
-    };
-    tokens.push(Token::new(kind, tokens.len(), start, start + length));
-    Some(start + length)
+    /// Closes containers until one goes on after a comma, and says whether one does.
+    #[inline(always)]
+    fn ascend(&mut self) -> Option<bool> {
+        while self.depth > 0 {
+            let byte = self.peek()?;
+            self.at += 1;
+            match (byte, self.in_object) {
+                (b',', _) => return Some(true),
+                (b'}', true) | (b']', false) => self.close()?,
+                _ => return None,
+            }
+        }
+        self.peek().is_none().then_some(false)
+    }
+
+    #[inline(always)]
+    fn open(&mut self, kind: Kind) -> Option<()> {
+        if self.depth == MAX_DEPTH {
+            return None;
+        }
+        let index = self.tokens.len();
+        self.tokens.push(Token { next: self.open as u32, ..Token::new(kind, index, self.at, 0) });
+        self.open = index;
+        self.in_object = kind == Kind::Object;
+        self.depth += 1;
+        self.at += 1;
+        Some(())
+    }
+
+    #[inline(always)]
+    fn close(&mut self) -> Option<()> {
+        let next = self.tokens.len() as u32;
+        let token = self.tokens.get_mut(self.open)?;
+        self.open = token.next as usize;
+        token.next = next;
+        token.end = self.at as u32;
+        self.in_object = self.tokens.get(self.open)?.kind == Kind::Object;
+        self.depth -= 1;
+        Some(())
+    }
+
+    /// Reads a key and its colon.
+    #[inline(always)]
+    fn key(&mut self) -> Option<()> {
+        self.expect(b'"')?;
+        self.string()?;
+        self.expect(b':')?;
+        self.at += 1;
+        Some(())
+    }
+
+    #[inline(always)]
+    fn string(&mut self) -> Option<()> {
+        let mut at = self.at + 1;
+        let mut escaped = false;
+        loop {
+            at = self.specials.next_from(at)?;
+            match *self.bytes.get(at)? {
+                b'"' => break,
+                b'\\' => escaped = true,
+                _ => return None,
+            }
+            (_, at) = escape::read(self.bytes, at)?;
+        }
+        self.tokens.push(Token::string(self.bytes, self.tokens.len(), self.at, at + 1, escaped));
+        self.at = at + 1;
+        Some(())
+    }
+
+    #[inline(always)]
+    fn scalar(&mut self) -> Option<()> {
+        let (kind, length) = match self.bytes.get(self.at..)? {
+            [b'n', b'u', b'l', b'l', ..] => (Kind::Null, 4),
+            [b't', b'r', b'u', b'e', ..] => (Kind::Bool, 4),
+            [b'f', b'a', b'l', b's', b'e', ..] => (Kind::Bool, 5),
+            rest => (Kind::Number, number(rest)?),
+        };
+        self.tokens.push(Token::new(kind, self.tokens.len(), self.at, self.at + length));
+        self.at += length;
+        Some(())
+    }
+
+    /// Stops at `wanted`, before which there may only be white space.
+    #[inline(always)]
+    fn expect(&mut self, wanted: u8) -> Option<()> {
+        (self.bytes.get(self.at) == Some(&wanted) || self.peek()? == wanted).then_some(())
+    }
+
+    /// Passes over white space, and gives the byte after it.
+    #[inline(always)]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.bytes.get(self.at)?;
+            if !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return Some(byte);
+            }
+            self.at += 1;
+        }
+    }
 }
 
 /// The length of the number that `bytes` start with.
@@ -120,30 +180,9 @@ fn number(bytes: &[u8]) -> Option<usize> {
     }
     let has_exponent = matches!(bytes.get(end), Some(b'e' | b'E'));
     if has_exponent {
-        end = digits(end + 1 + usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-'))))?;
+        let sign = usize::from(matches!(bytes.get(end + 1), Some(b'+' | b'-')));
+        end = digits(end + 1 + sign)?;
     }
     let is_small = !has_exponent && end < f64::MAX_10_EXP as usize;
     (is_small || serde_json::from_slice::<f64>(&bytes[..end]).is_ok()).then_some(end)
-}
-
-/// The position of `wanted`, if only white space comes before it.
-#[inline(always)]
-fn find(bytes: &[u8], mut at: usize, wanted: u8) -> Option<usize> {
-    while *bytes.get(at)? != wanted {
-        at = is_space(bytes[at]).then_some(at + 1)?;
-    }
-    Some(at)
-}
-
-#[inline(always)]
-fn skip_space(bytes: &[u8], mut at: usize) -> usize {
-    while bytes.get(at).is_some_and(|&byte| is_space(byte)) {
-        at += 1;
-    }
-    at
-}
-
-#[inline(always)]
-fn is_space(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
 }

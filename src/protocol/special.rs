@@ -26,7 +26,8 @@ impl<'a> Specials<'a> {
             return Some(at + ahead.trailing_zeros() as usize);
         }
         loop {
-            (self.start, self.found) = (at, window(self.bytes.get(at..)?));
+            self.found = window(self.bytes.get(at..)?);
+            self.start = at;
             if self.found != 0 {
                 return Some(at + self.found.trailing_zeros() as usize);
             }
@@ -56,7 +57,7 @@ fn window(bytes: &[u8]) -> u64 {
 
 #[inline(always)]
 fn whole_window(bytes: &[u8; WINDOW]) -> u64 {
-    bytes.as_chunks().0.iter().rev().fold(0, |found, chunk| found << 16 | sixteen(chunk))
+    bytes.as_chunks().0.iter().rev().fold(0, |found, chunk| found << 16 | bits_of(chunk))
 }
 
 /// The end is read twice, so that nothing has to be padded.
@@ -71,16 +72,16 @@ fn last_window(bytes: &[u8]) -> u64 {
                 .rev()
                 .fold(0, |found, &byte| found << 1 | u64::from(is_special(byte)));
         };
-        let both = [first, last].as_flattened().first_chunk().map_or(0, sixteen);
+        let both = [first, last].as_flattened().first_chunk().map_or(0, bits_of);
         return both & 0xff | both >> 8 << (bytes.len() - 8);
     };
     let whole =
-        bytes.as_chunks().0.iter().rev().fold(0, |found, chunk| found << 16 | sixteen(chunk));
-    whole | sixteen(last) << (bytes.len() - 16)
+        bytes.as_chunks().0.iter().rev().fold(0, |found, chunk| found << 16 | bits_of(chunk));
+    whole | bits_of(last) << (bytes.len() - 16)
 }
 
 #[inline(always)]
-fn sixteen(bytes: &[u8; 16]) -> u64 {
+fn bits_of(bytes: &[u8; 16]) -> u64 {
     is_special(rank(u8x16::from(*bytes))).to_bitmask().into()
 }
 

@@ -10,7 +10,8 @@ pub trait WriteJson {
 
     /// Appends `text` as a JSON string.
     fn string(&mut self, text: &str) -> &mut Self {
-        let (mut specials, mut from) = (Specials::new(text.as_bytes()), 0);
+        let mut specials = Specials::new(text.as_bytes());
+        let mut from = 0;
         self.raw("\"");
         while let Some(at) = specials.next_from(from) {
             self.raw(&text[from..at]);

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Match, Regex};
 
 use super::{embedded, named, pem, vendor};
 
@@ -20,32 +20,40 @@ static CUE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(CUES).ok());
 
 /// Where `text` holds a credential of a common shape. The spans are in order, and may overlap.
 pub(crate) fn credentials(text: &str) -> Vec<Range<usize>> {
-    let (mut found, mut from) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut from = 0;
     while let Some(cue) = CUE.as_ref().and_then(|cues| cues.find_at(text, from)) {
-        let mut end = cue.end();
-        let secret = match cue.as_str() {
-            "://" | r":\/\/" => embedded::in_url(text, end),
-            "BEGIN " => pem::private_key(text, cue.start()),
-            "curl " => {
-                // The search goes on from here, since other secrets may come first.
-                found.extend(embedded::in_curl(text, end));
-                None
-            }
-            "BY '" => embedded::in_sql(text, end),
-            "sig=" | "Signature=" => embedded::signature(text, end),
-            _ => {
-                let name = named::name_around(text, from, cue.range());
-                end = name.end;
-                if cue.as_str() == "okie" {
-                    end = embedded::cookies(text, end, &mut found).unwrap_or(end);
-                }
-                named::secret_after(text, name.clone()).filter(|_| end == name.end)
-            }
-        };
-        from = secret.as_ref().map_or(end, |secret| secret.end);
-        found.extend(secret);
+        from = follow(text, from, cue, &mut found);
     }
     vendor::find(text, &mut found);
     found.sort_by_key(|span| span.start);
     found
+}
+
+/// Adds the secrets that `cue` leads to, none of them before `from`, and says where to go on.
+fn follow(text: &str, from: usize, cue: Match<'_>, found: &mut Vec<Range<usize>>) -> usize {
+    let mut end = cue.end();
+    let secret = match cue.as_str() {
+        "://" | r":\/\/" => embedded::in_url(text, end),
+        "BEGIN " => pem::private_key(text, cue.start()),
+        "BY '" => embedded::in_sql(text, end),
+        "sig=" | "Signature=" => embedded::signature(text, end),
+        "curl " => {
+            // Other secrets may stand between the command's name and its password.
+            found.extend(embedded::in_curl(text, end));
+            return end;
+        }
+        keyword => {
+            let name = named::name_around(text, from, cue.range());
+            if keyword == "okie"
+                && let Some(header_end) = embedded::cookies(text, name.end, found)
+            {
+                return header_end;
+            }
+            end = name.end;
+            named::secret_after(text, name)
+        }
+    };
+    found.extend(secret.clone());
+    secret.map_or(end, |secret| secret.end)
 }
