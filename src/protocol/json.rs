@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, ops::Range};
 use super::{
     escape::unescape,
     scan::scan,
-    token::{ABSENT, HELD, Token, head_of},
+    token::{ABSENT, Token},
 };
 
 /// A JSON text, checked and indexed once.
@@ -151,7 +151,7 @@ impl<'a> Json<'a> {
         value
     }
 
-    /// Up to 16 fields of an object, in one pass.
+    /// Several fields of an object, in one pass.
     #[inline(always)]
     pub fn fields<const N: usize>(self, keys: [&str; N]) -> [Self; N] {
         let mut found = [&ABSENT; N];
@@ -185,7 +185,7 @@ impl<'a> Json<'a> {
     pub fn one_or_many(self) -> Items<'a> {
         match self.kind() {
             Kind::Array => self.items(),
-            _ => self.items_from(self.token.index()),
+            _ => self.items_from(self.token.index as usize),
         }
     }
 
@@ -206,7 +206,7 @@ impl<'a> Json<'a> {
     /// Whether arrays and objects nest more than `levels` deep.
     pub(crate) fn deeper_than(self, levels: usize) -> bool {
         let kind @ (Kind::Array | Kind::Object) = self.kind() else { return false };
-        self.token.next as usize - self.token.index() > levels
+        self.token.next as usize - self.token.index as usize > levels
             && (levels == 0 || self.children(kind).any(|child| child.deeper_than(levels - 1)))
     }
 
@@ -223,14 +223,14 @@ impl<'a> Json<'a> {
 
     /// This value, and every key and value inside it.
     fn all(self) -> impl Iterator<Item = Self> {
-        let Items { tokens, at, .. } = self.items_from(self.token.index());
+        let Items { tokens, at, .. } = self.items_from(self.token.index as usize);
         tokens.iter().skip(at).map(move |token| Self { token, ..self })
     }
 
     #[inline(always)]
     fn children(self, kind: Kind) -> Items<'a> {
         self.items_from(if self.kind() == kind {
-            self.token.index() + 1
+            self.token.index as usize + 1
         } else {
             self.token.next as usize
         })
@@ -261,24 +261,22 @@ impl<'a> Json<'a> {
     /// Which of `texts` this string is. Inlined, so that each comparison is against a constant.
     #[inline(always)]
     pub(super) fn position_in<const N: usize>(self, texts: [&str; N]) -> Option<usize> {
-        // Written out, since a loop is not always unrolled.
-        macro_rules! try_each {
-            ($($position:literal)*) => {
-                const { assert!(N <= [$($position),*].len(), "too many keys for one pass") };
-                $(if const { $position < N } && self.is_plainly(texts[$position % N]) {
-                    return Some($position);
-                })*
-            };
+        if let Some(position) = texts.iter().position(|text| self.is_plainly(text)) {
+            return Some(position);
         }
-        try_each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
         if self.token.escaped { self.position_decoded(&{ texts }) } else { None }
     }
 
+    /// Whether this is the string `text`, written without escapes.
     #[inline(always)]
     fn is_plainly(self, text: &str) -> bool {
-        self.token.head == head_of(text.as_bytes())
-            && (text.len() <= HELD
-                || self.document.text.as_bytes().get(self.span(1)) == Some(text.as_bytes()))
+        let Token { kind, escaped, start, end, .. } = *self.token;
+        let is_as_long = (end - start) as usize == text.len() + 2;
+        let inside = || self.document.text.as_bytes().get(start as usize + 1..);
+        kind == Kind::String
+            && !escaped
+            && is_as_long
+            && inside().is_some_and(|inside| inside.starts_with(text.as_bytes()))
     }
 
     #[cold]

@@ -130,7 +130,8 @@ impl Scanner<'_> {
             }
             (_, at) = escape::read(self.bytes, at)?;
         }
-        self.tokens.push(Token::string(self.bytes, self.tokens.len(), self.at, at + 1, escaped));
+        let token = Token::new(Kind::String, self.tokens.len(), self.at, at + 1);
+        self.tokens.push(Token { escaped, ..token });
         self.at = at + 1;
         Some(())
     }

@@ -1,4 +1,7 @@
 //! Finds the bytes that end a plain stretch of a JSON string: quotes, backslashes and controls.
+//!
+//! With `memchr2` and a pass for controls in its place, admitting a request takes a quarter to a
+//! third longer. `docs/performance.md` has the figures.
 
 use wide::u8x16;
 
