@@ -130,3 +130,25 @@ fn a_long_run_of_near_misses_is_read_once() {
         assert!(!Redactor::default().finds(&text));
     }
 }
+
+#[test]
+fn a_generated_password_may_hold_any_sign() {
+    let (redactor, mut runner) = (Redactor::default(), TestRunner::deterministic());
+    let passwords = shapes::draw(r"(#|#|[!$&()*+,./:;<=>?\[\]^_{|}~-]){16}", 1000, &mut runner);
+    for place in [
+        "DB_PASSWORD=§",
+        "password: §",
+        "user: ann password: § ",
+        "postgres://app:§@db/shop",
+        r#"{"password":"§"}"#,
+        "define('DB_PASSWORD', '§');",
+        "\x1b[32mDB_PASSWORD\x1b[0m=§",
+    ] {
+        let is_caught = |password: &&String| {
+            !redactor.redact(&place.replace('§', password)).contains(&password[6..14])
+        };
+        let caught = passwords.iter().filter(is_caught).count();
+        println!("{caught} of 1000 in {place:?}");
+        assert!(caught >= 850, "{caught} of 1000 in {place}");
+    }
+}

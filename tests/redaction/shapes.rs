@@ -135,6 +135,7 @@ AUTHORIZATION: Basic §
 Cookie: theme=dark; session=§; lang=en
 Set-Cookie: sid=§; Path=/
 API key: §
+requirepass §
 //registry.example.com/:_authToken=§
 AccountName=shop;AccountKey=§;EndpointSuffix=core.windows.net
 https://example.com/v1?key=§&q=1
@@ -151,7 +152,10 @@ const KEYS: &str = r"
 %{8}-%{4}-4%{3}-a%{3}-%{12}";
 
 /// Other places, each with what stands there.
-const OTHERS: [(&str, &str); 3] = [
+const OTHERS: [(&str, &str); 6] = [
+    ("password: |\n  §", "#{24}"),
+    ("user.setPassword(\"§\")", "#{14}"),
+    ("export DB_PASSWORD=\"§\"", "#{8} #{8}"),
     ("https://hooks.slack.com/services/§", "T[A-Z0-9]{10}/B[A-Z0-9]{10}/#{24}"),
     ("https://discord.com/api/webhooks/§", "[0-9]{19}/@{68}"),
     ("git clone https://§@example.com/shop.git", "%{40}"),

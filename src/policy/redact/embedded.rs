@@ -7,7 +7,7 @@ use memchr::memchr_iter;
 use super::{
     name::Meaning,
     text::{after_blanks, after_quote, after_word, head, is_word_byte},
-    value::{Setting, is_secret},
+    value::{Setting, is_generated_secret, is_secret},
 };
 
 /// These keep the search linear.
@@ -30,6 +30,9 @@ pub(super) fn in_url(text: &str, start: usize) -> Option<Range<usize>> {
         let path = text[start..].bytes().take_while(|&it| is_word_byte(it) || it == b'/').count();
         return secret(text, start..start + path, Meaning::Token);
     }
+    if let Some(password) = unescaped_password(rest) {
+        return Some(start + password.start..start + password.end);
+    }
     let authority = until(head(rest, MAX_AUTHORITY), b"/\"`\\");
     let (user_info, host) = authority.rsplit_once('@')?;
     let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
@@ -47,6 +50,15 @@ pub(super) fn in_url(text: &str, start: usize) -> Option<Range<usize>> {
     } else {
         secret(text, end - password.len()..end, Meaning::Password)
     }
+}
+
+/// A generated password that was pasted into a URL as it is, slashes and all.
+fn unescaped_password(address: &str) -> Option<Range<usize>> {
+    let user = address.bytes().take(64).take_while(|&byte| is_word_byte(byte)).count();
+    let rest = address[user..].strip_prefix(':')?;
+    let (password, _) = until(head(rest, MAX_COMMAND), b"\"\\").rsplit_once('@')?;
+    let has_port = password.split(['/', '?', '#']).next()?.parse::<u16>().is_ok();
+    (!has_port && is_generated_secret(password)).then_some(user + 1..user + 1 + password.len())
 }
 
 /// The signature of a signed URL, which starts at `start`.

@@ -4,6 +4,7 @@ mod embedded;
 mod name;
 mod named;
 mod pem;
+mod random;
 mod search;
 mod text;
 mod value;

@@ -51,8 +51,8 @@ const LOOKUPS: &str = "bos cache cancel cancellation change continuation cursor 
     previous primary progress project pub public publishable range request resume routing row site \
     sort start sync unique unk";
 /// Before `pass`, `password` or `secret`, these make it a switch or a stage.
-const SWITCHES: &str =
-    "allow ask first has hide is last multi no one proxy render require second show single use";
+const SWITCHES: &str = "allow ask boarding change enter first forgot has hide is last multi no one \
+    proxy render require second show single use";
 
 pub(super) fn meaning(name: &str) -> Option<Meaning> {
     let words: SmallVec<[CompactString; 8]> = words(name).map(lowercase).collect();
@@ -105,7 +105,9 @@ fn of_word(before: &str, word: &str) -> Option<Meaning> {
     match (before, word) {
         (_, "pwd") | ("pass", "word" | "phrase") => Some(Meaning::Password),
         ("", "pass") => Some(Meaning::Secret),
-        (_, "pass" | "pw" | "passcode" | "sshpass") => unless_switch(Meaning::Password),
+        (_, "pass" | "pw" | "passcode" | "requirepass" | "sshpass") => {
+            unless_switch(Meaning::Password)
+        }
         (_, "authorization") => Some(Meaning::Secret),
         (_, "auth" | "bearer" | "cookie" | "credential" | "credentials" | "creds" | "pat") => {
             unless_switch(Meaning::Token)

@@ -8,7 +8,7 @@ use super::{
         after_blanks, after_escape, after_line_break, after_quote, after_space, after_word, head,
         is_word_byte, quote,
     },
-    value::{Setting, is_secret},
+    value::{Setting, is_generated_secret, is_secret},
 };
 
 const MAX_NAME: usize = 100;
@@ -42,18 +42,20 @@ pub(super) fn name_around(text: &str, from: usize, keyword: Range<usize>) -> Ran
 
 /// The secret that follows the name at `span`, if one does.
 pub(super) fn secret_after(text: &str, span: Range<usize>) -> Option<Range<usize>> {
-    let (before, name) = (&text[..span.start], &text[span.clone()]);
+    let (before, name, after) = (&text[..span.start], &text[span.clone()], &text[span.end..]);
     if name.len() > MAX_NAME || name.ends_with('.') {
         return None;
     }
-    let (link, rest) = link(before, name, &text[span.end..])?;
+    let (link, rest) = link(before, name, after)?;
     // Most names are words of a sentence, so this saves looking them up.
-    if link == Link::Loose && rest.bytes().take(16).any(|byte| byte == b' ') {
+    let is_argument = link == Link::Loose && quote(rest).is_some() && !after.starts_with(' ');
+    if link == Link::Loose && !is_argument && rest.bytes().take(16).any(|byte| byte == b' ') {
         return None;
     }
     let in_query = link == Link::Tight && before.ends_with(['?', '&']);
     let is_variable = !name.bytes().any(|byte| byte.is_ascii_lowercase() || byte == b'.');
-    let meaning = match meaning(with_qualifier(text, span))? {
+    let stated = meaning(with_qualifier(text, span))?;
+    let meaning = match stated {
         Meaning::AnyKey if link == Link::Loose || !(is_variable || in_query) => return None,
         _ if link == Link::Loose => Meaning::Token,
         meaning => meaning,
@@ -70,6 +72,15 @@ pub(super) fn secret_after(text: &str, span: Range<usize>) -> Option<Range<usize
         None => bare_length(text, runs_on),
     };
     let sample = &rest[..length(head(rest, SAMPLE))];
+    let start = text.len() - rest.len();
+    let least = if is_argument { Meaning::Password } else { Meaning::Secret };
+    if stated >= least && !in_query && (is_argument || link != Link::Loose) {
+        // A generated password may hold what would end any other value.
+        let whole = if is_argument { sample } else { word_before_space(rest) };
+        if (is_argument || mark.is_none()) && is_generated_secret(whole) {
+            return Some(start..start + whole.len());
+        }
+    }
     let setting = match mark {
         Some(_) if is_data && is_variable => Setting::Data,
         Some(_) => Setting::Quoted,
@@ -79,8 +90,13 @@ pub(super) fn secret_after(text: &str, span: Range<usize>) -> Option<Range<usize
     };
     // A mark in place of a number would break the JSON around it.
     let is_number = mark.is_none() && before.ends_with('"') && sample.parse::<f64>().is_ok();
-    let start = text.len() - rest.len();
     (!is_number && is_secret(sample, meaning, setting)).then(|| start..start + length(rest))
+}
+
+/// The value that `text` starts with, if only white space or the end of the text ends it.
+fn word_before_space(text: &str) -> &str {
+    let (word, after) = text.split_at(bare_length(head(text, SAMPLE), true));
+    if after.starts_with(' ') || ends_line(after) { word } else { "" }
 }
 
 /// The name with the word before it, where it is only the `key` of `API key`.
@@ -99,12 +115,16 @@ fn link<'a>(before: &str, name: &str, after: &'a str) -> Option<(Link, &'a str)>
     }
     // Part of a resource's name, one arm of a condition, or the verdict on a test.
     let is_other = before.ends_with(':') || before.ends_with("?\"") || name == "PASS";
-    if is_other && after_quote(after).starts_with(':') {
+    let is_path = before.ends_with('/') && after.starts_with(':');
+    if is_path || is_other && after_quote(after).starts_with(':') {
         return None;
     }
-    let closed = after_quote(after);
+    let closed = after_quote(after.strip_prefix("\x1b[0m").unwrap_or(after));
     let closed = closed.strip_prefix(']').or_else(|| closed.strip_prefix("**")).unwrap_or(closed);
     if let Some(rest) = after_sign(closed) {
+        if let Some(below) = on_next_line(rest) {
+            return Some((Link::Loose, below));
+        }
         let is_tight = after.len() - rest.len() == 1 && after.starts_with('=');
         return Some(if is_tight { (Link::Tight, rest) } else { (Link::Spaced, after_type(rest)) });
     }
@@ -129,6 +149,15 @@ fn after_sign(text: &str) -> Option<&str> {
     let text = after_blanks(text);
     let rest = [":=", "=>", ":**", "=", ":"].iter().find_map(|sign| text.strip_prefix(sign))?;
     (!rest.starts_with([':', '='])).then(|| after_blanks(rest))
+}
+
+/// The indented value that YAML has on the line after its name.
+fn on_next_line(text: &str) -> Option<&str> {
+    let rest =
+        ["|-", ">-", "|", ">"].iter().find_map(|sign| text.strip_prefix(sign)).unwrap_or(text);
+    let line = after_line_break(rest)?;
+    let line = after_line_break(line).unwrap_or(line);
+    line.starts_with(' ').then(|| after_blanks(line))
 }
 
 /// Passes over the type in `key: &str = "…"`.
@@ -202,6 +231,7 @@ fn quoted_length(text: &str, mark: &str) -> usize {
 fn bare_length(text: &str, runs_on: bool) -> usize {
     let ends = |&(at, next): &(usize, char)| match next {
         '"' | '\'' | '`' => true,
+        '\\' if runs_on => text[at + 1..].starts_with(['n', 'r', 't', 'u', '"', '\'', '\\']),
         '\\' => !text[at + 1..].starts_with('/'),
         '<' => text[at + 1..].starts_with('/'),
         ',' | ';' | '&' | ')' | '}' => !runs_on || starts_item(&text[at + 1..]),

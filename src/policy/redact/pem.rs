@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::{
+    random::is_random,
     text::{after_escape, after_space, head},
-    value::is_random,
 };
 
 /// What may stand between two lines of a key: armour headers, quotes, a file's name.

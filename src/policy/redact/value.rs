@@ -2,6 +2,7 @@
 
 use super::{
     name::{Meaning, is_among, words},
+    random::{is_generated, is_noise, is_random},
     text::is_word_byte,
 };
 
@@ -22,18 +23,24 @@ pub(super) enum Setting {
 const PLACEHOLDERS: &str = "change changeit changeme dummy enter example fake here hidden insert \
     masked mock placeholder redacted removed replace sample todo your";
 /// These name a secret or its type, so a value that has one is the name of something.
-const NAMES: &str = "access api array auth bool buffer bytes cred credential credentials env int key keys \
-    pass passphrase passwd password passwords pw pwd refresh secret secrets str string token type uint utf";
+const NAMES: &str = "access api array auth bool buffer bytes cred credential credentials creds env int key keys \
+    pass passphrase passwd password passwords passwort pw pwd refresh secret secrets str string token type uint utf";
 /// These say something about a secret.
-const STATES: &str = "a an and any are auto bar baz be blank boolean default disabled empty \
+const STATES: &str = "a an and any are auto bar baz bcrypt be blank boolean default disabled empty \
     enabled encrypted error expired failed false foo for from host if in incorrect invalid is missing \
     must name never nil no none not null number object of off ok on optional or port prompt repo required \
-    reset set text the to true undefined unknown unset user username valid value with yes";
+    reset scrypt set text the to true undefined unknown unset user username valid value with yes";
 
 /// Whether `value`, under a name of this `meaning`, is a secret.
 pub(super) fn is_secret(value: &str, meaning: Meaning, setting: Setting) -> bool {
     let shortest = if meaning >= Meaning::Secret { 4 } else { 16 };
-    if value.len() < shortest || is_masked(value) || is_reference(value) {
+    if value.len() < shortest || is_masked(value) || is_version(value) {
+        return false;
+    }
+    if meaning >= Meaning::Secret && setting != Setting::Inline && is_generated_secret(value) {
+        return setting != Setting::Quoted || !is_outside(value);
+    }
+    if is_reference(value) || is_outside(value) {
         return false;
     }
     let may_be_code = matches!(setting, Setting::Line | Setting::Inline);
@@ -69,6 +76,12 @@ pub(super) fn is_secret(value: &str, meaning: Meaning, setting: Setting) -> bool
     takes_words && is_chosen_word(value)
 }
 
+/// Whether it is a secret whatever signs it has.
+pub(super) fn is_generated_secret(value: &str) -> bool {
+    let is_template = value.starts_with("${") || value.starts_with("{{");
+    is_generated(value) && !is_template && !is_masked(value)
+}
+
 /// Whether somebody has hidden it already.
 pub(super) fn is_masked(value: &str) -> bool {
     ["xxxxx", "XXXXX", "***", "...", "…", "•", super::MARK].iter().any(|mask| value.contains(mask))
@@ -84,12 +97,15 @@ fn is_reference(value: &str) -> bool {
         ["${", "$(", "{{", "#{", "%(", "{}", "=$", "://"].iter().any(|it| value.contains(it));
     let is_resource =
         ["arn:", "projects/", "vault:", "env:"].iter().any(|it| value.starts_with(it));
-    // What seemed to open a string closed one, and this is the code after it.
-    let is_outside = matches!(
+    is_wrapped || inside || is_resource || is_located && !is_random(value)
+}
+
+/// Whether what seemed to open a string closed one, and this is the code after it.
+fn is_outside(value: &str) -> bool {
+    matches!(
         value.as_bytes(),
         [b',' | b')' | b';' | b' ', ..] | [b'}' | b']', b',' | b'}' | b']', ..]
-    );
-    is_wrapped || is_outside || inside || is_resource || is_located && !is_random(value)
+    )
 }
 
 /// Whether it starts as a call, a path or an operator does.
@@ -98,13 +114,6 @@ fn is_expression(value: &str) -> bool {
     let goes_on = ["(", "[", "<", "{", ".", "::", "->", "?.", "!(", "!.", "|"];
     let is_operator = rest.len() == value.len();
     (is_operator || goes_on.iter().any(|sign| rest.starts_with(sign))) && !is_noise(value)
-}
-
-/// Whether it is too random for a program that has short names.
-fn is_noise(value: &str) -> bool {
-    let count = |class: fn(&u8) -> bool| value.bytes().filter(class).count();
-    let is_varied = count(u8::is_ascii_digit) > 0 && count(u8::is_ascii_uppercase) > 1;
-    value.len() >= 12 && is_varied && odd_pairs(value).is_some_and(|percent| percent >= 55)
 }
 
 /// Whether it has letters, and digits or signs that no name has.
@@ -149,6 +158,11 @@ fn is_encoded(value: &str) -> bool {
     value.split("\\/").all(|part| part.trim_end_matches('\\').bytes().all(is_plain))
 }
 
+fn is_version(value: &str) -> bool {
+    let mut parts = value.trim_start_matches(['^', '~', 'v']).split(['.', '-']);
+    value.contains('.') && (0..3).all(|_| parts.next().is_some_and(|it| it.parse::<u16>().is_ok()))
+}
+
 fn is_small_number(value: &str) -> bool {
     value.starts_with("0x") && value.len() <= 18
 }
@@ -157,66 +171,4 @@ fn is_small_number(value: &str) -> bool {
 fn is_public(value: &str) -> bool {
     let is_capital_hex = value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'A'..=b'F'));
     value.len() == 42 && value.starts_with("0x") || is_capital_hex && matches!(value.len(), 16 | 40)
-}
-
-/// Whether a machine drew it, by how little it looks like words.
-pub(super) fn is_random(value: &str) -> bool {
-    let is_long_number = |word: &str| word.len() >= 16 && word.as_bytes()[0].is_ascii_digit();
-    odd_pairs(value).is_some_and(|percent| percent >= 40)
-        || value.bytes().any(|it| it.is_ascii_alphabetic()) && words(value).any(is_long_number)
-}
-
-/// Whether it is words with little else, as a title or a function's name is.
-pub(super) fn reads_as_words(value: &str) -> bool {
-    let letters = value.bytes().filter(u8::is_ascii_alphabetic).count();
-    letters * 2 > value.len() && odd_pairs(value).is_none_or(|percent| percent < 30)
-}
-
-/// For each letter, those that often follow it in English and in programs.
-const FOLLOWERS: [&str; 26] = [
-    "bcdfgiklmnprstuvwxy",
-    "aeijlorsuy",
-    "acehiklorstuy",
-    "abdeilorsuy",
-    "abcdefgilmnpqrstvwxy",
-    "aefilortuy",
-    "aeghilnorsu",
-    "aeiortu",
-    "abcdefglmnoprstvxz",
-    "aeosu",
-    "aeis",
-    "adefilopstuy",
-    "abeilmopsuy",
-    "acdefgiklnopstuvy",
-    "abcdfgiklmnoprstuvwx",
-    "aehiloprstuy",
-    "u",
-    "acdegiklmnorstuvy",
-    "acehiklmopstuwy",
-    "acehiloprstuwy",
-    "abcdefgilmnprst",
-    "aeio",
-    "aehinors",
-    "aceipt",
-    "eimnopst",
-    "aeio",
-];
-
-/// The percentage of neighbouring letters and digits that a word would not have, if there are
-/// enough of them to tell. It is near 75 in Base64 and hexadecimal, and 15 in names.
-fn odd_pairs(value: &str) -> Option<usize> {
-    let (mut pairs, mut odd) = (0, 0);
-    for (first, second) in value.bytes().zip(value.bytes().skip(1)) {
-        let are_digits = first.is_ascii_digit() && second.is_ascii_digit();
-        if are_digits || !first.is_ascii_alphanumeric() || !second.is_ascii_alphanumeric() {
-            continue;
-        }
-        let starts_word = first.is_ascii_lowercase() && second.is_ascii_uppercase();
-        let followers = FOLLOWERS.get(usize::from(first.to_ascii_lowercase().wrapping_sub(b'a')));
-        let follows =
-            followers.is_some_and(|it| it.as_bytes().contains(&second.to_ascii_lowercase()));
-        pairs += 1;
-        odd += usize::from(starts_word || !follows);
-    }
-    (odd >= 4).then(|| odd * 100 / pairs)
 }

@@ -5,8 +5,9 @@ use std::{ops::Range, sync::LazyLock};
 use regex::bytes::{Regex, RegexBuilder};
 
 use super::{
+    random::reads_as_words,
     text::{after_escape, is_word_byte, word_bits},
-    value::{is_masked, reads_as_words},
+    value::is_masked,
 };
 
 /// Each must match a whole word. `#` is a letter or digit, `@` may also be `_` or `-`, and `%` is
