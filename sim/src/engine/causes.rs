@@ -53,6 +53,16 @@ impl Cause {
         let faults = trial.faults(&violation.code);
         Self { seed, violation, faults, count: 1, trial, file: None }
     }
+
+    /// Whether `trial` breaks its rule after all of its faults. A cause with no fault would account
+    /// for every other, so there the message has to read alike too.
+    pub(super) fn explains<Script>(&self, trial: &Trial<Script>) -> bool {
+        let Some((violation, _)) = trial.find(&self.violation.code) else { return false };
+        match self.faults == MarkSet::default() {
+            true => violation.reads_like(&self.violation),
+            false => trial.faults(&violation.code).includes(self.faults),
+        }
+    }
 }
 
 /// A failing run, as the search met it.
@@ -114,13 +124,10 @@ impl<T: Tester> Causes<'_, T> {
 
     /// The index of the cause, known or new. `None` if it was not confirmed.
     fn cause_of(&mut self, run: &Failing<T::Script>, code: &str) -> anyhow::Result<Option<usize>> {
-        let same_rule = self.known.iter().enumerate();
-        let (indexes, causes): (Vec<_>, Vec<_>) = same_rule
-            .filter(|(_, cause)| cause.violation.code == code)
-            .map(|(index, cause)| (index, cause.faults))
-            .unzip();
-        let faults = run.trial.faults(code);
-        if let Some(position) = causes.iter().position(|cause| faults.includes(*cause)) {
+        let known = self.known.iter().enumerate();
+        let (indexes, causes): (Vec<_>, Vec<_>) =
+            known.filter(|(_, cause)| cause.violation.code == code).unzip();
+        if let Some(position) = causes.iter().position(|cause| cause.explains(&run.trial)) {
             return Ok(Some(indexes[position]));
         }
         let most = self.real_time.map_or(MAX_CAUSES_OF_A_RULE, |real_time| real_time.max_causes);
@@ -194,7 +201,9 @@ mod tests {
     };
 
     /// Has two bugs under one rule, and a run ends at the first. Pings do no harm.
-    struct TwoBugs;
+    struct TwoBugs {
+        always_fails: bool,
+    }
 
     impl Tester for TwoBugs {
         type Script = ();
@@ -203,7 +212,9 @@ mod tests {
             let mut trial = Trial::default();
             choices.strikes(Mark::Ping, 50);
             if choices.strikes(Mark::Cancel, 50) || choices.strikes(Mark::Deny, 50) {
-                trial.blame(Violation::new("broken", Level::Must, ""));
+                trial.blame(Violation::new("broken", Level::Must, "after a fault"));
+            } else if self.always_fails {
+                trial.blame(Violation::new("broken", Level::Must, "for no reason"));
             }
             trial.reached.add(choices.take_marks());
             Ok(trial)
@@ -217,11 +228,21 @@ mod tests {
     #[test]
     fn each_bug_is_reported_once_and_hides_no_other() {
         let search = Search::new(Runs::Seeds(Seeds::new(0, 300, 0, 1)));
-        let found = search.run_quietly(|| Ok(TwoBugs)).unwrap();
+        let found = search.run_quietly(|| Ok(TwoBugs { always_fails: false })).unwrap();
         let mut faults: Vec<Vec<_>> =
             found.causes.iter().map(|cause| cause.faults.iter().collect()).collect();
         faults.sort_by_key(|faults| faults[0].name());
         assert_eq!(faults, [[Mark::Cancel], [Mark::Deny]]);
         assert!(found.causes.iter().all(|cause| cause.count > 10));
+    }
+
+    #[test]
+    fn a_bug_that_needs_no_fault_hides_none_that_reads_otherwise() {
+        let search = Search::new(Runs::Seeds(Seeds::new(0, 300, 0, 1)));
+        let found = search.run_quietly(|| Ok(TwoBugs { always_fails: true })).unwrap();
+        let mut faults: Vec<_> =
+            found.causes.iter().map(|cause| cause.faults.iter().count()).collect();
+        faults.sort_unstable();
+        assert_eq!(faults, [0, 1, 1]);
     }
 }

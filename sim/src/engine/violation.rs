@@ -26,6 +26,16 @@ impl Violation {
         Self { code: code.into(), level, message: message.into(), pointer: String::new() }
     }
 
+    /// Whether they are the same but for the ids and numbers that differ from run to run.
+    pub(crate) fn reads_like(&self, other: &Self) -> bool {
+        self.code == other.code && self.wording().eq(other.wording())
+    }
+
+    fn wording(&self) -> impl Iterator<Item = char> {
+        let unquoted = self.message.split('"').step_by(2).flat_map(str::chars);
+        unquoted.filter(|character| !character.is_numeric())
+    }
+
     pub(crate) fn at(self, pointer: impl Into<String>) -> Self {
         Self { pointer: pointer.into(), ..self }
     }

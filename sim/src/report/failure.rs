@@ -49,12 +49,6 @@ impl Failure {
         };
         format!("seed {}{others}, in {}", self.seed, count(self.steps as u64, "step"))
     }
-
-    /// Its rule and its message, less the ids and numbers that differ from run to run.
-    fn wording(&self) -> (&str, String) {
-        let unquoted = self.violation.message.split('"').step_by(2).flat_map(str::chars);
-        (&self.violation.code, unquoted.filter(|character| !character.is_numeric()).collect())
-    }
 }
 
 impl fmt::Display for Failure {
@@ -91,7 +85,7 @@ pub(crate) struct Failures<'a>(pub &'a [Failure]);
 impl fmt::Display for Failures<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, first) in self.0.iter().enumerate() {
-            let is_alike = |other: &&Failure| other.wording() == first.wording();
+            let is_alike = |other: &&Failure| other.violation.reads_like(&first.violation);
             if self.0[..index].iter().any(|earlier| is_alike(&earlier)) {
                 continue;
             }

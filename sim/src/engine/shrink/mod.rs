@@ -5,12 +5,11 @@ mod tape;
 pub(crate) use tape::last_rows;
 
 use super::{
-    RealTime, Tester, Trial,
+    Cause, RealTime, Tester, Trial,
     causes::Failing,
     choice::{Choices, Tape},
     interrupt::{Allowance, interrupted},
 };
-use crate::mark::MarkSet;
 
 /// For one failure, in each of the two ways.
 const MAX_ATTEMPTS: usize = 50_000;
@@ -41,8 +40,8 @@ pub(crate) fn greedily<T>(
 pub(super) struct Shrinking<'a, T: Tester> {
     tester: &'a mut T,
     code: &'a str,
-    /// The faults of the rule's other causes, which this one must not turn into.
-    others: &'a [MarkSet],
+    /// The rule's other causes, which this one must not turn into.
+    others: &'a [&'a Cause],
     /// `None` in virtual time, where the same choices always give the same run.
     real_time: Option<&'a RealTime>,
     time: Allowance,
@@ -54,7 +53,7 @@ impl<'a, T: Tester> Shrinking<'a, T> {
     pub fn new(
         tester: &'a mut T,
         code: &'a str,
-        others: &'a [MarkSet],
+        others: &'a [&'a Cause],
         real_time: Option<&'a RealTime>,
     ) -> Self {
         let time = Allowance::new(real_time.map(|real_time| real_time.effort));
@@ -98,10 +97,7 @@ impl<'a, T: Tester> Shrinking<'a, T> {
     }
 
     fn fails_alike(&self, trial: &Trial<T::Script>) -> bool {
-        let is_other = || {
-            let faults = trial.faults(self.code);
-            self.others.iter().any(|other| faults.includes(*other))
-        };
+        let is_other = || self.others.iter().any(|other| other.explains(trial));
         trial.find(self.code).is_some() && !is_other() && !interrupted()
     }
 }
