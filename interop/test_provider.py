@@ -41,6 +41,23 @@ def openai_reply(first):
     return {"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice]}
 
 
+def responses_reply(first):
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "c2ln"}
+    calls = [
+        {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name}
+        | {"arguments": json.dumps(it)}
+        for id, name, it in CALLS
+    ]
+    text = {"type": "output_text", "text": "Let me see." if first else "Done.", "annotations": []}
+    message = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+    message["content"] = [text]
+    output = [reasoning, message, *calls] if first else [message]
+    return {"id": "resp_1", "object": "response", "status": "completed", "output": output}
+
+
+REPLIES = {"messages": anthropic_reply, "completions": openai_reply, "responses": responses_reply}
+
+
 @contextlib.contextmanager
 def provider(tls=None):
     """The environment that leads to a provider, and the requests that it gets."""
@@ -50,10 +67,11 @@ def provider(tls=None):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
             names = ["content-type", "authorization", "x-api-key", "anthropic-version"]
+            names += ["openai-organization", "openai-project"]
             requests.append((self.path, {name: self.headers[name] for name in names}, body))
-            reply = anthropic_reply if self.path.endswith("messages") else openai_reply
+            reply = REPLIES[self.path.rsplit("/", 1)[1]]
             self.send_response(200)
-            data = json.dumps(reply(len(body["messages"]) == 1)).encode()
+            data = json.dumps(reply(len(body.get("messages") or body["input"]) == 1)).encode()
             self.send_header("content-type", "application/json")
             self.send_header("content-length", str(len(data)))
             self.end_headers()
@@ -64,6 +82,7 @@ def provider(tls=None):
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         keys = {"ANTHROPIC_API_KEY": "key-one", "OPENAI_API_KEY": "key-two"}
+        keys |= {"OPENAI_ORG_ID": "org-1", "OPENAI_PROJECT_ID": "proj_1"}
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         try:
             yield {**keys, "ANTHROPIC_BASE_URL": url, "OPENAI_BASE_URL": f"{url}/v1"}, requests
@@ -76,7 +95,7 @@ def run_example(api, environment):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai"])
+@pytest.mark.parametrize("api", ["anthropic", "openai", "responses"])
 def test_our_requests_match_the_official_sdks(api):
     with provider() as (environment, requests):
         assert run_example(api, environment).stdout == "Done.\n"
@@ -89,6 +108,15 @@ def test_our_requests_match_the_official_sdks(api):
     ):
         assert (path, body) == (sdk_path, sdk_body)
         assert headers == {**sdk_headers, **(OLDER_ANTHROPIC if api == "anthropic" else {})}
+
+
+def test_anthropics_token_stands_in_for_its_key():
+    with provider() as (environment, requests):
+        environment["ANTHROPIC_AUTH_TOKEN"] = "token"
+        run_example("anthropic", environment)
+        run_example("anthropic", {**environment, "ANTHROPIC_API_KEY": ""})
+    sent = [(headers["x-api-key"], headers["authorization"]) for _, headers, _ in requests[::2]]
+    assert sent == [("key-one", None), (None, "Bearer token")]
 
 
 def test_a_provider_on_loopback_is_not_reached_through_a_proxy():

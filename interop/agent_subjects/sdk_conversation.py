@@ -58,6 +58,31 @@ if api == "anthropic":
             {"role": "assistant", "content": reply.content},
             {"role": "user", "content": results},
         ]
+elif api == "responses":
+    import openai
+
+    fits(openai.types.responses.response_create_params.ResponseCreateParamsNonStreaming)
+    tools = [
+        {"type": "function", "name": name, "description": words, "strict": False}
+        | {"parameters": tool["parameters"]}
+        for (name, words), tool in zip(DESCRIPTIONS.items(), ours[0]["tools"], strict=True)
+    ]
+    items = [{"role": "user", "content": [{"type": "input_text", "text": PROMPT}]}]
+    for _ in ours:
+        reply = openai.OpenAI().responses.create(
+            model="m",
+            max_output_tokens=4096,
+            input=items,
+            tools=tools,
+            tool_choice="auto",
+            store=False,
+            include=["reasoning.encrypted_content"],
+        )
+        items += reply.output
+        for call in (item for item in reply.output if item.type == "function_call"):
+            text, failed = RESULTS[call.name]
+            text = f"[tool error]\n{text}" if failed else text
+            items.append({"type": "function_call_output", "call_id": call.call_id, "output": text})
 else:
     import openai
 

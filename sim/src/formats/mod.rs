@@ -63,7 +63,7 @@ fn read<'a>(model: &Model, source: &Source<'a>, judge: &mut Judge) -> Conversati
         Some(api) => {
             let conversation = source.read(api, judge);
             if model.family == Family::Claude && source.body.exists() {
-                judge_empty_turns(&conversation, judge);
+                judge_empty_turns(source.body, &conversation, judge);
             }
             conversation
         }
@@ -73,9 +73,11 @@ fn read<'a>(model: &Model, source: &Source<'a>, judge: &mut Judge) -> Conversati
 }
 
 /// Many reports quote Anthropic refusing an empty turn of the assistant's, and others accepting it.
-fn judge_empty_turns(conversation: &Conversation<'_>, judge: &mut Judge) {
+fn judge_empty_turns(body: Json<'_>, conversation: &Conversation<'_>, judge: &mut Judge) {
     let earlier = conversation.turns.split_last().map_or(&[][..], |(_, earlier)| earlier);
-    for turn in earlier.iter().filter(|it| it.assistant && it.parts.iter().all(Part::is_blank)) {
+    // What a thread has stored is the provider's own.
+    let sent = earlier.iter().filter(|turn| turn.at < body.offset() + body.raw().len());
+    for turn in sent.filter(|it| it.assistant && it.parts.iter().all(Part::is_blank)) {
         let message = "an empty turn of the assistant's is often refused, unless it is the last";
         judge.report(Rule::MalformedMessage, Level::Should, turn.at, message);
     }

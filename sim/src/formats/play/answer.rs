@@ -120,6 +120,19 @@ pub(super) fn of<'a>(request: &'a Request, reply: &'a Reply, number: u64) -> Ans
     }
 }
 
+/// Anthropic streams any text as an input, and keeps only an object.
+pub(super) fn with_whole_inputs<'a>(answer: &Answer<'a>) -> Answer<'a> {
+    let mut answer = answer.clone();
+    for part in &mut answer.parts {
+        if let Content::Use(call) = &mut part.content
+            && object(&call.input).is_none()
+        {
+            call.input = "{}".into();
+        }
+    }
+    answer
+}
+
 /// Hex digits, which as a signature are also base64 in either alphabet, with no padding to lose.
 fn made_up(seed: &str, bytes: usize) -> String {
     const_hex::encode(&Sha256::digest(seed)[..bytes])

@@ -25,7 +25,7 @@ pub(super) struct Issued {
     /// The text under each signature.
     signed: BTreeMap<String, String>,
     /// For each call, the signature of the last reasoning before it in its reply.
-    before_call: BTreeMap<String, String>,
+    before_call: BTreeMap<String, Option<String>>,
     /// The reasoning items of Responses, by their ids.
     items: BTreeMap<String, Item>,
     /// The stored reasoning item that each item came straight after.
@@ -45,8 +45,8 @@ impl Issued {
         let mut last = None;
         for (index, part) in answer.parts.iter().enumerate() {
             self.signed.extend(gemini::signature(part).map(|signature| (signature, String::new())));
-            if let Some((call, signature)) = part.as_use().zip(last) {
-                self.before_call.insert(call.id.to_string(), String::from(signature));
+            if let Some(call) = part.as_use() {
+                self.before_call.insert(call.id.to_string(), last.map(String::from));
             }
             let Some(reasoning) = part.as_reasoning() else { continue };
             last = Some(&*reasoning.signature);
@@ -102,7 +102,7 @@ impl Issued {
             let mut seen = BTreeSet::new();
             for part in &step.parts {
                 seen.extend(part.as_reasoning().map(|reasoning| &*reasoning.signature));
-                let owed = part.as_use().and_then(|call| self.before_call.get(&*call.id));
+                let owed = part.as_use().and_then(|call| self.before_call.get(&*call.id)?.as_ref());
                 if owed.is_some_and(|owed| !seen.contains(&**owed)) {
                     let message = "the thinking that led to this call did not come back before it";
                     judge.report(Rule::ReasoningDropped, Level::Should, part.at, message);

@@ -80,7 +80,12 @@ impl Provider {
         let is_whole = reply.delivery.break_off.is_none();
         let body = delivery::body(request.format, &answer);
         self.issued.remember(request, &answer);
-        self.store.remember(request, &body, is_whole);
+        if request.format == Format::Anthropic && request.history.is_some() {
+            let stored = delivery::body(request.format, &answer::with_whole_inputs(&answer));
+            self.store.remember(request, &stored, is_whole);
+        } else {
+            self.store.remember(request, &body, is_whole);
+        }
         if request.stream {
             delivery::stream(request, &answer, &reply.delivery)
         } else {
@@ -95,6 +100,9 @@ impl Provider {
         let counted = match path.rsplit(['/', ':']).next()? {
             "count_tokens" => json!({ "input_tokens": tokens }),
             "input_tokens" => json!({ "object": "response.input_tokens", "input_tokens": tokens }),
+            "models" if method == "GET" => {
+                json!({ "object": "list", "data": [], "has_more": false })
+            }
             "countTokens" => json!({ "totalTokens": tokens }),
             "count-tokens" => json!({ "inputTokens": tokens }),
             _ => {
