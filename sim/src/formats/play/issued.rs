@@ -114,6 +114,7 @@ impl Issued {
 
     fn judge_items(&self, source: &Source<'_>, judge: &mut Judge) {
         let ids: BTreeSet<_> = source.messages.iter().map(|item| text(item.get("id"))).collect();
+        let last_prompt = source.messages.iter().rposition(|item| item.get("role").is("user"));
         for (index, sent) in source.messages.iter().enumerate() {
             let (id, at) = (text(sent.get("id")), sent.offset());
             if self.leaders.get(&*id).is_some_and(|leader| !ids.contains(&**leader)) {
@@ -137,6 +138,8 @@ impl Issued {
             match next.map(|next| next.get("id").as_str()) {
                 Some(Some(next_id)) if next_id == *follower => {}
                 Some(_) if !item.is_stored => {}
+                // OpenAI's own SDK takes the ids off the calls of earlier turns.
+                Some(None) if Some(index) < last_prompt => {}
                 // Reports differ on whether OpenAI still knows the item then.
                 Some(None) => {
                     let message = "the item that followed this reasoning came back without its id";
