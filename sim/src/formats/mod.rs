@@ -76,9 +76,14 @@ fn read<'a>(model: &Model, source: &Source<'a>, judge: &mut Judge) -> Conversati
 fn judge_empty_turns(body: Json<'_>, conversation: &Conversation<'_>, judge: &mut Judge) {
     let earlier = conversation.turns.split_last().map_or(&[][..], |(_, earlier)| earlier);
     // What a thread has stored is the provider's own.
-    let sent = earlier.iter().filter(|turn| turn.at < body.offset() + body.raw().len());
+    let sent = earlier.iter().filter(|turn| is_in_body(body, turn.at));
     for turn in sent.filter(|it| it.assistant && it.parts.iter().all(Part::is_blank)) {
         let message = "an empty turn of the assistant's is often refused, unless it is the last";
         judge.report(Rule::MalformedMessage, Level::Should, turn.at, message);
     }
+}
+
+/// Stored state is read from the same text as the `body`, and comes after it.
+fn is_in_body(body: Json<'_>, offset: usize) -> bool {
+    offset < body.offset() + body.raw().len()
 }

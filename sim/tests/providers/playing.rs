@@ -77,6 +77,7 @@ fn a_response_is_continued_by_its_id_or_its_items() {
     let mut bare = call;
     bare["id"].take();
     assert_eq!(next(none, json!([bare, output()])), [""; 0]);
+    assert_eq!(next(none, json!([named(&reasoning), bare, output()])), [""; 0]);
     assert_eq!(next(none, json!([reasoning, bare, output(), user("More.")])), [""; 0]);
     assert_eq!(
         next(none, json!([reasoning, bare, output()])),

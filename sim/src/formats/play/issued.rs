@@ -9,7 +9,7 @@ use samploop::{
 
 use super::Request;
 use crate::formats::{
-    Format, gemini,
+    Format, gemini, is_in_body,
     model::Model,
     reasoning::{WITHOUT_FOLLOWER, current_turn, may_follow},
 };
@@ -138,8 +138,8 @@ impl Issued {
             match next.map(|next| next.get("id").as_str()) {
                 Some(Some(next_id)) if next_id == *follower => {}
                 Some(_) if !item.is_stored => {}
-                // OpenAI's own SDK takes the ids off the calls of earlier turns.
-                Some(None) if Some(index) < last_prompt => {}
+                // Widely used SDKs leave the id out in earlier turns, and after an item reference.
+                Some(None) if Some(index) < last_prompt || !is_in_body(source.body, at) => {}
                 // Reports differ on whether OpenAI still knows the item then.
                 Some(None) => {
                     let message = "the item that followed this reasoning came back without its id";

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Quirk, store::History};
 use crate::formats::{
-    Format, Route, gemini,
+    Format, Route, gemini, is_in_body,
     model::{Family, Model},
 };
 
@@ -71,12 +71,11 @@ impl Request {
         judged: Judged,
         history: Option<History>,
     ) -> Self {
-        let end_of_body = body.offset() + body.raw().len();
         let problems = judged.findings.into_iter().map(|finding| Problem {
             rule: finding.rule,
             level: finding.level,
             message: finding.message,
-            pointer: (finding.offset < end_of_body).then(|| body.pointer_to(finding.offset)),
+            pointer: is_in_body(body, finding.offset).then(|| body.pointer_to(finding.offset)),
         });
         let summary = body.get("reasoning").fields(["summary", "generate_summary"]);
         let is_included = |it: Json<'_>| it.is("reasoning.encrypted_content");
