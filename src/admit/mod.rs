@@ -23,9 +23,12 @@ mod shape;
 mod tools;
 
 pub use finding::{Finding, Level, Party};
+#[doc(hidden)]
 pub use history::History;
 pub use reply::reply;
-pub use request::{continuation, request};
+#[doc(hidden)]
+pub use request::continuation;
+pub use request::request;
 pub use rule::{Explanation, Rule};
 
 use crate::{

@@ -47,6 +47,17 @@ impl Rule {
     pub fn code(self) -> &'static str {
         self.explain().code
     }
+
+    /// The rule that has this [`code`](Self::code).
+    pub fn from_code(code: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|rule| rule.code() == code)
+    }
+}
+
+impl AsRef<str> for Rule {
+    fn as_ref(&self) -> &str {
+        self.code()
+    }
 }
 
 impl fmt::Display for Rule {

@@ -127,6 +127,11 @@ impl<'a> Proposal<'a> {
         &self.params
     }
 
+    /// The whole request as a `T`.
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        crate::protocol::parse_as(&self.params)
+    }
+
     /// The names of the tools that the model will see.
     pub fn tools(&self) -> impl Iterator<Item = &str> {
         self.tools.iter().map(CompactString::as_str)

@@ -2,12 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     admit::Rule,
     policy::Limit,
-    protocol::{Capabilities, Digest, Document, Json, Revision, RunId, Stop},
+    protocol::{Capabilities, Digest, Document, Json, Revision, RunId, Stop, parse_as},
 };
 
 /// The one terminal record of a run.
@@ -134,6 +134,11 @@ pub struct Answer {
 }
 
 impl Record {
+    /// The messages of the [`transcript`](Self::transcript), each as a `T`.
+    pub fn messages<T: DeserializeOwned>(&self) -> Result<Vec<T>, serde_json::Error> {
+        parse_as(&self.transcript)
+    }
+
     /// Why the run ended, in words for its caller, with the setting that would have helped.
     pub fn explanation(&self) -> String {
         let Some(word) = &self.stop_reason else { return self.reason.to_string() };
@@ -147,6 +152,11 @@ impl Record {
 }
 
 impl Answer {
+    /// The blocks of the [`content`](Self::content), each as a `T`.
+    pub fn blocks<T: DeserializeOwned>(&self) -> Result<Vec<T>, serde_json::Error> {
+        parse_as(&self.content)
+    }
+
     /// The text blocks, joined by line breaks.
     pub fn text(&self) -> String {
         Document::parse(&self.content).map(|content| text_of(content.root())).unwrap_or_default()

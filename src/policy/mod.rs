@@ -13,7 +13,9 @@ pub use catalog::{Catalog, CatalogError, Class, Tool, Traits};
 pub use file::PolicyError;
 pub(crate) use redact::{CUT, UNTRUSTED, credentials};
 pub use redact::{Redactor, is_secret_name};
-pub use schema::{Schema, SchemaError};
+#[doc(hidden)]
+pub use schema::Schema;
+pub use schema::SchemaError;
 
 use crate::protocol::{Stop, is_same_word};
 

@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, fmt, ops::Range};
 
+use serde::de::DeserializeOwned;
+
 use super::{
     escape::unescape,
     scan::scan,
@@ -45,6 +47,11 @@ impl<'a> Document<'a> {
     pub fn root(&self) -> Json<'_> {
         Json { document: self, token: self.tokens.get(1).unwrap_or(&ABSENT) }
     }
+}
+
+/// Reads `text` as a `T`. Of two equal keys the last counts, as it did for the rules and the schema.
+pub(crate) fn parse_as<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_str(text).and_then(serde_json::from_value)
 }
 
 /// The type of a [`Json`] value.
@@ -168,7 +175,8 @@ impl<'a> Json<'a> {
     pub fn members(self) -> impl Iterator<Item = (Self, Self)> {
         let Items { tokens, mut at, .. } = self.children(Kind::Object);
         std::iter::from_fn(move || {
-            let (value, key) = (tokens.get(at + 1)?, tokens.get(at)?);
+            let value = tokens.get(at + 1)?;
+            let key = tokens.get(at)?;
             at = value.next as usize;
             Some((Self { token: key, ..self }, Self { token: value, ..self }))
         })

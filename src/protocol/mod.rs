@@ -16,9 +16,14 @@ mod token;
 mod write;
 
 pub use hex::{Digest, Hex, RunId};
+pub(crate) use json::parse_as;
 pub use json::{Document, Items, Json, Kind};
-pub use message::{Block, DEPTH_KEY, Mode, RUN_KEY, SAMPLING_METHOD};
-pub use peer::{CAPABILITIES_KEY, Capabilities, Peer, Revision, VERSION_KEY};
+#[doc(hidden)]
+pub use message::{Block, SAMPLING_METHOD};
+pub use message::{DEPTH_KEY, Mode, RUN_KEY};
+#[doc(hidden)]
+pub use peer::{CAPABILITIES_KEY, VERSION_KEY};
+pub use peer::{Capabilities, Peer, Revision};
 pub use rpc::{Envelope, RpcError};
 pub(crate) use stop::is_same_word;
 pub use stop::{Stop, is_cut_off};

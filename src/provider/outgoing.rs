@@ -28,13 +28,20 @@ pub struct Outgoing {
     stops: Vec<String>,
 }
 
-/// A provider's answer, for [`Event::Reply`](crate::Event::Reply).
+/// A model's answer, for [`Event::Reply`](crate::Event::Reply).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reply {
-    /// A sampling result, as JSON text on one line.
+    /// A sampling result, as JSON text. A provider's is on one line.
     pub result: String,
     /// The tokens counted, cached ones included, if the provider said.
     pub usage: Option<Usage>,
+}
+
+impl Reply {
+    /// A reply without usage.
+    pub fn new(result: impl Into<String>) -> Self {
+        Self { result: result.into(), usage: None }
+    }
 }
 
 impl Outgoing {

@@ -52,11 +52,12 @@ pub use mcp::{GatedClient, Server, mend_replies, mend_reply, stdio, transport, w
 #[cfg(feature = "http")]
 pub use provider::{Provider, SetupError};
 pub use runner::{Error, Runner};
-pub use sampler::{Reply, Sample, Sampler};
+pub use sampler::{Sample, Sampler};
 pub use tool::{AsyncTool, IntoToolResult};
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisLedger;
+pub use crate::provider::Reply;
 
 /// No critical section here can leave its data half changed, so poison is ignored.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

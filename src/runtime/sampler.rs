@@ -1,7 +1,9 @@
 //! Where replies come from.
 
+use serde::de::DeserializeOwned;
+
 use super::BoxFuture;
-use crate::machine::{Failure, Usage};
+use crate::{machine::Failure, protocol::parse_as, provider::Reply};
 
 /// A model that answers sampling requests, such as a connection to a provider.
 ///
@@ -21,26 +23,15 @@ pub struct Sample {
     pub model: Option<String>,
 }
 
-/// A [`Sampler`]'s answer.
-#[derive(Clone, Debug)]
-pub struct Reply {
-    /// The result of `sampling/createMessage`, as JSON.
-    pub result: String,
-    /// The tokens that it took, if they are known.
-    pub usage: Option<Usage>,
-}
-
 impl Sample {
     /// A request that leaves the choice of model open.
     pub fn new(params: impl Into<String>) -> Self {
         Self { params: params.into(), model: None }
     }
-}
 
-impl Reply {
-    /// A reply without usage.
-    pub fn new(result: impl Into<String>) -> Self {
-        Self { result: result.into(), usage: None }
+    /// The [`params`](Self::params) as a `T`, such as rmcp's `CreateMessageRequestParams`.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        parse_as(&self.params)
     }
 }
 

@@ -47,6 +47,7 @@ impl Redactor {
     }
 
     /// The patterns that were given to [`new`](Self::new).
+    #[doc(hidden)]
     pub fn patterns(&self) -> &[Regex] {
         &self.patterns
     }
@@ -77,7 +78,8 @@ impl Redactor {
             return Cow::Borrowed(text);
         }
         spans.sort_by_key(|span| span.start);
-        let (mut clean, mut from) = (String::with_capacity(text.len()), 0);
+        let mut clean = String::with_capacity(text.len());
+        let mut from = 0;
         for Range { start, end } in spans {
             if let Some(kept) = text.get(from..start) {
                 clean.extend([kept, MARK]);

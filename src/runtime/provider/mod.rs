@@ -79,7 +79,7 @@ impl Provider {
             retry_after_ms: header("retry-after-ms"),
             body: str::from_utf8(&body).unwrap_or_default(),
         };
-        let provider::Reply { result, usage } = outgoing.outcome(&response).map_err(|error| {
+        let reply = outgoing.outcome(&response).map_err(|error| {
             let failure = match (header("x-should-retry"), error.failure()) {
                 (Some("false"), _) => Failure::Permanent,
                 (Some("true"), Failure::Permanent) if !status.is_success() => Failure::Provider,
@@ -87,10 +87,10 @@ impl Provider {
             };
             Trouble(failure, self.explain(&error, status, &response))
         })?;
-        if self.key.is_quoted_in(&result) {
+        if self.key.is_quoted_in(&reply.result) {
             return Err(Trouble(Failure::Permanent, "the provider's reply quotes the key".into()));
         }
-        Ok(Reply { result, usage })
+        Ok(reply)
     }
 
     /// What to change if that is known, then the error and the provider's own words for it.

@@ -50,7 +50,7 @@ pub struct Args {
 
 /// The rule that has this code.
 pub fn rule(code: &str) -> Result<Rule, String> {
-    let rule = Rule::ALL.iter().copied().find(|rule| rule.code() == code);
+    let rule = Rule::from_code(code);
     rule.ok_or_else(|| super::explain::unknown(code, Rule::ALL.iter().map(|rule| rule.code())))
 }
 
