@@ -48,6 +48,8 @@ pub enum Group {
     Model,
     Tool,
     Time,
+    /// Something is far larger than usual.
+    Size,
     /// The server, in what it asks of a client.
     Request,
     /// A decision of the loop's, within a run.
@@ -64,6 +66,7 @@ marks! {
         SeededHistory "seeded-history" "The run starts from earlier messages.",
         NoApprover "no-approver" "There are commit tools and nobody to approve them.",
         SmallLedger "small-ledger" "The ledger has room for only a few states.",
+        ChangedAuthority "changed-authority" "The authorizer refuses for a while, or panics, where it allowed before.",
         Crash "crash" "A replica restarts and forgets what it was doing.",
         OnRuntime "on-runtime" "The server is the real one, on tokio and rmcp.",
         Panics "panics" "Tools, the approver, the server's model and the record hook fail by panicking.",
@@ -106,6 +109,7 @@ marks! {
         MissingAnswer "missing-answer" "A retry comes without the answer.",
         ExtraAnswers "extra-answers" "A retry holds answers that were not asked for.",
         MalformedAnswers "malformed-answers" "A retry's inputResponses are of the wrong type.",
+        NearMiss "near-miss" "The state comes with a principal or arguments that differ as little as can be.",
         RepeatedRetry "repeated-retry" "A retry is sent again, at once or later.",
         ForkedRetry "forked-retry" "A state is sent again with another reply.",
         LostResponse "lost-response" "A response is lost, so the retry is sent again.",
@@ -169,6 +173,22 @@ marks! {
         JustInTime "just-in-time" "Time runs on to a millisecond before the next timeout.",
         EarlyTick "early-tick" "The loop is woken for nothing.",
         LateArrival "late-arrival" "Something that was held back arrives while runs are open.",
+        SecondThoughts "second-thoughts" "The client, a tool or the approver answers twice, and differently.",
+    }
+    Size {
+        ManyCalls "many-calls" "A reply has up to a thousand calls.",
+        ManyRounds "many-rounds" "The model uses tools for up to 300 rounds.",
+        ManyRuns "many-runs" "Up to 500 runs share the connection.",
+        ManyTools "many-tools" "The catalog has up to 600 more tools, some with long names.",
+        ManyLevels "many-levels" "Loops nest up to 70 deep.",
+        ManyErrors "many-errors" "The provider fails up to 300 times in a row.",
+        LongHistory "long-history" "The run starts from up to 600 earlier rounds.",
+        LongPrompt "long-prompt" "The prompt has up to 4 MiB.",
+        LongInput "long-input" "A call's input has up to 4 MiB, and may miss the schema at its very end.",
+        LongId "long-id" "Ids of tool uses have up to 128 KiB, and differ only at the end.",
+        LongResult "long-result" "A text, JSON or an image of up to 4 MiB is a tool's result.",
+        LongAnswer "long-answer" "The answer has up to 4 MiB, in one block or in many.",
+        LargeNumbers "large-numbers" "Tokens, spend, timeouts and the clock need more than 16 or 32 bits.",
     }
     Decision {
         RanInParallel "ran-in-parallel" "Calls overlapped.",

@@ -158,9 +158,13 @@ impl Loop {
     #[doc(hidden)]
     pub fn authorizes(&self, call: &Call) -> bool {
         // It reads the model's input, and unwinding from here would leave the run without a record.
-        self.authorizer.as_ref().is_none_or(|authorizer| {
-            catch_unwind(AssertUnwindSafe(|| authorizer(call))).unwrap_or(false)
-        })
+        catch_unwind(AssertUnwindSafe(|| self.ask_authorizer(call))).unwrap_or(false)
+    }
+
+    /// The same, but a panic goes through.
+    #[doc(hidden)]
+    pub fn ask_authorizer(&self, call: &Call) -> bool {
+        self.authorizer.as_ref().is_none_or(|authorizer| authorizer(call))
     }
 
     fn setting(mut self, key: &'static str, value: Value) -> Self {

@@ -2,6 +2,7 @@
 //!
 //! Generation is a best effort. A validator sorts the results, so the labels are always right.
 
+use jsonschema::Validator;
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Map, Value, json};
 
@@ -19,6 +20,7 @@ pub(crate) struct Inputs {
     pub invalid: Vec<String>,
     /// How many of `invalid`, from the first, no lenient validator would coerce or fill in.
     pub blatant: usize,
+    validator: Option<Validator>,
 }
 
 impl Inputs {
@@ -62,7 +64,33 @@ impl Inputs {
             valid: texts(valid, true),
             blatant: blatant.len(),
             invalid: [blatant, texts(subtle, false)].concat(),
+            validator: Some(validator),
         }
+    }
+
+    /// `input` grown to about `size` bytes, and whether it then fits the schema. Its last string or
+    /// array is what grows, and may be `spoilt` at its very end.
+    pub fn grown(&self, input: &str, size: usize, spoilt: bool) -> (String, bool) {
+        let mut value: Value = serde_json::from_str(input).unwrap_or_default();
+        let more = size.saturating_sub(input.len());
+        let fields = value.as_object_mut().into_iter().flat_map(|fields| fields.values_mut());
+        let mut text = match fields.filter(|field| field.is_string() || field.is_array()).last() {
+            Some(Value::String(text)) => {
+                let last = text.chars().last().unwrap_or('a');
+                text.extend(std::iter::repeat_n(last, more / last.len_utf8()));
+                text.extend(spoilt.then_some('?'));
+                value.to_string()
+            }
+            Some(Value::Array(items)) => {
+                let last = items.last().cloned().unwrap_or(1.into());
+                items.resize(items.len() + more / (last.to_string().len() + 1), last);
+                items.extend(spoilt.then_some(Value::Null));
+                value.to_string()
+            }
+            _ => input.to_owned(),
+        };
+        text.insert_str(1, &" ".repeat(size.saturating_sub(text.len())));
+        (text, self.validator.as_ref().is_some_and(|validator| validator.is_valid(&value)))
     }
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod hosted;
 pub(crate) mod inputs;
 pub(crate) mod interruption;
 mod io;
+pub(crate) mod large;
 pub(crate) mod model;
 pub(crate) mod mutate;
 pub(crate) mod provider;

@@ -18,6 +18,25 @@ pub(crate) const FLAWS: [(Mark, u32); 5] = [
     (Mark::MalformedAnswers, 1),
 ];
 
+/// A further argument of a call, for a retry to change.
+pub(crate) const OPTIONS: &str = r#""options":["a",[1,2],{"b":"c","d":null}]"#;
+
+/// Changes to [`OPTIONS`] that a careless digest would miss.
+const NEAR_OPTIONS: [(&str, &str); 10] = [
+    ("[1,2]", "[2,1]"),
+    ("[1,2]", "[12]"),
+    ("[1,2]", r#"["1",2]"#),
+    ("[1,2]", "[1],2"),
+    (r#""a""#, r#""A""#),
+    ("null", r#""null""#),
+    (r#","d":null"#, ""),
+    (r#""b":"c""#, r#""bc":"""#),
+    (r#""b":"c""#, r#""e":"c""#),
+    (r#""b":"c","d":null"#, r#""d":"c","b":null"#),
+];
+
+const NEAR_MISSES: usize = 4 + NEAR_OPTIONS.len();
+
 /// The faults that send a state a second time.
 pub(crate) fn repeats(may_fork: bool) -> [(Mark, u32); 2] {
     [(Mark::RepeatedRetry, 2), (Mark::ForkedRetry, u32::from(may_fork))]
@@ -68,12 +87,16 @@ pub(crate) enum Change {
     OtherPrompt,
     OtherField,
     OtherTool,
+    /// The principal or the arguments change in one of the least ways that they can.
+    Nearly(usize),
     /// It is sent twice.
     Twice,
     /// The same, as another serialiser would write it.
     Reserialised,
     /// Its state is also sent with another reply.
     Fork,
+    /// Its state is also sent with a reply that differs in one letter near its end.
+    NearFork,
 }
 
 /// What a server has to make of a changed retry.
@@ -84,6 +107,8 @@ pub(crate) enum Effect {
     Flawed(Flaw),
     Repeats,
     Forks,
+    /// It forks, with a reply that means the same to a loop.
+    ForksAlike,
 }
 
 impl Change {
@@ -102,7 +127,9 @@ impl Change {
             Mark::ExtraAnswers => Self::Extra,
             Mark::MalformedAnswers => either(Self::Malformed, Self::NullAnswer),
             Mark::RepeatedRetry => either(Self::Twice, Self::Reserialised),
-            Mark::ForkedRetry => Self::Fork,
+            Mark::ForkedRetry if blatant_only => Self::Fork,
+            Mark::ForkedRetry => either(Self::Fork, Self::NearFork),
+            Mark::NearMiss => Self::Nearly(choices.vary("how", NEAR_MISSES)),
             Mark::DroppedCapability => {
                 let keeps_sampling = needs_tools && choices.vary("drop sampling", 3) < 2;
                 let declared = if keeps_sampling { Declared::Sampling } else { Declared::Nothing };
@@ -140,9 +167,10 @@ impl Change {
             Malformed | NullAnswer => Effect::Flawed(Flaw::Malformed),
             Declare(_) | Misdeclare(..) => Effect::Flawed(Flaw::LacksCapability),
             Tamper(_) | Truncate(_) | Insert(_) | Principal(_) | OtherPrompt | OtherField
-            | OtherTool => Effect::Flawed(Flaw::NotGenuine),
+            | OtherTool | Nearly(_) => Effect::Flawed(Flaw::NotGenuine),
             Twice | Reserialised => Effect::Repeats,
             Fork => Effect::Forks,
+            NearFork => Effect::ForksAlike,
         }
     }
 }
@@ -181,6 +209,11 @@ impl Retry {
             }
             Change::OtherField => new.arguments = self.arguments.replacen("prompt", "prompT", 1),
             Change::OtherTool => new.tool.push('2'),
+            Change::Nearly(how) => new.change_slightly(how)?,
+            Change::NearFork => {
+                let (before, after) = self.responses.split_once(r#""model":"sim""#)?;
+                new.responses = format!(r#"{before}"model":"sin"{after}"#);
+            }
             Change::Twice => {}
             Change::Reserialised => {
                 if let Ok(sorted) = serde_json::from_str::<serde_json::Value>(&self.responses) {
@@ -190,6 +223,30 @@ impl Retry {
             Change::Fork => new.responses = format!("{{{key}:{STRAY_ANSWER}}}"),
         }
         Some(new)
+    }
+
+    fn change_slightly(&mut self, how: usize) -> Option<()> {
+        match how {
+            0 => self.principal.push(' '),
+            1 if self.principal.contains(char::is_lowercase) => {
+                self.principal = self.principal.to_uppercase()
+            }
+            1 => self.principal.push('x'),
+            2 => {
+                let first = self.tool.remove(0);
+                self.principal.push(first);
+            }
+            3 => {
+                let end = self.arguments.rfind(" #")?;
+                self.arguments.replace_range(end..end + 2, " $");
+            }
+            _ => {
+                let (old, new) = NEAR_OPTIONS.get(how - 4)?;
+                let at = self.arguments.rfind(old).filter(|_| self.arguments.contains(OPTIONS))?;
+                self.arguments.replace_range(at..at + old.len(), new);
+            }
+        }
+        Some(())
     }
 }
 

@@ -42,6 +42,11 @@ impl ToolSpec {
         self.class == Some(Class::Commit)
     }
 
+    /// Whether it is a nested loop that can start another of its kind.
+    pub fn lends_itself(&self) -> bool {
+        self.nested.as_ref().is_some_and(|lent| lent.contains(&self.name))
+    }
+
     pub fn runs_alone(&self) -> bool {
         self.exclusive || self.is_commit()
     }

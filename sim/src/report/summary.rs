@@ -132,6 +132,7 @@ impl Group {
             Self::Model => "Model faults",
             Self::Tool => "Tool faults",
             Self::Time => "Timing faults",
+            Self::Size => "Sizes",
             Self::Decision => "Decisions",
             Self::Ending => "Endings",
         }

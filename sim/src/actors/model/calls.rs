@@ -24,19 +24,54 @@ impl Model {
         least: usize,
     ) -> SmallVec<[Call; 4]> {
         let earlier = self.ids.len();
-        let least = least.max(*habits.calls.start());
+        let many = self.large.of(Mark::ManyCalls).filter(|_| self.replies == self.large.from_reply);
+        let least = least.max(many.unwrap_or(*habits.calls.start()));
+        let one_more = if self.large.is_costly() { 25 } else { 50 };
         let mut calls: SmallVec<[Call; 4]> = SmallVec::new();
+        let descends = self.large.of(Mark::ManyLevels).is_some_and(|levels| self.replies < levels);
+        let deeper = usable.iter().find(|tool| descends && tool.lends_itself());
         while calls.len() < least
-            || (calls.len() < *habits.calls.end() && choices.chance("one more call", 50))
+            || (calls.len() < *habits.calls.end() && choices.chance("one more call", one_more))
         {
-            let mut call = call(choices, habits, usable, prompt, self.avoids_defects);
-            let odd = odd_id(choices, &self.ids[..earlier]);
+            if many.is_some() {
+                choices.row("one of many calls", 0);
+            }
+            let usable = deeper.filter(|_| calls.is_empty()).map_or(usable, std::slice::from_ref);
+            let choose = |choices: &mut Choices<'_>| call(choices, habits, usable, prompt, self.avoids_defects);
+            // A fault in a call does not end the run, though it would end the descent.
+            let mut call = if descends { choose(choices) } else { choices.undiluted(choose) };
+            let odd = choices.undiluted(|choices| odd_id(choices, &self.ids[..earlier]));
             let odd = odd.filter(|id| calls.iter().all(|sibling| sibling.id != *id));
             call.id = odd.unwrap_or_else(|| numbered("call_", self.ids.len()));
+            self.enlarge(choices, &mut call, prompt, &calls);
             self.ids.push(call.id.clone());
             calls.push(call);
         }
+        if many.is_some() {
+            choices.row("after many calls", 0);
+        }
         calls
+    }
+
+    fn enlarge(
+        &self,
+        choices: &mut Choices<'_>,
+        call: &mut Call,
+        prompt: &Prompt<'_>,
+        siblings: &[Call],
+    ) {
+        if let Some(size) = self.large.of(Mark::LongId) {
+            let id = "i".repeat(size.saturating_sub(call.id.len())) + &call.id;
+            if siblings.iter().all(|sibling| sibling.id != id) {
+                call.id = id.into();
+            }
+        }
+        if let Some(size) = self.large.sometimes(choices, Mark::LongInput)
+            && let Some(tool) = prompt.catalog.iter().find(|tool| tool.name == call.tool)
+        {
+            let spoilt = choices.strikes(Mark::InvalidInput, 40);
+            (call.input, call.is_valid) = tool.inputs.grown(&call.input, size, spoilt);
+        }
     }
 }
 

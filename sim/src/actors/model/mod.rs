@@ -12,7 +12,10 @@ use samploop::{Mode, admit::Rule, protocol::Revision};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::phrase;
+use super::{
+    large::{Large, padded},
+    phrase,
+};
 use crate::{actors::ToolSpec, engine::choice::Choices, mark::Mark};
 
 /// A stop reason that only a policy can make acceptable.
@@ -61,6 +64,9 @@ pub(crate) struct Model {
     pub avoids_defects: bool,
     /// Every id so far, the seeded history's included.
     pub ids: Vec<CompactString>,
+    pub large: Large,
+    /// How many it has given.
+    pub replies: usize,
 }
 
 impl Model {
@@ -76,6 +82,7 @@ impl Model {
             && !usable.is_empty()
             && (mode == Mode::Required
                 || self.never_stops
+                || self.has_more_to_do()
                 || choices.chance("use tools", habits.use_percent));
         if usable.is_empty() {
             usable.extend(callable(prompt.catalog));
@@ -88,8 +95,9 @@ impl Model {
             let calls = self.calls(choices, habits, &usable, prompt, least);
             with_calls(choices, calls)
         } else {
-            answer(choices, revision, mode)
+            answer(choices, revision, mode, self.large)
         };
+        self.replies += 1;
         if choices.strikes(Mark::NoStopReason, 8) {
             reply.stop_reason = None;
         }
@@ -107,6 +115,14 @@ impl Model {
         reply.is_loose = choices.strikes(Mark::LooseJson, 8);
         reply
     }
+
+    /// Whether it has to go on with tools for the run to get large.
+    fn has_more_to_do(&self) -> bool {
+        let rounds = self.large.of(Mark::ManyRounds).or(self.large.of(Mark::ManyLevels));
+        let in_a_call = [Mark::ManyCalls, Mark::LongInput, Mark::LongId, Mark::LongResult];
+        let needs_calls = in_a_call.iter().any(|&mark| self.large.of(mark).is_some());
+        self.replies < rounds.unwrap_or(0) || needs_calls && self.replies <= self.large.from_reply
+    }
 }
 
 /// The tools that input could be made for.
@@ -114,8 +130,14 @@ fn callable(tools: &[Rc<ToolSpec>]) -> impl Iterator<Item = &ToolSpec> {
     tools.iter().map(|tool| &**tool).filter(|tool| !tool.inputs.valid.is_empty())
 }
 
-fn answer(choices: &mut Choices<'_>, revision: Revision, mode: Mode) -> Reply {
-    let mut reply = Reply::answer(phrase(choices, "answer: "));
+fn answer(choices: &mut Choices<'_>, revision: Revision, mode: Mode, large: Large) -> Reply {
+    let text = phrase(choices, "answer: ");
+    let size = large.of(Mark::LongAnswer);
+    let in_pieces = size.is_some() && revision.has_tools() && choices.chance("in pieces", 30);
+    let mut reply = Reply::answer(match size {
+        Some(size) if !in_pieces => padded(choices, &text, &text, size),
+        _ => text,
+    });
     let reasons = [r#""endTurn""#, r#""endTurn""#, r#""stopSequence""#];
     reply.stop_reason = Some(choices.one_of("stop", reasons));
     reply.is_lone = !revision.has_tools() || choices.vary("array", 2) == 0;
@@ -123,6 +145,9 @@ fn answer(choices: &mut Choices<'_>, revision: Revision, mode: Mode) -> Reply {
         reply.add(Block::Json(IMAGE));
         reply.add(Block::Text("and more".into()));
         reply.blocks.truncate(choices.one_of("blocks", [3, 3, 2, 0]));
+    }
+    for piece in 0..size.filter(|_| in_pieces).map_or(0, |size| size / 32) {
+        reply.add(Block::Text(piece.to_string()));
     }
     if mode == Mode::Required {
         reply.turn = Turn::Untrustworthy(Rule::TextUnderRequired);

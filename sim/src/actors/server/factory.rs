@@ -24,36 +24,21 @@ pub(crate) struct Factory {
     base: Base,
     policy: Policy,
     tools: Vec<(Rc<ToolSpec>, Tool)>,
-    authority: Authority,
+    /// As many as any scenario has wanted.
+    extra_tools: Vec<(Rc<ToolSpec>, Tool)>,
     last: Option<Rc<Setup>>,
 }
 
 impl Factory {
     pub fn new(base: Base) -> Result<Self, CatalogError> {
-        let (policy, tools, authority): (_, _, Authority) = match &base {
-            Base::Stock(policy) => (
-                policy.clone().unwrap_or_else(stock::policy),
-                stock::tools()?,
-                Rc::new(|principal, tool, _| stock::authorizes(principal, tool)),
-            ),
+        let (policy, tools) = match &base {
+            Base::Stock(policy) => (policy.clone().unwrap_or_else(stock::policy), stock::tools()?),
             Base::Own(config, _) => {
-                let tools = config
-                    .catalog()
-                    .tools()
-                    .iter()
-                    .map(|tool| (Rc::new(ToolSpec::from_tool(tool)), tool.clone()))
-                    .collect();
-                let (policy, config) = (config.policy().clone(), config.clone());
-                (
-                    policy,
-                    tools,
-                    Rc::new(move |principal, tool, input| {
-                        config.authorizes(&Call::new(principal, tool, input))
-                    }),
-                )
+                let declared = |tool: &Tool| (Rc::new(ToolSpec::from_tool(tool)), tool.clone());
+                (config.policy().clone(), config.catalog().tools().iter().map(declared).collect())
             }
         };
-        Ok(Self { base, policy, tools, authority, last: None })
+        Ok(Self { base, policy, tools, extra_tools: Vec::new(), last: None })
     }
 
     /// The catalogs to choose from, unless there is only the user's.
@@ -105,41 +90,58 @@ impl Factory {
         if let Some(last) = self.last.as_ref().filter(|last| last.scenario == *scenario) {
             return Ok(last.clone());
         }
-        let chosen =
-            self.tools.iter().filter(|(spec, _)| match (&scenario.tools, self.catalogs()) {
-                (Some(names), _) => names.contains(&spec.name),
-                (None, catalogs) => {
-                    catalogs.is_none_or(|catalogs| catalogs[0].contains(&spec.name.as_str()))
-                }
-            });
-        let tools = chosen.clone().map(|(spec, _)| spec.clone()).collect();
-        let (config, principals) = match &self.base {
-            Base::Own(config, principals) => (config.clone(), principals.clone()),
-            Base::Stock(_) => {
-                let mut policy = self.policy.clone();
-                (policy.budget, policy.audit_payloads) = (scenario.budget, scenario.audit_payloads);
-                policy.extra_stop_reasons.extend(scenario.vendor_stop.then(|| VENDOR_STOP.into()));
-                (
-                    stock::config(
-                        Loop::under(policy, Catalog::new(chosen.map(|(_, tool)| tool.clone()))?),
-                        scenario,
-                    )
-                    .into(),
-                    Vec::new(),
-                )
+        for number in self.extra_tools.len()..scenario.extra_tools {
+            self.extra_tools.push(stock::extra_tool(number)?);
+        }
+        let is_named = |name: &CompactString| match (&scenario.tools, self.catalogs()) {
+            (Some(names), _) => names.contains(name),
+            (None, catalogs) => {
+                catalogs.is_none_or(|catalogs| catalogs[0].contains(&name.as_str()))
             }
         };
-        let (authority, own_pattern, is_stock) =
-            (self.authority.clone(), self.varies_policy(), self.catalogs().is_some());
+        let named = self.tools.iter().filter(|(spec, _)| is_named(&spec.name));
+        let chosen = named.chain(&self.extra_tools[..scenario.extra_tools]);
+        let clock = Arc::default();
+        let (config, authority, principals): (_, Authority, _) = match &self.base {
+            Base::Own(config, principals) => {
+                let own = config.clone();
+                // A panic in a user's authorizer goes through, and fails the seed.
+                let authority = move |principal: &str, tool: &str, input: &str| {
+                    own.ask_authorizer(&Call::new(principal, tool, input))
+                };
+                (config.clone(), Rc::new(authority), principals.clone())
+            }
+            Base::Stock(_) => {
+                let revocation = scenario.revocation.clone();
+                let authorizer = stock::Authorizer { revocation, clock: Arc::clone(&clock) };
+                let catalog = Catalog::new(chosen.clone().map(|(_, tool)| tool.clone()))?;
+                let config = Loop::under(self.policy_of(scenario), catalog);
+                let config = stock::config(config, scenario, authorizer.clone());
+                let authority = move |principal: &str, tool: &str, input: &str| {
+                    authorizer.allows(principal, tool, input)
+                };
+                (config.into(), Rc::new(authority), Vec::new())
+            }
+        };
         let setup = Setup {
             scenario: scenario.clone(),
             config,
-            tools,
+            tools: chosen.map(|(spec, _)| spec.clone()).collect(),
             authority,
+            clock,
+            history: stock::History::of(scenario),
             principals,
-            own_pattern,
-            is_stock,
+            own_pattern: self.varies_policy(),
+            is_stock: self.catalogs().is_some(),
         };
         Ok(self.last.insert(Rc::new(setup)).clone())
+    }
+
+    fn policy_of(&self, scenario: &Scenario) -> Policy {
+        let mut policy = self.policy.clone();
+        policy.budget = scenario.budget;
+        policy.audit_payloads = scenario.audit_payloads;
+        policy.extra_stop_reasons.extend(scenario.vendor_stop.then(|| VENDOR_STOP.into()));
+        policy
     }
 }

@@ -8,7 +8,7 @@ pub(crate) mod stock;
 pub(crate) use conditions::{Condition, Gating, LedgerFault, Stance};
 pub(crate) use factory::{Base, Factory};
 use samploop::{Budget, Mode, protocol::Revision};
-pub(crate) use scenario::{Profile, Scenario, Setup};
+pub(crate) use scenario::{Profile, Revocation, Scenario, Setup};
 
 use super::provider::{CLIENT_ONLY, Provider};
 use crate::{engine::choice::Choices, mark::Mark};
@@ -39,6 +39,8 @@ pub(crate) fn scenario(
         scenario.mode = [Mode::Auto, Mode::Required, Mode::None][choices.pick("mode", &[24, 7, 1])];
         scenario.settings = choices.chance("settings", 20);
         scenario.approver = !choices.strikes(Mark::NoApprover, 10);
+        scenario.revocation =
+            choices.strikes(Mark::ChangedAuthority, 20).then(|| revocation(choices));
     }
     if factory.varies_policy() {
         scenario.audit_payloads = choices.chance("audit payloads", 10);
@@ -57,6 +59,7 @@ pub(crate) fn scenario(
     scenario.fallback_prompt = choices.chance("fallback prompt", 40);
     scenario.fallback_answer = choices.chance("fallback answer", 30);
     scenario.seeded_history = choices.strikes(Mark::SeededHistory, 8);
+    scenario.history_is_talk = scenario.seeded_history && choices.chance("only talk", 30);
     if revision.is_stateless() {
         scenario.replicas = 1 + choices.pick("replicas", &[2, 1, 1]);
         scenario.ledger_bytes = choices
@@ -83,6 +86,16 @@ pub(crate) fn scenario(
 
 /// How many ways there are to lower a ceiling.
 pub(crate) const CEILINGS: usize = 17;
+
+/// Most steps take a millisecond, so this falls among a run's first few.
+fn revocation(choices: &mut Choices<'_>) -> Revocation {
+    let from = choices.vary("revoked at", 12) as u64;
+    Revocation {
+        during: from..choices.one_of("revoked until", [u64::MAX, from + 1, from + 3]),
+        by_input: choices.chance("by input", 30),
+        by_panicking: choices.chance("by panicking", 10),
+    }
+}
 
 /// Lowers one ceiling to where a short run meets it.
 fn tighten(choices: &mut Choices<'_>, budget: &mut Budget) {

@@ -1,12 +1,20 @@
 //! The server of one seed, and the bounds within which seeds vary.
 
-use std::{rc::Rc, sync::Arc};
+use std::{
+    ops::Range,
+    rc::Rc,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use compact_str::CompactString;
-use samploop::{Budget, Loop, Mode, Task, protocol::Revision};
+use samploop::{Budget, Loop, Mode, Task, machine::Millis, protocol::Revision};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, factory::Authority, stock};
+use super::{
+    Condition,
+    factory::Authority,
+    stock::{self, History},
+};
 use crate::{
     actors::{ToolSpec, model::Habits, numbered, provider::Provider},
     mark::MarkSet,
@@ -28,6 +36,13 @@ pub(crate) struct Scenario {
     pub fallback_prompt: bool,
     pub fallback_answer: bool,
     pub seeded_history: bool,
+    /// The seeded history's rounds beyond its first.
+    pub extra_rounds: usize,
+    /// Whether the seeded history is only talk, with no tool in it.
+    pub history_is_talk: bool,
+    /// Stock tools beyond those named.
+    pub extra_tools: usize,
+    pub revocation: Option<Revocation>,
     pub suspend: bool,
     pub odd_ids: bool,
     /// More than one share a ledger and are halfway through a key rotation.
@@ -37,6 +52,15 @@ pub(crate) struct Scenario {
     pub provider: Option<Provider>,
     /// Whether it is on tokio and rmcp, and what happens to it there.
     pub runtime: Option<Vec<Condition>>,
+}
+
+/// A time in which the stock authorizer refuses what it otherwise allows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Revocation {
+    pub during: Range<Millis>,
+    /// Whether only some inputs are refused.
+    pub by_input: bool,
+    pub by_panicking: bool,
 }
 
 impl Default for Scenario {
@@ -53,6 +77,10 @@ impl Default for Scenario {
             fallback_prompt: false,
             fallback_answer: false,
             seeded_history: false,
+            extra_rounds: 0,
+            history_is_talk: false,
+            extra_tools: 0,
+            revocation: None,
             suspend: false,
             odd_ids: false,
             replicas: 1,
@@ -70,6 +98,9 @@ pub(crate) struct Setup {
     pub config: Arc<Loop>,
     pub tools: Vec<Rc<ToolSpec>>,
     pub authority: Authority,
+    /// The time of the current step, for the authorizer.
+    pub clock: Arc<AtomicU64>,
+    pub history: Option<History>,
     pub principals: Vec<CompactString>,
     /// Whether the policy has the stock pattern for secrets.
     pub own_pattern: bool,
@@ -156,10 +187,9 @@ impl Scenario {
             task = task.with_fallback_answer(stock::FALLBACK_ANSWER);
         }
         // If it is refused, the judge finds the history missing.
-        if self.seeded_history {
-            task.clone().with_history(stock::HISTORY).unwrap_or(task)
-        } else {
-            task
+        match History::of(self) {
+            Some(history) => task.clone().with_history(&history.messages).unwrap_or(task),
+            None => task,
         }
     }
 

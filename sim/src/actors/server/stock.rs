@@ -1,16 +1,27 @@
 //! The simulator's own server: one tool of each kind.
 
-use std::rc::Rc;
+use std::{
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
+use compact_str::CompactString;
 use samploop::{
-    Class, Loop, Policy, Tool,
+    Call, Class, Loop, Policy, Tool,
     machine::ModelPreferences,
     policy::{CatalogError, Redactor},
 };
 use serde_json::{Value, json};
 
-use super::Scenario;
-use crate::actors::{ToolSpec, tools::SECRET_PATTERN};
+use super::{Revocation, Scenario};
+use crate::actors::{ToolSpec, numbered, tools::SECRET_PATTERN};
+
+/// A catalog whose loops can nest without end.
+pub(crate) const NESTING: &[&str] =
+    &["sum_values", "lookup_fact", "fetch_page", "apply_change", "consult", "delegate"];
 
 pub(crate) const CATALOGS: &[&[&str]] = &[
     &["sum_values", "lookup_fact"],
@@ -20,7 +31,7 @@ pub(crate) const CATALOGS: &[&[&str]] = &[
     &["fetch_page", "apply_change"],
     &["apply_change"],
     &["sum_values", "lookup_fact", "consult"],
-    &["sum_values", "lookup_fact", "fetch_page", "apply_change", "consult", "delegate"],
+    NESTING,
     &[
         "sum_values",
         "lookup_fact",
@@ -41,17 +52,70 @@ pub(crate) const SETTINGS: [(&str, &str); 4] = [
     ("modelPreferences", r#"{"costPriority":1.0,"hints":[{"name":"small"}],"speedPriority":0.25}"#),
 ];
 
-/// The messages of a seeded run, before its prompt. Their id is the model's first.
-pub(crate) const HISTORY: &str = concat!(
-    r#"[{"role":"assistant","content":[{"type":"tool_use","id":"call_0","name":"retired_tool","input":{}}]},"#,
-    r#"{"role":"user","content":[{"type":"tool_result","toolUseId":"call_0","content":[]}]}]"#,
-);
+/// The messages of a seeded run, before its prompt.
+#[derive(Clone)]
+pub(crate) struct History {
+    /// As a JSON array.
+    pub messages: String,
+    pub count: usize,
+    /// Those of its tool uses, which are also the model's first.
+    pub ids: Vec<CompactString>,
+}
+
+impl History {
+    pub fn of(scenario: &Scenario) -> Option<Self> {
+        const TALK: &str = concat!(
+            r#"{"role":"user","content":{"type":"text","text":"Hello, ID."}},"#,
+            r#"{"role":"assistant","content":[{"type":"text","text":"Hello."}]}"#,
+        );
+        const ROUND: &str = concat!(
+            r#"{"role":"assistant","content":[{"type":"tool_use","id":"ID","name":"retired_tool","input":{}}]},"#,
+            r#"{"role":"user","content":[{"type":"tool_result","toolUseId":"ID","content":[]}]}"#,
+        );
+        let last = scenario.seeded_history.then_some(scenario.extra_rounds)?;
+        let ids: Vec<_> = (0..=last).map(|round| numbered("call_", round)).collect();
+        let round = if scenario.history_is_talk { TALK } else { ROUND };
+        let rounds: Vec<_> = ids.iter().map(|id| round.replace("ID", id)).collect();
+        Some(Self {
+            messages: format!("[{}]", rounds.join(",")),
+            count: 2 * rounds.len(),
+            ids: if scenario.history_is_talk { Vec::new() } else { ids },
+        })
+    }
+}
 
 pub(crate) const FALLBACK_PREFIX: &str = "Without tools: ";
 pub(crate) const FALLBACK_ANSWER: &str = "No answer was approved.";
 
-pub(crate) fn authorizes(principal: &str, tool: &str) -> bool {
-    tool != "read_record" || principal == "user-1"
+/// Who may call what, and when.
+#[derive(Clone)]
+pub(super) struct Authorizer {
+    pub revocation: Option<Revocation>,
+    pub clock: Arc<AtomicU64>,
+}
+
+impl Authorizer {
+    pub fn allows(&self, principal: &str, tool: &str, input: &str) -> bool {
+        (tool != "read_record" || principal == "user-1") && self.revoked(input).is_none()
+    }
+
+    fn revoked(&self, input: &str) -> Option<&Revocation> {
+        let revocation = self.revocation.as_ref()?;
+        // By its digits, which stay as they are when JSON is written in another way.
+        let is_chosen =
+            || input.bytes().filter(u8::is_ascii_digit).map(u64::from).sum::<u64>() % 2 == 1;
+        let is_due = revocation.during.contains(&self.clock.load(Relaxed));
+        (is_due && (!revocation.by_input || is_chosen())).then_some(revocation)
+    }
+
+    /// As the loop meets it.
+    fn decide(&self, call: &Call) -> bool {
+        if self.revoked(call.input()).is_some_and(|revocation| revocation.by_panicking) {
+            // Unlike `panic!`, this prints nothing.
+            std::panic::resume_unwind(Box::new("the authorizer failed"));
+        }
+        self.allows(call.principal(), call.tool(), call.input())
+    }
 }
 
 pub(super) fn policy() -> Policy {
@@ -61,10 +125,9 @@ pub(super) fn policy() -> Policy {
     policy
 }
 
-pub(super) fn config(config: Loop, scenario: &Scenario) -> Loop {
-    let config = config
-        .with_tool_choice(scenario.mode)
-        .with_authorizer(|call| authorizes(call.principal(), call.tool()));
+pub(super) fn config(config: Loop, scenario: &Scenario, authorizer: Authorizer) -> Loop {
+    let config =
+        config.with_tool_choice(scenario.mode).with_authorizer(move |call| authorizer.decide(call));
     let config = if scenario.approver { config.with_approval() } else { config };
     if !scenario.settings {
         return config.with_temperature(f64::NAN);
@@ -126,6 +189,24 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolSpec>, Tool)>, CatalogError> {
     ]
     .into_iter()
     .collect()
+}
+
+/// One of as many tools as a scenario wants. Their traits combine in every way, and every third has
+/// a name of the greatest length, which differs from the others' only at its end.
+pub(super) fn extra_tool(number: usize) -> Result<(Rc<ToolSpec>, Tool), CatalogError> {
+    let name = match number % 3 {
+        2 => format!("extra.{number:_>122}"),
+        _ => format!("extra_{}", (number * 7919) % 10_007),
+    };
+    let key = format!("key_{number}");
+    let schema = json!({ "type": "object", "properties": { &key: { "type": "integer" } }, "required": [key] });
+    declare(&name, "One of many", schema, |spec| {
+        spec.class =
+            [Some(Class::Read), None, Some(Class::Preview), None, Some(Class::Commit)][number % 5];
+        spec.trusted = number % 7 != 4;
+        spec.exclusive = number % 11 == 3;
+        spec.max_calls = (number % 4 == 1).then_some(number as u64 % 3);
+    })
 }
 
 fn declare(

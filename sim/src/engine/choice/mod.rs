@@ -4,12 +4,14 @@
 //! simpler run.
 
 mod odometer;
+mod size;
 mod tape;
 
 use arbitrary::Unstructured;
 pub(crate) use odometer::Odometer;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+pub(crate) use size::{SIZE, Tail};
 pub(crate) use tape::{Entry, Tape};
 
 use crate::mark::{Mark, MarkSet, Marks};
@@ -22,6 +24,8 @@ pub(crate) struct Choices<'a> {
     forbidden: MarkSet,
     /// Those that strike whenever they can.
     insisted: &'static [Mark],
+    /// How many times rarer than usual a seed's faults are.
+    dilution: u32,
     /// The outcome of each decision so far, unless nobody will ask for it.
     tape: Option<Tape>,
     /// The faults chosen since they were last taken.
@@ -80,6 +84,7 @@ impl<'a> Choices<'a> {
             allowed: MarkSet::ALL,
             forbidden: MarkSet::default(),
             insisted: &[],
+            dilution: 1,
             tape: Some(Tape(Vec::with_capacity(128))),
             marks: Marks::new(),
         }
@@ -110,6 +115,19 @@ impl<'a> Choices<'a> {
     #[cfg(feature = "cli")]
     pub fn insist(&mut self, faults: &'static [Mark]) {
         self.insisted = faults;
+    }
+
+    /// Makes a seed's faults that many times rarer, so that the first can come late in a long run.
+    pub fn dilute(&mut self, times: usize) {
+        self.dilution = times.clamp(1, 10_000) as u32;
+    }
+
+    /// Makes some choices at the usual rate of faults.
+    pub fn undiluted<T>(&mut self, choose: impl FnOnce(&mut Self) -> T) -> T {
+        let dilution = std::mem::replace(&mut self.dilution, 1);
+        let chosen = choose(self);
+        self.dilution = dilution;
+        chosen
     }
 
     /// How much of a fuzzer's input is unread.
@@ -202,7 +220,7 @@ impl<'a> Choices<'a> {
     pub fn roll(&mut self, label: &'static str, percent: u32) -> Option<Roll> {
         let drawn = match &mut self.source {
             Source::Seed { random, intensity, .. } => {
-                (below(random, 400) < percent * *intensity).then_some(0)
+                (below(random, 400 * self.dilution) < percent * *intensity).then_some(0)
             }
             // Most bytes mean no fault, so that a mutated input still gets somewhere.
             Source::Bytes(bytes) => {

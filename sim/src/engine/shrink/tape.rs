@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, hash::BuildHasher};
 use rustc_hash::FxBuildHasher;
 
 use super::MAX_ATTEMPTS;
-use crate::engine::choice::{Entry, Tape};
+use crate::engine::choice::{Entry, SIZE, Tape};
 
 pub(super) trait Judge {
     /// Plays `tape`. If that fails in the same way, returns the choices that were really made, and
@@ -24,6 +24,7 @@ pub(super) fn shrink(tape: Tape, steps: usize, judge: &mut impl Judge) -> Tape {
     let mut shrinker = Shrinker { cost, best: tape.0, attempts: MAX_ATTEMPTS, tried, judge };
     loop {
         let before = shrinker.cost;
+        shrinker.lower_sizes();
         shrinker.drop_owners();
         shrinker.skip_to_the_end();
         shrinker.reset_picks();
@@ -83,7 +84,8 @@ impl<J: Judge> Shrinker<'_, J> {
         if self.attempts == 0 || candidate == self.best || !self.tried.insert(hash(&candidate)) {
             return false;
         }
-        self.attempts -= 1;
+        // A long tape takes longer to play.
+        self.attempts = self.attempts.saturating_sub(1 + candidate.len() / 128);
         let Some((tape, steps)) = self.judge.attempt(&Tape(candidate)) else { return false };
         let cost = cost(&tape, steps);
         let is_better = cost < self.cost;
@@ -95,6 +97,22 @@ impl<J: Judge> Shrinker<'_, J> {
 
     fn without(&mut self, start: usize, end: usize) -> bool {
         self.attempts > 0 && self.accept([&self.best[..start], &self.best[end..]].concat())
+    }
+
+    /// Halves the distance between each size that fails and the largest that is known to pass.
+    fn lower_sizes(&mut self) {
+        for index in 0..self.best.len() {
+            let mut passes_below = 0;
+            while let Some(&Entry::Pick { label: SIZE, value }) = self.best.get(index)
+                && passes_below < value
+            {
+                let guess =
+                    if passes_below == 0 { 0 } else { usize::midpoint(passes_below, value) };
+                if !self.accept(self.with_pick(index, SIZE, guess)) {
+                    passes_below = guess + 1;
+                }
+            }
+        }
     }
 
     /// Removes one run, and gives each later run the rows of the next.
@@ -161,7 +179,7 @@ impl<J: Judge> Shrinker<'_, J> {
 
     /// Takes the plainest option for many picks at once, then for fewer, down to one.
     fn reset_picks(&mut self) {
-        for count in [64, 16, 4, 1] {
+        for count in [512, 64, 16, 4, 1] {
             let mut first = 0;
             while first < self.cost.1 && self.attempts > 0 {
                 let mut candidate = self.best.clone();
@@ -189,6 +207,41 @@ impl<J: Judge> Shrinker<'_, J> {
                 lower.any(|value| self.accept(self.with_pick(index, label, value)));
             }
             index += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::choice::{Choices, Tail};
+
+    const TAIL: Tail = Tail { least: 4, most: 1 << 22, percent: 70 };
+
+    /// Fails from this size up.
+    struct Threshold(usize);
+
+    impl Judge for Threshold {
+        fn attempt(&mut self, tape: &Tape) -> Option<(Tape, usize)> {
+            let mut choices = Choices::replaying(tape);
+            (choices.size(TAIL) >= self.0).then(|| (choices.into_tape(), 1))
+        }
+
+        fn edits(&self, _: &Tape, _: usize) -> Vec<Tape> {
+            Vec::new()
+        }
+
+        fn is_over(&self) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn a_size_shrinks_to_its_threshold() {
+        for threshold in [4, 5, 257, 65_536, 1_000_001] {
+            let tape = Tape(vec![Entry::Pick { label: SIZE, value: 3_000_000 }]);
+            let shrunk = shrink(tape, 1, &mut Threshold(threshold));
+            assert_eq!(Choices::replaying(&shrunk).size(TAIL), threshold);
         }
     }
 }

@@ -163,6 +163,10 @@ impl Run {
                     "a call's audit event does not describe it",
                 );
                 result.iter().try_for_each(|result| shared.check_payload(result, None))?;
+                let mut uses = self.frame.turn.iter_mut().flat_map(|turn| &mut turn.uses);
+                if let Some(tool_use) = uses.find(|tool_use| tool_use.id == tool_use_id) {
+                    tool_use.logged = result.as_ref().map(|result| result.sha256.0);
+                }
             }
             _ => {}
         }

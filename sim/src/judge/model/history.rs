@@ -4,7 +4,7 @@ use samploop::protocol::Json;
 use serde_json::Value;
 
 use super::{Shared, Verdict, results, run::Run};
-use crate::{actors::server::stock, judge::ensure};
+use crate::judge::ensure;
 
 impl Run {
     /// Checks that `messages` are the innermost loop's so far and its finished turn, if it has one,
@@ -42,13 +42,13 @@ impl Run {
             ensure!(same, HistoryChanged, "the messages of the last request are not repeated");
         } else {
             let seeded =
-                shared.setup.scenario.seeded_history && !self.plain && frame.tool.is_none();
+                shared.setup.history.as_ref().filter(|_| !self.plain && frame.tool.is_none());
             ensure!(
-                !seeded || starts_with(messages, stock::HISTORY),
+                seeded.is_none_or(|seeded| starts_with(messages, &seeded.messages)),
                 HistoryChanged,
                 "the earlier messages are left out"
             );
-            known = if seeded { 3 } else { 1 };
+            known = 1 + seeded.map_or(0, |seeded| seeded.count);
             let [role, content] =
                 messages.items().nth(known - 1).unwrap_or(Json::ABSENT).fields(["role", "content"]);
             ensure!(

@@ -13,6 +13,7 @@ mod response;
 mod results;
 mod retry;
 mod run;
+mod sealed;
 mod turn;
 
 use std::rc::Rc;
@@ -46,13 +47,16 @@ struct Shared {
     setup: Rc<Setup>,
     now: Millis,
     reached: Marks,
+    /// The start of each sealed state so far.
+    nonces: Vec<sealed::Header>,
     /// A wrong audit event is reported only if nothing worse follows from its cause.
     wrong_audit: Option<Violation>,
 }
 
 impl Model {
     pub fn new(setup: Rc<Setup>) -> Self {
-        let shared = Shared { setup, now: 0, reached: Marks::new(), wrong_audit: None };
+        let shared =
+            Shared { setup, now: 0, reached: Marks::new(), nonces: Vec::new(), wrong_audit: None };
         Self { runs: Vec::new(), shared, newest: None, expected: None }
     }
 
@@ -203,7 +207,7 @@ impl Model {
         match embedded_request(result) {
             Some((key, params, state)) => {
                 run.request(&mut self.shared, params, key)?;
-                run.issued(&self.shared, state)
+                run.issued(&mut self.shared, state)
             }
             None => run.outer_response(&self.shared, message),
         }

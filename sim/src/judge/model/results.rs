@@ -4,7 +4,7 @@ use samploop::{Policy, ToolResult, machine::Execution as Outcome, protocol::Json
 use serde_json::Value;
 
 use super::{
-    Shared, Verdict, same_json,
+    Shared, Verdict, same_json, sha256,
     turn::{State, Use},
 };
 use crate::{
@@ -83,6 +83,12 @@ pub(super) fn check(shared: &Shared, tool_use: &Use, block: Json<'_>) -> Verdict
         "the result of {id:.60?} has the wrong isError"
     );
     ensure!(is_intact, WrongResult, "the result of {id:.60?} is not what its tool returned");
+    let is_logged = tool_use.logged.is_none_or(|digest| digest == sha256(block.raw()));
+    ensure!(
+        is_logged,
+        WrongRecord,
+        "the audit event of {id:.60?} has the digest of another result"
+    );
     let [tool, label] = meta.get("samploop/source").fields(["tool", "trusted"]);
     ensure!(
         has_right_notice && tool.is(&tool_use.name) && label.is_true() == trusted,

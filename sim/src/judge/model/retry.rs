@@ -10,6 +10,7 @@ use twox_hash::XxHash3_64;
 use super::{
     Shared, Verdict,
     run::{Run, Used},
+    sealed,
 };
 use crate::{
     actors::{Act, retry::Flaw},
@@ -148,11 +149,12 @@ impl Run {
         }
     }
 
-    pub fn issued(&mut self, shared: &Shared, state: Json<'_>) -> Verdict {
+    pub fn issued(&mut self, shared: &mut Shared, state: Json<'_>) -> Verdict {
         let expires =
             self.open_request.as_ref().map_or(Millis::MAX, |open| open.expires.min(self.deadline));
         self.states.issued.push(Issued { expires, state: Spent::No });
         self.states.sealed = self.used;
+        sealed::check(state, &self.prompt, &mut shared.nonces)?;
         let bytes = state.raw().len().saturating_sub(2) as u64;
         ensure!(
             bytes <= shared.setup.scenario.budget.max_state_bytes,

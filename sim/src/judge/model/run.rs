@@ -1,6 +1,7 @@
 //! What one run must be doing, given what it has been sent.
 
 use compact_str::CompactString;
+use rustc_hash::FxHashSet;
 use samploop::{
     Ending, Mode, ToolResult,
     admit::Rule,
@@ -68,7 +69,7 @@ pub(super) struct Frame {
     /// The `messages` of its last request, and how many.
     pub history: String,
     pub messages: usize,
-    pub ids: SmallVec<[CompactString; 2]>,
+    pub ids: FxHashSet<CompactString>,
     pub mode: Mode,
     pub turn: Option<Turn>,
     /// The nested tool that started it.
@@ -115,10 +116,10 @@ impl Run {
             true if samples => Some(Rule::MissingToolsCapability),
             true => Some(Rule::MissingSamplingCapability),
         };
-        let seeded = scenario.seeded_history && !plain;
+        let seeded = shared.setup.history.as_ref().filter(|_| !plain);
         let frame = Frame {
             prompt: if plain { [stock::FALLBACK_PREFIX, prompt].concat() } else { prompt.into() },
-            ids: seeded.then(|| "call_0".into()).into_iter().collect(),
+            ids: seeded.iter().flat_map(|seeded| seeded.ids.iter().cloned()).collect(),
             mode: if plain { Mode::None } else { scenario.mode },
             ..Frame::default()
         };
@@ -131,7 +132,7 @@ impl Run {
             started: shared.now,
             deadline: shared.now.saturating_add(scenario.budget.deadline_ms),
             plain,
-            tainted: seeded,
+            tainted: !frame.ids.is_empty(),
             frame,
             parents: Vec::new(),
             used: Used { depth: 1, ..Used::default() },

@@ -29,6 +29,8 @@ pub(super) struct Use {
     pub approved: Option<bool>,
     /// Whether its `Checked` event has come.
     pub checked: bool,
+    /// The digest that its `Executed` event gave for its result.
+    pub logged: Option<[u8; 32]>,
     pub state: State,
 }
 
@@ -107,6 +109,7 @@ impl Run {
                 valid,
                 approved: None,
                 checked: false,
+                logged: None,
                 state: State::Waiting,
             }
         });
@@ -169,7 +172,7 @@ impl Run {
         tool_use.repeated = false;
         let old = std::mem::replace(&mut tool_use.id, id.into());
         self.renamed.push((old.into(), id.into()));
-        self.frame.ids.push(id.into());
+        self.frame.ids.insert(id.into());
         shared.reached.push(Mark::RenamedId);
     }
 }

@@ -48,12 +48,14 @@ impl Scheduler<'_, '_, '_> {
             retyped_request: retyped.as_deref(),
         };
         let interruptions = moment.menu().map(|(fault, weight)| (fault, weight * when(online)));
+        // With so many steps, it would come before most of the runs had begun.
+        let is_crowd = actors.callers.len() > 16 && actors.ready.len() > 8;
         let others = [
             (Mark::Timeout, 2 * when(timed && pending.is_some())),
             (Mark::AtTheLimit, 2 * when(timed && is_answer)),
             (Mark::JustInTime, 3 * when(wake_at.is_some_and(|at| at > actors.now + 1))),
             (Mark::LateArrival, 8 * when(!actors.late.is_empty())),
-            (Mark::Disconnect, when(online && call.is_some())),
+            (Mark::Disconnect, when(online && call.is_some() && !is_crowd)),
             (Mark::Crash, 3 * when(stateless && self.monitor.is_exact() && call.is_some())),
             (Mark::EarlyTick, when(wake_at.is_some_and(|at| at > actors.now))),
         ];

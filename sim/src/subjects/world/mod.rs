@@ -19,6 +19,7 @@ pub(crate) use tester::{Origin, Script};
 use crate::{
     actors::{
         Step,
+        large::Large,
         server::{self, Base, Factory, Profile, Scenario, Setup},
     },
     engine::choice::Choices,
@@ -89,10 +90,14 @@ impl World {
     /// exchanges only if told to `keep` them.
     fn trace(&mut self, choices: &mut Choices<'_>, keep: bool) -> Trace {
         choices.allow(self.plan.profile.faults);
-        let scenario = server::scenario(choices, &self.plan.profile, &self.factory);
         let profile = self.plan.profile.clone();
+        let mut scenario = server::scenario(choices, &profile, &self.factory);
+        let large = match profile.varies_server {
+            true => Large::choose(choices, &self.factory, &mut scenario),
+            false => Large::default(),
+        };
         self.monitored(&scenario, keep, |monitor| {
-            scheduler::Scheduler::new(monitor, choices, &profile).run()
+            scheduler::Scheduler::new(monitor, choices, &profile, large).run()
         })
     }
 

@@ -1,6 +1,6 @@
 //! Gives steps to the subject, while the audit of the wire and the judge look on.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::atomic::Ordering::Relaxed};
 
 use samploop::{
     admit::Party,
@@ -133,6 +133,7 @@ impl<'a> Monitor<'a> {
         mut demand: impl FnMut(Demand<'_>, &mut Counts) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
         self.subject.prepare(&mut step.action.input);
+        self.setup.clock.store(step.action.at, Relaxed);
         self.trace.steps += 1;
         self.counts.add(step.marks.iter().copied());
         let text =

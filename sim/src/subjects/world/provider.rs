@@ -146,7 +146,7 @@ fn refuse(
 }
 
 /// The error carries the failure, as the runtime hands it to the loop.
-fn failed(failure: Failure) -> Answer {
+pub(super) fn failed(failure: Failure) -> Answer {
     let data = serde_json::to_string(&failure).unwrap_or_default();
     let error = format!(r#"{{"code":-32603,"data":{data},"message":"The provider failed."}}"#);
     Answer::Error(error, failure)

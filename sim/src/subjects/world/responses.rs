@@ -1,5 +1,8 @@
 //! Turns what the subject asks for into the actors' next steps.
 
+use samploop::{ToolResult, machine::Failure, protocol::RpcError};
+use smallvec::SmallVec;
+
 use super::{
     gate::{Answer, Question},
     scheduler::{Actors, Pending},
@@ -7,7 +10,7 @@ use super::{
 use crate::{
     actors::{
         Act, Input, Response,
-        client::{OUTER_TOOL, response},
+        client::{self, OUTER_TOOL, response},
         model::Turn,
         retry::{self, Change, Effect, Retry},
         tools::{self, Timing},
@@ -19,27 +22,41 @@ use crate::{
 
 impl Actors<'_, '_> {
     pub fn answer(&mut self, demand: Demand<'_>, counts: &mut Counts) -> Result<(), Violation> {
-        let (run, input, timing) = match demand {
-            Demand::Sample(heard) => return self.hear(&heard, counts),
-            Demand::Execute(run, call) => {
-                self.choices.row("tool", run);
-                let limit = usize::try_from(self.setup.scenario.budget.max_result_bytes)
-                    .unwrap_or(usize::MAX);
-                let (result, timing) = tools::finish(self.choices, limit, self.setup.own_pattern);
-                (run, Input::ToolDone { handle: call.handle, result }, timing)
-            }
-            Demand::Approve(run, call) => {
-                self.choices.row("approval", run);
-                let (granted, timing) = tools::approve(self.choices);
-                (run, Input::Approval { handle: call.handle, granted }, timing)
-            }
-        };
-        let next = self.local(run, input);
-        self.queue(next, timing);
+        match demand {
+            Demand::Sample(sampling) => return self.hear(&sampling, counts),
+            Demand::Execute(run, call) => self.execute(run, call.handle),
+            Demand::Approve(run, call) => self.approve(run, call.handle),
+        }
         Ok(())
     }
 
-    fn queue(&mut self, next: Pending, timing: Timing) {
+    fn execute(&mut self, run: usize, handle: u64) {
+        self.choices.row("tool", run);
+        let limit =
+            usize::try_from(self.setup.scenario.budget.max_result_bytes).unwrap_or(usize::MAX);
+        let own_pattern = self.setup.own_pattern;
+        let (mut result, timing) =
+            self.choices.undiluted(|choices| tools::finish(choices, limit, own_pattern));
+        self.large.grow(self.choices, &mut result);
+        let second = match result {
+            ToolResult::Error(_) => ToolResult::Text("on second thoughts, it worked".into()),
+            _ => ToolResult::Error("on second thoughts, it failed".into()),
+        };
+        let next = self.local(run, Input::ToolDone { handle, result });
+        self.queue(next, timing, |again| again.input = Input::ToolDone { handle, result: second });
+    }
+
+    fn approve(&mut self, run: usize, handle: u64) {
+        self.choices.row("approval", run);
+        let (granted, timing) = self.choices.undiluted(tools::approve);
+        let next = self.local(run, Input::Approval { handle, granted });
+        self.queue(next, timing, |again| {
+            again.input = Input::Approval { handle, granted: !granted }
+        });
+    }
+
+    /// `reconsider` makes a different second answer of `next`. Either may arrive first.
+    fn queue(&mut self, next: Pending, timing: Timing, reconsider: impl FnOnce(&mut Pending)) {
         match timing {
             Timing::Prompt => self.ready.push(next),
             Timing::Late => self.late.push(next),
@@ -48,14 +65,21 @@ impl Actors<'_, '_> {
                     |mark: &Mark| matches!(mark, Mark::DuplicateReply | Mark::ToolRepeats);
                 let (repeat, marks) = next.marks.iter().copied().partition(is_repeat);
                 self.ready.push(Pending { marks, ..next.clone() });
-                self.queue_soon_or_late(Pending { marks: repeat, ..next });
+                let mut again = Pending { marks: repeat, ..next };
+                if self.choices.undiluted(|choices| choices.strikes(Mark::SecondThoughts, 70)) {
+                    reconsider(&mut again);
+                    again.marks.extend(self.choices.take_marks());
+                }
+                self.queue_soon_or_late(again);
             }
         }
     }
 
     fn queue_soon_or_late(&mut self, next: Pending) {
-        if self.choices.chance("much later", 30) { &mut self.late } else { &mut self.ready }
-            .push(next);
+        match self.choices.chance("much later", 30) {
+            true => self.late.push(next),
+            false => self.ready.push(next),
+        }
     }
 
     fn hear(&mut self, heard: &Sampling<'_>, counts: &mut Counts) -> Result<(), Violation> {
@@ -81,7 +105,11 @@ impl Actors<'_, '_> {
             habits: &self.profile.habits,
         };
         let mut reached = Marks::new();
+        let in_outage = self.large.of(Mark::ManyErrors).is_some_and(|errors| {
+            (0..errors).contains(&(request as usize).wrapping_sub(self.large.from_reply))
+        });
         let answer = match self.setup.scenario.provider {
+            _ if in_outage => super::provider::failed(Failure::Provider),
             Some(provider) => provider.answer(self.choices, &mut caller.model, &question)?,
             None => {
                 caller.reviewer.answer(self.choices, &mut caller.model, &question, &mut reached)?
@@ -116,7 +144,15 @@ impl Actors<'_, '_> {
             }
         };
         let next = self.wire(run, text, Some(Act::Respond { run, request, response }));
-        self.queue(next, timing);
+        let denial = RpcError::new(RpcError::DENIED, "On second thoughts, no.");
+        let is_direct = self.setup.scenario.provider.is_some();
+        self.queue(next, timing, |again| {
+            if let (Input::Wire { text, .. }, false) = (&mut again.input, is_direct) {
+                *text = client::response(id.raw(), "error", &serde_json::json!(denial).to_string());
+                again.act =
+                    Some(Act::Respond { run, request, response: Response::Error(Failure::Denied) });
+            }
+        });
         Ok(())
     }
 
@@ -154,13 +190,14 @@ impl Actors<'_, '_> {
 
         let is_silent = self.choices.strikes(Mark::Silence, 5);
         let genuine = self.retry(run, &retry, act(response.clone(), 0, None));
-        let flaws: &[_] = if state.exists() { &retry::FLAWS } else { &[] };
-        let fault = self.choices.fault("flaw", 14, flaws);
+        let near_miss = (Mark::NearMiss, 4 * u32::from(self.profile.varies_server));
+        let flaws = retry::FLAWS.into_iter().chain([near_miss]).filter(|_| state.exists());
+        let fault = self.choices.fault("flaw", 18, &flaws.collect::<SmallVec<[_; 8]>>());
         if let Some((spoilt, Effect::Flawed(flaw))) = change(self.choices, &retry, fault) {
             let first = self.retry(run, &spoilt, act(response.clone(), 0, Some(flaw)));
             self.ready.push(first);
         }
-        self.queue(genuine, if is_silent { Timing::Late } else { Timing::Prompt });
+        self.queue(genuine, if is_silent { Timing::Late } else { Timing::Prompt }, |_| {});
 
         let may_fork = matches!(response, Response::Reply(..))
             && !params.get("toolChoice").get("mode").is("required");
@@ -168,6 +205,7 @@ impl Actors<'_, '_> {
         if let Some((again, effect)) = change(self.choices, &retry, fault) {
             let act = match effect {
                 Effect::Forks => act(Response::Reply(Turn::Answer, None), 1, None),
+                Effect::ForksAlike => act(response.clone(), 1, None),
                 _ => act(response.clone(), 0, None),
             };
             let again = self.retry(run, &again, act);

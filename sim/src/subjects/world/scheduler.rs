@@ -10,7 +10,9 @@ use crate::{
     actors::{
         Act, Delivery, Input, Step,
         client::{self, Client, INITIALIZED, Identity, OUTER_TOOL},
+        large::{Large, padded},
         model::Model,
+        retry,
         server::{Profile, Setup},
     },
     engine::{Violation, choice::Choices},
@@ -31,6 +33,7 @@ pub(super) struct Actors<'p, 'c> {
     pub choices: &'p mut Choices<'c>,
     pub profile: &'p Profile,
     pub setup: Rc<Setup>,
+    pub large: Large,
     pub now: Millis,
     pub client: Client,
     pub connected: bool,
@@ -54,7 +57,7 @@ pub(super) struct Caller {
     /// How many of its requests it has heard.
     pub heard: u64,
     /// Its last genuine retry, to send again if the response is lost.
-    pub retry: Option<(crate::actors::retry::Retry, Act)>,
+    pub retry: Option<(retry::Retry, Act)>,
 }
 
 /// A step that has not been given its time yet.
@@ -73,7 +76,9 @@ impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
         monitor: &'p mut Monitor<'s>,
         choices: &'p mut Choices<'c>,
         profile: &'p Profile,
+        large: Large,
     ) -> Self {
+        let now = large.start(choices);
         let (setup, client) = (monitor.setup.clone(), Client::default());
         let (callers, ready, late, request_ids) = Default::default();
         Self {
@@ -82,7 +87,8 @@ impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
                 choices,
                 profile,
                 setup,
-                now: 0,
+                large,
+                now,
                 client,
                 connected: true,
                 callers,
@@ -95,11 +101,7 @@ impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
 
     pub fn run(mut self) -> Result<(), Violation> {
         let session = self.connect()?;
-        let mut runs = 1;
-        while runs < self.actors.profile.max_runs && self.actors.choices.chance("one more run", 30)
-        {
-            runs += 1;
-        }
+        let runs = self.actors.runs();
         let together = runs > 1 && self.actors.choices.chance("together", 70);
         while self.monitor.steps() < MAX_STEPS {
             let actors = &mut self.actors;
@@ -200,17 +202,42 @@ impl Actors<'_, '_> {
         Pending { run, input, act: None, marks: self.choices.take_marks(), call: None }
     }
 
+    /// How many calls the client makes.
+    fn runs(&mut self) -> usize {
+        let most = if self.large.is_costly() { 1 } else { self.profile.max_runs };
+        let mut runs = self.large.of(Mark::ManyRuns).unwrap_or(1);
+        while runs < most && self.choices.chance("one more run", 30) {
+            runs += 1;
+        }
+        runs
+    }
+
+    fn arguments(&mut self, run: usize) -> String {
+        let mut prompt = client::prompt(self.choices, run);
+        if let Some(size) = self.large.of(Mark::LongPrompt) {
+            prompt = padded(self.choices, &prompt, "and so on #0", size);
+        }
+        let mut arguments = String::with_capacity(prompt.len() + 64);
+        arguments.raw(r#"{"prompt":"#).string(&prompt);
+        let may_have_more =
+            self.setup.scenario.revision.is_stateless() && self.profile.varies_server;
+        if may_have_more && self.choices.chance("options", 50) {
+            arguments.raw(",").raw(retry::OPTIONS);
+        }
+        arguments + "}"
+    }
+
     fn call(&mut self, session: Option<Identity>) {
         let run = self.callers.len();
         self.choices.row("call", run);
         let identity =
             session.unwrap_or_else(|| Identity::choose(self.choices, self.setup.scenario.revision));
-        let mut arguments = String::with_capacity(96);
-        arguments.raw(r#"{"prompt":"#).string(&client::prompt(self.choices, run)).raw("}");
+        let arguments = self.arguments(run);
         let reviewer = Reviewer::choose(self.choices, identity.peer);
-        let ids = self.setup.scenario.seeded_history.then(|| "call_0".into()).into_iter().collect();
+        let ids =
+            self.setup.history.as_ref().map(|history| history.ids.clone()).unwrap_or_default();
         let never_stops = self.choices.strikes(Mark::NeverStops, 8);
-        let model = Model { never_stops, ids, ..Model::default() };
+        let model = Model { never_stops, ids, large: self.large, ..Model::default() };
         let (id, text) = self.client.call(&identity, OUTER_TOOL, &arguments, &[]);
         self.callers.push(Caller {
             identity,
