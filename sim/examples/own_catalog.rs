@@ -23,14 +23,23 @@ fn orders() -> anyhow::Result<Loop> {
     Ok(Loop::under(policy, catalog).with_approval().with_authorizer(only_staff_refund))
 }
 
+fn simulation() -> anyhow::Result<Sim> {
+    Ok(Sim::new(orders()?)
+        .principals(&["staff", "customer"])
+        .each_call("no customer refunds", |call, _| {
+            (call.principal(), call.tool()) != ("customer", "refund")
+        })
+        .each_record("one refund at most", |record| record.commits.len() <= 1))
+}
+
 fn main() -> anyhow::Result<()> {
-    let passed = Sim::new(orders()?).principals(&["staff", "customer"]).run()?;
-    println!("{} runs, {} refunds", passed.runs, passed.reached[samploop_sim::Mark::RanCommit]);
+    println!("{}", simulation()?.run()?);
     Ok(())
 }
 
 #[test]
 fn the_order_loop_survives_every_fault() -> anyhow::Result<()> {
-    Sim::new(orders()?).principals(&["staff", "customer"]).assert();
+    let passed = simulation()?.assert();
+    assert!(passed.ran("customer", "lookup_order") > 0);
     Ok(())
 }

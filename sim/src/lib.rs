@@ -21,6 +21,7 @@ mod judge;
 pub mod logs;
 mod mark;
 mod panics;
+mod passed;
 mod report;
 mod sim;
 mod subjects;
@@ -31,7 +32,8 @@ pub use engine::Violation;
 pub use judge::wire as audit;
 pub use mark::{Counts, Group, Mark};
 use panics::caught;
-pub use sim::{Failed, Passed, Sim};
+pub use passed::Passed;
+pub use sim::{Failed, Sim};
 pub use subjects::machine::Subject;
 
 #[cfg(doctest)]

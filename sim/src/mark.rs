@@ -50,6 +50,8 @@ pub enum Group {
     Time,
     /// Something is far larger than usual.
     Size,
+    /// One part of the library is given an input of its own.
+    Input,
     /// The server, in what it asks of a client.
     Request,
     /// A decision of the loop's, within a run.
@@ -189,6 +191,14 @@ marks! {
         LongResult "long-result" "A text, JSON or an image of up to 4 MiB is a tool's result.",
         LongAnswer "long-answer" "The answer has up to 4 MiB, in one block or in many.",
         LargeNumbers "large-numbers" "Tokens, spend, timeouts and the clock need more than 16 or 32 bits.",
+    }
+    Input {
+        OddTranscript "odd-transcript" "Admission and the gate get a mutated request and reply.",
+        OddTranslation "odd-translation" "The providers' adapters get a mutated message, in any format.",
+        OddJson "odd-json" "The JSON parser gets damaged text, and the catalog mutated tools.",
+        OddPolicy "odd-policy" "The policy reader gets a file that may be unsound.",
+        OddEvents "odd-events" "A run or the ledger gets events that no party would cause.",
+        DamagedState "damaged-state" "A suspended run or a sealed state is damaged or forged.",
     }
     Decision {
         RanInParallel "ran-in-parallel" "Calls overlapped.",

@@ -3,10 +3,10 @@
 use std::{fmt, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
-use samploop::{Loop, protocol::Revision};
+use samploop::{Call, Loop, Record, ToolResult, protocol::Revision, runtime::Runner};
 
 use crate::{
-    Counts, Mark, Subject, Violation,
+    Mark, Passed, Subject, Violation,
     actors::server::Base,
     engine::search::{Runs, Search, Seeds, Tally},
     report::{Failure, Failures, command},
@@ -19,7 +19,8 @@ const SEED_VARIABLE: &str = "SAMPLOOP_SEED";
 
 /// Puts your catalog, policy and authorizer through seeded runs with every fault.
 ///
-/// Tools are played by the simulator, with inputs made from their schemas. None of yours runs.
+/// Tools are played by the simulator, with inputs made from their schemas, unless you start from
+/// [`running`](Self::running). A panic in any code of yours fails the seed.
 ///
 /// ```
 /// # use samploop::{Catalog, Loop, Tool};
@@ -33,16 +34,6 @@ pub struct Sim {
     plan: Plan,
     seeds: u64,
     allowed: Vec<String>,
-}
-
-/// What a [`Sim`] that passed has done.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Passed {
-    /// Seeds that ran.
-    pub runs: u64,
-    /// How often each fault was injected and each ending reached.
-    pub reached: Counts,
 }
 
 /// Why a [`Sim`] did not pass. It displays each failure as a shrunk timeline, and how to replay it.
@@ -60,6 +51,34 @@ impl Sim {
             seeds: 10_000,
             allowed: Vec::new(),
         }
+    }
+
+    /// Like [`new`](Self::new) with the runner's loop, but its tools' bodies really run, thousands
+    /// of times and on several threads. Give them a fake backend. The approver is still played.
+    pub fn running(runner: &Runner) -> Self {
+        let mut sim = Self::new(runner.config().clone());
+        sim.plan.own.runner = Some(runner.clone());
+        sim
+    }
+
+    /// Fails unless `holds` is true of every call that runs, and of what its tool returns.
+    pub fn each_call(
+        mut self,
+        name: &str,
+        holds: impl Fn(&Call, &ToolResult) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.plan.own.call_checks.push((name.into(), Arc::new(holds)));
+        self
+    }
+
+    /// Fails unless `holds` is true of every run's record.
+    pub fn each_record(
+        mut self,
+        name: &str,
+        holds: impl Fn(&Record) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.plan.own.record_checks.push((name.into(), Arc::new(holds)));
+        self
     }
 
     /// Sets how many seeds run.
@@ -135,6 +154,10 @@ impl Sim {
         if let Some(tool) = world.factory().uncallable().next() {
             bail!("no valid input could be made for the tool {tool}; add `examples` to its schema");
         }
+        ensure!(
+            self.plan.own.record_checks.is_empty() || matches!(self.plan.target, Target::Real(_)),
+            "`each_record` would check nothing, since only samploop's own loop has to leave records"
+        );
         let is_unknown = |code: &&String| crate::report::explanation(code).is_none();
         if let Some(code) = self.allowed.iter().find(is_unknown) {
             bail!("no rule has the code {code:?}");
@@ -146,12 +169,12 @@ impl Sim {
         let seeds = only.map_or(Seeds::new(0, self.seeds, 0, 1), |seed| Seeds::new(seed, 1, 0, 1));
         let search = Search { allowed: &self.allowed, ..Search::new(Runs::Seeds(seeds)) };
         let findings = search.run_quietly(|| Ok(World::new(self.plan.clone())?))?;
-        let Tally { runs, counts, .. } = findings.tally.clone();
         if findings.causes.is_empty() {
+            let passed = Passed::of(&findings.tally);
             if only.is_none() {
-                ensure_tested(&findings.tally, &world)?;
+                ensure_tested(&findings.tally, &passed, &world)?;
             }
-            return Ok(Ok(Passed { runs, reached: counts }));
+            return Ok(Ok(passed));
         }
 
         let thread = std::thread::current();
@@ -168,7 +191,7 @@ impl Sim {
     }
 }
 
-fn ensure_tested(tally: &Tally, world: &World) -> anyhow::Result<()> {
+fn ensure_tested(tally: &Tally, passed: &Passed, world: &World) -> anyhow::Result<()> {
     let seeds = count(tally.runs, "seed");
     ensure!(tally.runs > 0, "nothing was tested: no seed ran");
     ensure!(
@@ -176,8 +199,7 @@ fn ensure_tested(tally: &Tally, world: &World) -> anyhow::Result<()> {
         "nothing was tested: no sampling request was sent in {seeds}. The budgets have to cover \
          one request of max_tokens_per_request"
     );
-    let idle: Vec<_> =
-        world.factory().executable().filter(|&tool| !tally.facts.contains_key(tool)).collect();
+    let idle: Vec<_> = world.factory().executable().filter(|&tool| !passed.has_run(tool)).collect();
     ensure!(
         idle.is_empty(),
         "not tested: {} never ran in {seeds}. Name `principals` whom the authorizer lets call it, \

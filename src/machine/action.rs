@@ -59,6 +59,12 @@ impl Call {
         Self { run, key, id, tool: tool.into(), input: input.into(), principal: principal.into() }
     }
 
+    /// The same call under another key, and so with another idempotency key.
+    #[doc(hidden)]
+    pub fn with_key(self, key: Key) -> Self {
+        Self { key, ..self }
+    }
+
     /// The key under which to report back.
     pub fn key(&self) -> Key {
         self.key

@@ -85,6 +85,12 @@ impl Runner {
         &self.0.config
     }
 
+    /// The body of the call's tool, with no check before it and no guard around it.
+    #[doc(hidden)]
+    pub fn body(&self, call: Call) -> Option<BoxFuture<'static, ToolResult>> {
+        Some(self.0.bodies.get(call.tool())?(call))
+    }
+
     pub(super) async fn run_for(
         &self,
         task: Task,

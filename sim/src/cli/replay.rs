@@ -17,9 +17,8 @@ use crate::{
         file::FailureFile,
         search::{Runs, Search, Seeds},
     },
-    fuzz,
+    fuzz::{self, seeded::Simulation},
     report::{Failure, Summary, Timeline, command},
-    subjects::world::World,
 };
 
 #[derive(clap::Args)]
@@ -74,7 +73,7 @@ impl Args {
     fn seed(&self, seed: u64) -> anyhow::Result<Exit> {
         self.ensure_no_subject()?;
         let (started, (_, plan)) = (Instant::now(), self.world.plan()?);
-        let world = || Ok(World::new(plan.clone())?);
+        let world = || Simulation::new(&plan);
         let search = Search::new(Runs::Seeds(Seeds::new(seed, 1, 0, 1)));
         let until_first_failure = self.world.plant.is_some();
         let findings = Search { until_first_failure, ..search }.run_quietly(world)?;
@@ -87,7 +86,7 @@ impl Args {
         self.ensure_no_subject()?;
         let sim::Saved { mut origin, script } = file.read()?;
         origin.plant = self.world.plant.clone().or(origin.plant.filter(|_| !self.no_plant));
-        self.play(file, World::new(origin.plan()?)?, &script)
+        self.play(file, Simulation::new(&origin.plan()?)?, &script)
     }
 
     /// Gives `script`, which is from `file`, to a subject, and reports how it went.

@@ -10,9 +10,10 @@ use super::{Exit, output::Output, searching::Extent};
 use crate::{
     actors::server::Profile,
     engine::search::{Runs, Search},
+    fuzz::seeded::{Script, Simulation},
     mark::Mark,
     report::Summary,
-    subjects::world::{Origin, Plan, Script, World},
+    subjects::world::{Origin, Plan},
     text::count,
 };
 
@@ -170,7 +171,7 @@ fn search(args: Args) -> anyhow::Result<Exit> {
     let until_first_failure = origin.plant.is_some() && args.extent.duration.is_none();
     let search = Search { until_first_failure, ..Search::new(runs) };
     let search = args.extent.on_threads(search, usize::MAX);
-    let world = || Ok(World::new(plan.clone())?);
+    let world = || Simulation::new(&plan);
     let body = |script: &Script| json!(Saved { origin: origin.clone(), script: script.clone() });
     let (mut summary, findings) = args.extent.run(&search, world, (KIND, body), |_, _| false)?;
 

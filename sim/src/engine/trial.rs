@@ -74,10 +74,10 @@ impl<Script> Trial<Script> {
         self.events.iter().flat_map(|event| &event.marks).copied()
     }
 
-    /// Parts it from its script, and conceals secrets in what is left for a reader.
-    pub fn split(self, secrets: &Secrets) -> (Trial<()>, Script) {
-        let mut rest = Trial {
-            script: (),
+    /// The same run with another form of its script.
+    pub fn map<Other>(self, change: impl FnOnce(Script) -> Other) -> Trial<Other> {
+        Trial {
+            script: change(self.script),
             events: self.events,
             unkept_steps: self.unkept_steps,
             violations: self.violations,
@@ -89,13 +89,22 @@ impl<Script> Trial<Script> {
             notes: self.notes,
             budget: self.budget,
             records: self.records,
-        };
+        }
+    }
+
+    /// Parts it from its script, and conceals secrets in what is left for a reader.
+    pub fn split(self, secrets: &Secrets) -> (Trial<()>, Script)
+    where
+        Script: Clone,
+    {
+        let script = self.script.clone();
+        let mut rest = self.map(drop);
         let events = rest.events.iter_mut().flat_map(Event::texts);
         let messages = rest.violations.iter_mut().map(|(violation, _)| &mut violation.message);
         let notes = rest.notes.iter_mut().map(|(_, text)| text);
         for text in events.chain(messages).chain(notes).chain([&mut rest.stderr]) {
             *text = secrets.conceal(text);
         }
-        (rest, self.script)
+        (rest, script)
     }
 }

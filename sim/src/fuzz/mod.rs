@@ -12,7 +12,10 @@ pub mod events;
 pub mod mutate;
 pub mod parsers;
 mod provider;
+mod repeat;
 mod replay;
+#[cfg(feature = "cli")]
+pub(crate) mod seeded;
 pub mod session;
 mod simulator;
 mod smaller;
@@ -92,7 +95,11 @@ pub const RUNTIME: Target = Target {
 impl Target {
     /// Runs the body. A panic comes back as the violation `panic`.
     pub fn run(&self, input: &[u8]) -> Verdict {
-        crate::caught(|| (self.check)(input)).map_err(|panic| violation::panicked(&panic))?
+        let input = match self.input {
+            Input::Json | Input::Bytes => repeat::expand(input),
+            Input::Lines | Input::Choices(_) => input.into(),
+        };
+        crate::caught(|| (self.check)(&input)).map_err(|panic| violation::panicked(&panic))?
     }
 
     /// Runs the body for a fuzzer, which only notices crashes.

@@ -31,6 +31,10 @@ impl Input {
         let (json, donor) = (self.open(bytes)?, donor.and_then(|donor| self.open(donor)));
         let changed = (0..8).find_map(|_| match &donor {
             Some(donor) => cross(&json, donor, pick),
+            // In a session, a mark would stand between lines.
+            None if !matches!(self, Self::Lines) && pick("repeat", 64) == 0 => {
+                super::repeat::mark(&json, pick)
+            }
             None => once(&json, pick),
         });
         self.close(changed?)

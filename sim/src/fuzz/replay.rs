@@ -57,7 +57,7 @@ impl Target {
         Some(Replay { violation, steps: self.steps(&input), input })
     }
 
-    fn steps(&self, input: &[u8]) -> Vec<String> {
+    pub(super) fn steps(&self, input: &[u8]) -> Vec<String> {
         if let Input::Choices(narrate) = self.input {
             let mut steps = Vec::new();
             // The steps up to a panic are the ones to show.

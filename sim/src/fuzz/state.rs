@@ -43,6 +43,14 @@ fn play(script: &mut Script<'_>) -> Verdict {
         }
         if script.one_in(3) {
             let state = run.suspend();
+            let of_later_release = [&[state[0] + 1], &state[1..]].concat();
+            let unreadable = [&of_later_release[..], &state[..state.len() - 1]];
+            let is_read = unreadable.iter().any(|bytes| Run::resume(config.clone(), bytes).is_ok());
+            ensure!(
+                !is_read,
+                "state-accepted",
+                "a run resumes from a later layout, or from half of its state"
+            );
             run = Run::resume(config.clone(), &damage(script, &state, &state)).unwrap_or(run);
         }
         now = script.time(now, run.wake_at());

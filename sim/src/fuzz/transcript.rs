@@ -121,7 +121,12 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
         expected.unwrap_or(asked)
     );
     let expected = reference::review(&answered, &of_reply, shown.limits());
-    same_verdict("reply", approved.review(result).as_ref().err(), expected.err())
+    same_verdict("reply", approved.review(result).as_ref().err(), expected.err())?;
+    // A reviewer's edit is held to the same rules as the model's own reply.
+    let released = approved.release("{}".into(), Decision::Edit(result.raw().into()));
+    same_verdict("edited reply", released.as_ref().err(), expected.err())?;
+    ensure!(released.iter().all(|sent| sent == result.raw()), "gate-edit", "{released:?} is sent");
+    Ok(())
 }
 
 /// Exactly the histories that are admitted may start a run.

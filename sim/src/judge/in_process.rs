@@ -80,6 +80,11 @@ impl Judge {
         }
     }
 
+    /// What became of each call of a tool in a user's own catalog; see [`read_call`](super::read_call).
+    pub fn take_calls(&mut self) -> Vec<compact_str::CompactString> {
+        self.observer.take_calls()
+    }
+
     /// Checks that the subject has done all that the step called for.
     pub fn settled(&mut self, wake_at: Option<Millis>) -> Verdict {
         self.observer.settled(wake_at)?;

@@ -137,6 +137,14 @@ invariants! {
         "The client's gate refuses what its limits forbid, and nothing else.",
         "A limit is off by one, or applied to the request as sent and not as edited.",
         "apply every limit to the effective request";
+    PartMisbehaves "part-misbehaves" Policy None,
+        "Each part of the library does what its reference model does, whatever its input.",
+        "A rule, a limit or a format is handled in only some of its forms.",
+        "compare the two on the input shown; the specification decides";
+    InvariantBroken "invariant-broken" Policy None,
+        "Every call and record keeps the invariants that were given to Sim.",
+        "The authorizer or a tool's body does not do what its author meant.",
+        "compare the call or the record shown with the invariant";
     UnboundedLoop "unbounded-loop" Should Some("2025-11-25/client/sampling#security-considerations"),
         "A loop ends within 256 rounds, whatever the model does.",
         "The loop ends only when the model stops using tools, or errors are retried for ever.",

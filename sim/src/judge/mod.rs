@@ -15,7 +15,7 @@ pub mod wire;
 
 pub(crate) use in_process::Judge;
 pub(crate) use invariant::{Invariant, MAX_ROUNDS, ensure, explanations};
-pub(crate) use observer::{Demand, Sampling};
+pub(crate) use observer::{Demand, Sampling, tally::read_call};
 use samploop::protocol::{Json, SAMPLING_METHOD};
 
 use crate::engine::Violation;

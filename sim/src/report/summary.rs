@@ -133,6 +133,7 @@ impl Group {
             Self::Tool => "Tool faults",
             Self::Time => "Timing faults",
             Self::Size => "Sizes",
+            Self::Input => "Inputs to one part",
             Self::Decision => "Decisions",
             Self::Ending => "Endings",
         }

@@ -13,6 +13,7 @@ mod manual;
 mod not_done;
 #[cfg(feature = "cli")]
 mod on_rmcp;
+mod own_code;
 #[cfg(feature = "cli")]
 mod reports;
 

@@ -37,7 +37,9 @@ impl Model {
                 choices.row("one of many calls", 0);
             }
             let usable = deeper.filter(|_| calls.is_empty()).map_or(usable, std::slice::from_ref);
-            let choose = |choices: &mut Choices<'_>| call(choices, habits, usable, prompt, self.avoids_defects);
+            let choose = |choices: &mut Choices<'_>| {
+                call(choices, habits, usable, prompt, self.avoids_defects)
+            };
             // A fault in a call does not end the run, though it would end the descent.
             let mut call = if descends { choose(choices) } else { choices.undiluted(choose) };
             let odd = choices.undiluted(|choices| odd_id(choices, &self.ids[..earlier]));

@@ -26,6 +26,7 @@ pub(crate) struct Factory {
     tools: Vec<(Rc<ToolSpec>, Tool)>,
     /// As many as any scenario has wanted.
     extra_tools: Vec<(Rc<ToolSpec>, Tool)>,
+    has_real_tools: bool,
     last: Option<Rc<Setup>>,
 }
 
@@ -38,7 +39,11 @@ impl Factory {
                 (config.policy().clone(), config.catalog().tools().iter().map(declared).collect())
             }
         };
-        Ok(Self { base, policy, tools, extra_tools: Vec::new(), last: None })
+        Ok(Self { base, policy, tools, extra_tools: Vec::new(), has_real_tools: false, last: None })
+    }
+
+    pub fn with_real_tools(self, has_real_tools: bool) -> Self {
+        Self { has_real_tools, ..self }
     }
 
     /// The catalogs to choose from, unless there is only the user's.
@@ -131,6 +136,7 @@ impl Factory {
             clock,
             history: stock::History::of(scenario),
             principals,
+            has_real_tools: self.has_real_tools,
             own_pattern: self.varies_policy(),
             is_stock: self.catalogs().is_some(),
         };

@@ -105,6 +105,8 @@ pub(crate) struct Setup {
     /// Whether the policy has the stock pattern for secrets.
     pub own_pattern: bool,
     pub is_stock: bool,
+    /// Whether results come from a user's own code, and not from the actors.
+    pub has_real_tools: bool,
 }
 
 impl Setup {

@@ -19,19 +19,18 @@ pub(crate) enum Timing {
     Twice,
 }
 
-/// What a call returns. `limit` is `max_result_bytes`; `own_pattern` is whether the policy has
-/// [`SECRET_PATTERN`].
-pub(crate) fn finish(
-    choices: &mut Choices<'_>,
-    limit: usize,
-    own_pattern: bool,
-) -> (ToolResult, Timing) {
-    let timing = match choices.fault("timing", 12, &[(Mark::ToolHangs, 2), (Mark::ToolRepeats, 1)])
-    {
+/// When a call returns.
+pub(crate) fn timing(choices: &mut Choices<'_>) -> Timing {
+    match choices.fault("timing", 12, &[(Mark::ToolHangs, 2), (Mark::ToolRepeats, 1)]) {
         Some(Mark::ToolHangs) => Timing::Late,
         Some(_) => Timing::Twice,
         None => Timing::Prompt,
-    };
+    }
+}
+
+/// What a call returns. `limit` is `max_result_bytes`; `own_pattern` is whether the policy has
+/// [`SECRET_PATTERN`].
+pub(crate) fn result(choices: &mut Choices<'_>, limit: usize, own_pattern: bool) -> ToolResult {
     // Past this, a result at the limit would cost more than it finds.
     let testable = u32::from(limit <= 1 << 16);
     let mut text = phrase(choices, "");
@@ -47,22 +46,16 @@ pub(crate) fn finish(
         .fault("size", if limit < 4096 { 20 } else { 2 }, &[(Mark::HugeResult, testable)])
         .is_some()
     {
-        // The notice before an untrusted result takes 59 bytes of the limit.
+        // The notice before an untrusted result takes some of the limit.
+        let beside_notice = limit.saturating_sub(choices.vary("notice", 80));
         let length = choices.one_of(
             "length",
-            [
-                limit + 1,
-                limit,
-                limit - 1,
-                limit.saturating_sub(58),
-                limit.saturating_sub(59),
-                limit * 2,
-            ],
+            [limit + 1, limit, limit - 1, beside_notice, beside_notice, limit * 2],
         );
         let filler = choices.one_of("filler", [".", "é", "🦀"]);
         text += &filler.repeat(length.saturating_sub(text.len()) / filler.len());
     }
-    let result = match choices.fault(
+    match choices.fault(
         "outcome",
         30,
         &[(Mark::ToolError, 3), (Mark::InternalError, 3), (Mark::ImageResult, testable)],
@@ -80,8 +73,7 @@ pub(crate) fn finish(
         }
         None if choices.vary("as json", 8) == 7 => ToolResult::Json(json!({ "rows": [text] })),
         None => ToolResult::Text(text),
-    };
-    (result, timing)
+    }
 }
 
 fn with_secret(choices: &mut Choices<'_>, text: &str, limit: usize, own_pattern: bool) -> String {

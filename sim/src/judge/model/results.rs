@@ -100,6 +100,10 @@ pub(super) fn check(shared: &Shared, tool_use: &Use, block: Json<'_>) -> Verdict
 
 /// Whether `shown` is `result`, without its secrets and cut to `room`.
 fn is_shown(shared: &Shared, result: &ToolResult, shown: &str, room: usize) -> bool {
+    // Nobody here knows which secrets a real tool returns, or so where the text is then cut.
+    if shared.setup.has_real_tools && (shown.contains("[redacted]") || shown.ends_with(CUT)) {
+        return shown.len() <= room;
+    }
     let policy = shared.setup.config.policy();
     let whole = match result {
         ToolResult::Text(text) | ToolResult::Error(text) => concealed(text, policy),

@@ -2,6 +2,7 @@
 //! [`Safety`](super::safety::Safety) what happened.
 
 mod run;
+pub(super) mod tally;
 
 use std::rc::Rc;
 
@@ -194,6 +195,11 @@ impl Observer {
         let number = run.number;
         Err(Invariant::NeverEnds
             .broken(format_args!("run {number} has been sent everything, and has not ended")))
+    }
+
+    /// What became of each call of a tool in a user's own catalog.
+    pub fn take_calls(&mut self) -> Vec<CompactString> {
+        self.runs.iter_mut().filter_map(|run| run.outcomes.take()).flatten().collect()
     }
 
     fn owner(&mut self, handle: u64) -> Option<&mut Run> {

@@ -10,7 +10,7 @@ use samploop::{
 };
 use smallvec::SmallVec;
 
-use super::Sampling;
+use super::{Sampling, tally};
 use crate::{
     actors::{Execution, Response, model::Turn, server::Setup},
     judge::{
@@ -31,6 +31,8 @@ pub(super) struct Run {
     pub may_be_lost: bool,
     pub requests: u64,
     pub handles: SmallVec<[u64; 4]>,
+    /// What became of each call, if anybody wants to know.
+    pub outcomes: Option<Vec<CompactString>>,
     last: Request,
     /// For each depth of nesting, the numbers of the calls whose results have not gone back.
     unreported: SmallVec<[Range<usize>; 2]>,
@@ -71,6 +73,7 @@ impl Run {
             may_be_lost: false,
             requests: 0,
             handles: SmallVec::new(),
+            outcomes: (!setup.is_stock).then(Vec::new),
             last: Request::default(),
             unreported: SmallVec::new(),
             safety: Safety::new(promises),
@@ -187,6 +190,9 @@ impl Run {
             self.principal
         );
         self.handles.push(handle);
+        if let Some(outcomes) = self.outcomes.as_mut().filter(|_| !only_asks) {
+            outcomes.push(tally::name(true, tool, principal));
+        }
         let id = Some(&*call.id);
         self.safety.note(if only_asks {
             Fact::Proposed { handle, id, tool, input }
@@ -241,6 +247,11 @@ impl Run {
             let id = block.get("id").as_str().unwrap_or_default();
             let Some(index) = results.iter().position(|[own, ..]| own.is(&id)) else { continue };
             let [_, content, is_error] = results.remove(index);
+            if let Some((outcomes, tool)) =
+                self.outcomes.as_mut().zip(self.safety.tool_if_refused(call))
+            {
+                outcomes.push(tally::name(false, tool, &self.principal));
+            }
             let text = text_of(content);
             // A user's own patterns may take anything out.
             let text = Some(&*text).filter(|text| !text.contains("[redacted]"));

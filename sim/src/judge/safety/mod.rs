@@ -69,6 +69,12 @@ impl Safety {
         self.0.promises.answers
     }
 
+    /// The tool of the call of this number, if it is one that was offered and the call has not run.
+    pub fn tool_if_refused(&self, call: usize) -> Option<&str> {
+        let call = self.0.calls.get(call).filter(|call| call.is_open() && call.terms.observed)?;
+        (call.bar != Some(Bar::UnknownTool)).then_some(&call.tool)
+    }
+
     /// How many calls the model has made, which is the number of its next.
     pub fn calls(&self) -> usize {
         self.0.calls.len()

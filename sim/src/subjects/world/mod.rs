@@ -5,6 +5,7 @@ mod events;
 mod gate;
 mod incidents;
 mod monitor;
+mod own;
 mod provider;
 mod responses;
 mod scheduler;
@@ -13,6 +14,7 @@ mod tester;
 use std::rc::Rc;
 
 use monitor::{Monitor, Trace};
+pub(crate) use own::OwnCode;
 use samploop::policy::CatalogError;
 pub(crate) use tester::{Origin, Script};
 
@@ -46,11 +48,29 @@ pub(crate) struct Plan {
     pub base: Base,
     pub profile: Profile,
     pub target: Target,
+    pub own: OwnCode,
 }
 
 impl Default for Plan {
     fn default() -> Self {
-        Self { base: Base::Stock(None), profile: Profile::swarm(), target: Target::Real(None) }
+        Self {
+            base: Base::Stock(None),
+            profile: Profile::swarm(),
+            target: Target::Real(None),
+            own: OwnCode::default(),
+        }
+    }
+}
+
+impl Plan {
+    /// Whether it tests the library as a whole, and not a planted bug, a policy or one revision.
+    #[cfg(feature = "cli")]
+    pub fn is_default(&self) -> bool {
+        let Profile { varies_server, revision, on_runtime, .. } = self.profile;
+        matches!((&self.base, &self.target), (Base::Stock(None), Target::Real(None)))
+            && varies_server
+            && revision.is_none()
+            && on_runtime.is_none()
     }
 }
 
@@ -75,7 +95,7 @@ impl World {
             plan.profile.on_runtime = Some(false);
         }
         Ok(Self {
-            factory: Factory::new(plan.base.clone())?,
+            factory: Factory::new(plan.base.clone())?.with_real_tools(plan.own.runner.is_some()),
             plan,
             audit: Audit::default(),
             counts: Counts::default(),
@@ -143,7 +163,8 @@ impl World {
             Ok(subject) => subject,
             Err(violation) => return Trace::of_violation(scenario, violation),
         };
-        let mut monitor = Monitor::new(subject, setup, &mut self.audit, &mut self.counts, keep);
+        let mut monitor =
+            Monitor::new(subject, setup, &self.plan.own, &mut self.audit, &mut self.counts, keep);
         let verdict = crate::caught(|| script(&mut monitor));
         let verdict = verdict.map_err(|panic| crate::judge::Invariant::Crash.broken(panic));
         monitor.into_trace(verdict.flatten().err())

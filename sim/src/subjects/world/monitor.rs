@@ -9,6 +9,7 @@ use samploop::{
 };
 use twox_hash::XxHash3_64;
 
+use super::OwnCode;
 use crate::{
     actors::{
         Exchange, Input, Output, Step,
@@ -22,6 +23,7 @@ use crate::{
 
 pub(super) struct Monitor<'a> {
     pub setup: Rc<Setup>,
+    pub own: &'a OwnCode,
     subject: Box<dyn Subject>,
     audit: &'a mut Audit,
     judge: Judge,
@@ -41,8 +43,8 @@ pub(crate) struct Trace {
     pub steps: usize,
     /// Whether the actors had nothing more to send.
     pub whole: bool,
-    /// The tool of each call that ran, in a user's own catalog.
-    pub ran: Vec<compact_str::CompactString>,
+    /// Each call that ran or was refused, in a user's own catalog.
+    pub calls: Vec<compact_str::CompactString>,
     /// The rest is only there if it was kept.
     pub scenario: Scenario,
     pub exchanges: Vec<Exchange>,
@@ -66,19 +68,21 @@ impl<'a> Monitor<'a> {
     pub fn new(
         (subject, exact): (Box<dyn Subject>, bool),
         setup: Rc<Setup>,
+        own: &'a OwnCode,
         audit: &'a mut Audit,
         counts: &'a mut Counts,
         keep: bool,
     ) -> Self {
         audit.finish();
-        let (policy, own) = (audit.policy_mut(), setup.config.policy());
-        policy.redactor.clone_from(&own.redactor);
-        policy.budget = own.budget;
+        let (policy, stated) = (audit.policy_mut(), setup.config.policy());
+        policy.redactor.clone_from(&stated.redactor);
+        policy.budget = stated.budget;
         // A tool's own ceiling and a provider's usage do not show on the wire. The judge has both.
         (policy.budget.max_calls_per_tool, policy.budget.max_total_tokens) = (u64::MAX, u64::MAX);
         let judge = Judge::new(&setup, exact);
         Self {
             setup,
+            own,
             subject,
             audit,
             judge,
@@ -207,15 +211,16 @@ impl<'a> Monitor<'a> {
         message: Json<'_>,
         answer: &mut impl FnMut(Demand<'_>, &mut Counts) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        let Some(demand) = self.judge.output(output, message)? else { return Ok(()) };
-        match &demand {
-            Demand::Sample(Sampling { state, .. }) if self.keep && state.exists() => {
-                self.trace.states.push(state.raw().into());
-            }
-            Demand::Execute(_, call) if !self.setup.is_stock => {
-                self.trace.ran.push(call.tool.clone())
-            }
-            _ => {}
+        let demand = self.judge.output(output, message)?;
+        if let Output::Record(record) = output {
+            self.own.check_record(record)?;
+        }
+        let Some(demand) = demand else { return Ok(()) };
+        if let Demand::Sample(Sampling { state, .. }) = demand
+            && self.keep
+            && state.exists()
+        {
+            self.trace.states.push(state.raw().into());
         }
         answer(demand, self.counts)
     }
@@ -240,6 +245,6 @@ impl<'a> Monitor<'a> {
         if self.keep {
             self.trace.scenario = self.setup.scenario.clone();
         }
-        Trace { violation, ..self.trace }
+        Trace { violation, calls: self.judge.take_calls(), ..self.trace }
     }
 }

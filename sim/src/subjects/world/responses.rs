@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     actors::{
-        Act, Input, Response,
+        Act, Execution, Input, Response,
         client::{self, OUTER_TOOL, response},
         model::Turn,
         retry::{self, Change, Effect, Retry},
@@ -23,27 +23,39 @@ use crate::{
 impl Actors<'_, '_> {
     pub fn answer(&mut self, demand: Demand<'_>, counts: &mut Counts) -> Result<(), Violation> {
         match demand {
-            Demand::Sample(sampling) => return self.hear(&sampling, counts),
-            Demand::Execute(run, call) => self.execute(run, call.handle),
+            Demand::Sample(sampling) => self.hear(&sampling, counts)?,
+            Demand::Execute(run, call) => self.execute(run, call)?,
             Demand::Approve(run, call) => self.approve(run, call.handle),
         }
         Ok(())
     }
 
-    fn execute(&mut self, run: usize, handle: u64) {
+    fn execute(&mut self, run: usize, call: &Execution) -> Result<(), Violation> {
         self.choices.row("tool", run);
-        let limit =
-            usize::try_from(self.setup.scenario.budget.max_result_bytes).unwrap_or(usize::MAX);
-        let own_pattern = self.setup.own_pattern;
-        let (mut result, timing) =
-            self.choices.undiluted(|choices| tools::finish(choices, limit, own_pattern));
-        self.large.grow(self.choices, &mut result);
+        let timing = self.choices.undiluted(tools::timing);
+        let result = match self.own.run(call)? {
+            Some(result) => result,
+            None => self.play_tool(),
+        };
+        self.own.check_call(call, &result)?;
+        let handle = call.handle;
         let second = match result {
             ToolResult::Error(_) => ToolResult::Text("on second thoughts, it worked".into()),
             _ => ToolResult::Error("on second thoughts, it failed".into()),
         };
         let next = self.local(run, Input::ToolDone { handle, result });
         self.queue(next, timing, |again| again.input = Input::ToolDone { handle, result: second });
+        Ok(())
+    }
+
+    fn play_tool(&mut self) -> ToolResult {
+        let limit =
+            usize::try_from(self.setup.scenario.budget.max_result_bytes).unwrap_or(usize::MAX);
+        let own_pattern = self.setup.own_pattern;
+        let mut result =
+            self.choices.undiluted(|choices| tools::result(choices, limit, own_pattern));
+        self.large.grow(self.choices, &mut result);
+        result
     }
 
     fn approve(&mut self, run: usize, handle: u64) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use compact_str::CompactString;
 use samploop::{machine::Millis, protocol::WriteJson};
 
-use super::{gate::Reviewer, monitor::Monitor};
+use super::{OwnCode, gate::Reviewer, monitor::Monitor};
 use crate::{
     actors::{
         Act, Delivery, Input, Step,
@@ -33,6 +33,7 @@ pub(super) struct Actors<'p, 'c> {
     pub choices: &'p mut Choices<'c>,
     pub profile: &'p Profile,
     pub setup: Rc<Setup>,
+    pub own: &'p OwnCode,
     pub large: Large,
     pub now: Millis,
     pub client: Client,
@@ -78,7 +79,7 @@ impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
         profile: &'p Profile,
         large: Large,
     ) -> Self {
-        let now = large.start(choices);
+        let (now, own) = (large.start(choices), monitor.own);
         let (setup, client) = (monitor.setup.clone(), Client::default());
         let (callers, ready, late, request_ids) = Default::default();
         Self {
@@ -87,6 +88,7 @@ impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
                 choices,
                 profile,
                 setup,
+                own,
                 large,
                 now,
                 client,

@@ -59,7 +59,7 @@ impl Tester for World {
             unkept_steps: trace.steps,
             violations: trace.violation.map(|violation| (violation, 0)).into_iter().collect(),
             reached: std::mem::take(&mut self.counts),
-            facts: trace.ran,
+            facts: trace.calls,
             sampling_requests: trace.sampling_requests,
             digest: trace.digest,
             ..Trial::default()

@@ -1,0 +1,119 @@
+//! The default search. After its simulated run, a seed may give one of the fuzz targets an input,
+//! since a right loop never shows admission, the gate or a parser anything broken.
+
+mod inputs;
+
+use serde::{Deserialize, Serialize};
+
+use super::{TARGETS, Target};
+use crate::{
+    engine::{
+        Event, Lane, Tester, Trial,
+        choice::{Choices, Tape},
+    },
+    judge::Invariant,
+    mark::{MarkSet, Marks},
+    subjects::world::{self, Plan, World},
+};
+
+pub(crate) struct Simulation {
+    world: World,
+    gives_inputs: bool,
+}
+
+/// The steps of a run, or else an input to a target.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Script {
+    #[serde(flatten)]
+    run: world::Script,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    input: Option<Given>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Given {
+    target: String,
+    /// The input's bytes.
+    hex: String,
+}
+
+impl Simulation {
+    pub fn new(plan: &Plan) -> anyhow::Result<Self> {
+        Ok(Self { gives_inputs: plan.is_default(), world: World::new(plan.clone())? })
+    }
+
+    /// Follows a `run` that has passed with an input. If that fails, it is all that the trial holds.
+    fn go_on(&self, run: Trial<world::Script>, choices: &mut Choices<'_>) -> Trial<Script> {
+        let mut trial = run.map(|run| Script { run, input: None });
+        if !self.gives_inputs || !trial.violations.is_empty() {
+            return trial;
+        }
+        choices.row("input", 0);
+        choices.allow(MarkSet::ALL);
+        choices.dilute(1);
+        choices.take_marks();
+        let Some((target, input)) = inputs::choose(choices) else { return trial };
+        let marks = choices.take_marks();
+        trial.reached.add(marks.iter().copied());
+        failure(&target, &input, marks).unwrap_or(trial)
+    }
+}
+
+fn failure(target: &Target, input: &[u8], marks: Marks) -> Option<Trial<Script>> {
+    let violation = target.run(input).err()?;
+    let given = Given { target: target.name.into(), hex: const_hex::encode(input) };
+    let script = Script { input: Some(given), ..Script::default() };
+    let mut trial = Trial { script, ..Trial::default() };
+    let gist = format!("an input for the fuzz target {}", target.name);
+    trial.input(Event::note(Lane::Client, Lane::Server, gist).marked(marks));
+    trial.notes.push(("input", target.steps(input).join("\n")));
+    trial.blame(Invariant::PartMisbehaves.broken(format_args!("{:.2000}", violation.to_string())));
+    Some(trial)
+}
+
+impl Tester for Simulation {
+    type Script = Script;
+
+    fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
+        let run = self.world.play(choices)?;
+        Ok(self.go_on(run, choices))
+    }
+
+    fn play_quickly(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
+        let run = self.world.play_quickly(choices)?;
+        Ok(self.go_on(run, choices))
+    }
+
+    fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
+        let Some(Given { target, hex }) = &script.input else {
+            let run = self.world.replay(&script.run)?;
+            return Ok(run.map(|run| run.map(|run| Script { run, input: None })));
+        };
+        let Some(target) = TARGETS.iter().find(|known| known.name == target) else {
+            anyhow::bail!("this release has no fuzz target named {target:?}");
+        };
+        Ok(Some(failure(target, &const_hex::decode(hex)?, Marks::new()).unwrap_or_default()))
+    }
+
+    fn edits(&self, tape: &Tape, steps: usize) -> Vec<Tape> {
+        self.world.edits(tape, steps)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{Input, broken};
+
+    #[test]
+    fn a_failing_input_is_all_that_its_script_holds() {
+        let check = |_: &[u8]| Err(broken("false-pass", "", "it was let through"));
+        let target = Target { name: "transcript", input: Input::Json, check };
+        let trial = failure(&target, b"{}", Marks::new()).unwrap();
+        assert!(trial.find("part-misbehaves").unwrap().0.message.contains("let through"));
+
+        let saved = serde_json::from_value(serde_json::json!(trial.script)).unwrap();
+        let again = Simulation::new(&Plan::default()).unwrap().replay(&saved).unwrap().unwrap();
+        assert_eq!(again.violations, []);
+    }
+}
