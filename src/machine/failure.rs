@@ -25,9 +25,14 @@ pub enum Failure {
 
 /// How hosts word a person's no. VS Code sends its under -32000, and MCP Inspector under -32603.
 const DENIAL: &str = r"(?x)
-    \b(user|sampling(\ request)?)(\ (has|was))?\ (denied|rejected|declined|refused)\b
-  | \buser(\ has)?\ cancell?ed\b
-  | \b(denied|rejected|declined|refused|cancell?ed)\ by\ (the\ )?user\b";
+    \b(user|approval|sampling(\ request)?)(\ (has|was))?\ (denied|rejected|declined|refused)\b
+  | \buser(\ has)?\ cancell?ed\b | \bnot\ approved?\b
+  | \b(denied|rejected|declined|refused|cancell?ed)\ by\ (the\ |an?\ )?(user|human|operator|admin)
+  | (^|:\ )(request|permission)\ (denied|rejected|declined)\.?$";
+
+/// What may be a no, whatever else the message says.
+const REFUSAL: &str =
+    r"deni(ed|al)|reject|declin|approv|consent|permi(ssion|tted)|allowed|policy|cancel";
 
 /// How hosts and providers' SDKs word a failure that may pass. A bare timeout is not one, since
 /// it may be a person who let the question lapse.
@@ -53,7 +58,7 @@ impl Failure {
     /// ```
     pub fn from_error(code: i64, message: &str) -> Self {
         static WORDINGS: LazyLock<RegexSet> = LazyLock::new(|| {
-            let mut wordings = RegexSetBuilder::new([DENIAL, OUTAGE]);
+            let mut wordings = RegexSetBuilder::new([DENIAL, REFUSAL, OUTAGE]);
             wordings.unicode(false).case_insensitive(true).build().unwrap_or_default()
         });
         if code == i64::from(RpcError::DENIED) {
@@ -61,8 +66,8 @@ impl Failure {
         }
         match WORDINGS.matches(message.as_bytes()).iter().next() {
             Some(0) => Self::Denied,
-            Some(_) => Self::Provider,
-            None => Self::Permanent,
+            Some(2) if code != i64::from(RpcError::METHOD_NOT_FOUND) => Self::Provider,
+            _ => Self::Permanent,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What a `stopReason` means. The field is open, and many clients pass their provider's word through.
 
+use compact_str::CompactString;
+
 use super::Json;
 
 /// Why a model stopped.
@@ -28,7 +30,14 @@ const WORDS: [(Stop, &[&str]); 6] = [
     (Stop::StopSequence, &["stopsequence"]),
     (
         Stop::MaxTokens,
-        &["maxtokens", "length", "maxoutputtokens", "modellength", "modelcontextwindowexceeded"],
+        &[
+            "maxtokens",
+            "length",
+            "maxoutputtokens",
+            "maxcompletiontokens",
+            "modellength",
+            "modelcontextwindowexceeded",
+        ],
     ),
     (
         Stop::Refusal,
@@ -50,37 +59,42 @@ const WORDS: [(Stop, &[&str]); 6] = [
     ),
     (
         Stop::Failed,
-        &[
-            "error",
-            "failed",
-            "incomplete",
-            "abort",
-            "aborted",
-            "cancelled",
-            "timeout",
-            "continuation",
-            "malformedfunctioncall",
-            "malformedtooluse",
-            "malformedmodeloutput",
-            "unexpectedtoolcall",
-            "toomanytoolcalls",
-            "schemaenforcementfailed",
-            "insufficientsystemresource",
-        ],
+        &["continuation", "unexpectedtoolcall", "toomanytoolcalls", "insufficientsystemresource"],
     ),
+];
+
+/// No list of words is complete, and no call may run from a reply that says it was broken off.
+const TROUBLE: [&str; 14] = [
+    "error",
+    "fail",
+    "incomplete",
+    "abort",
+    "cancel",
+    "timeout",
+    "malformed",
+    "limit",
+    "exceed",
+    "truncat",
+    "interrupt",
+    "filter",
+    "block",
+    "sensitive",
 ];
 
 impl Stop {
     /// What `word` means, in any letter case and with any separators, if it is known.
     pub fn of(word: &str) -> Option<Self> {
         match word {
-            "toolUse" => Some(Self::ToolUse),
-            "endTurn" => Some(Self::EndTurn),
-            _ => WORDS
-                .iter()
-                .find(|(_, words)| words.iter().any(|known| is_same_word(word, known)))
-                .map(|(stop, _)| *stop),
+            "toolUse" => return Some(Self::ToolUse),
+            "endTurn" => return Some(Self::EndTurn),
+            _ => {}
         }
+        // Python prints a member of an enum as `FinishReason.STOP`.
+        let member = word.split_once("Reason.").map_or(word, |(_, member)| member);
+        let word = plain(member);
+        let known = WORDS.iter().find(|(_, words)| words.contains(&&*word));
+        let is_trouble = || TROUBLE.iter().any(|part| word.contains(part));
+        known.map(|(stop, _)| *stop).or_else(|| is_trouble().then_some(Self::Failed))
     }
 
     /// The same, for a `stopReason` of any type.
@@ -102,8 +116,9 @@ pub fn is_cut_off(stop_reason: Json<'_>) -> bool {
 
 /// Whether two words differ only in letter case and separators.
 pub(crate) fn is_same_word(left: &str, right: &str) -> bool {
-    fn letters(word: &str) -> impl Iterator<Item = u8> {
-        word.bytes().filter(|byte| !b"_- .".contains(byte)).map(|byte| byte.to_ascii_lowercase())
-    }
-    letters(left).eq(letters(right))
+    plain(left) == plain(right)
+}
+
+fn plain(word: &str) -> CompactString {
+    word.chars().filter(|&it| !"_- .".contains(it)).map(|it| it.to_ascii_lowercase()).collect()
 }

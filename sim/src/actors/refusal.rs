@@ -27,8 +27,14 @@ const OUTAGES: [(i32, &str); 5] = [
     (-32000, "529 Overloaded"),
 ];
 
-const UNEXPLAINED: [(i32, &str); 4] =
-    [(-32603, "Internal error"), (-32000, ""), (1, "No."), (-32602, "The limit is 500 tokens")];
+const UNEXPLAINED: [(i32, &str); 6] = [
+    (-32603, "Internal error"),
+    (-32603, "Denied: rate limit policy"),
+    (-32601, "Sampling unavailable"),
+    (-32000, ""),
+    (1, "No."),
+    (-32602, "The limit is 500 tokens"),
+];
 
 /// The error for `fault` as JSON, and what it means. `None` for a fault that is not on the menu.
 pub(crate) fn error(choices: &mut Choices<'_>, fault: Mark) -> Option<(String, Failure)> {

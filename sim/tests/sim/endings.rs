@@ -64,9 +64,15 @@ fn a_whole_answer_is_accepted_in_any_providers_words() {
 
 #[test]
 fn nothing_runs_from_a_reply_that_was_broken_off() {
-    for stop in
-        ["max_output_tokens", "incomplete", "content_filtered", "guardrail_intervened", "error"]
-    {
+    for stop in [
+        "max_output_tokens",
+        "incomplete",
+        "content_filtered",
+        "guardrail_intervened",
+        "error",
+        "ERROR_LIMIT",
+        "FinishReason.MAX_TOKENS",
+    ] {
         let (reason, told) = ending("", &call("look"), stop);
         assert_eq!(reason, Ending::Rejected(Rule::TruncatedCall));
         assert!(told.contains(stop), "{told}");
@@ -94,6 +100,11 @@ fn only_a_providers_failure_is_worth_asking_again() {
         (-32603, "403 Permission denied on this project", Failure::Permanent),
         (-32603, "The provider rejected the request", Failure::Permanent),
         (-32001, "Request timed out", Failure::Permanent),
+        (-32603, "Error 500: approval declined", Failure::Denied),
+        (-32603, "Rejected by operator (rate limit policy)", Failure::Denied),
+        (-32603, "User did not approve", Failure::Denied),
+        (-32603, "Request denied: sampling is unavailable for this server", Failure::Permanent),
+        (-32601, "Sampling unavailable", Failure::Permanent),
         (-32000, "", Failure::Permanent),
     ] {
         assert_eq!(Failure::from_error(code, message), failure, "{message}");

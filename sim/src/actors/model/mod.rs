@@ -189,7 +189,10 @@ fn reword(choices: &mut Choices<'_>, reply: &mut Reply) {
     }
 }
 
-const BROKEN_OFF: [&str; 9] = [
+const BROKEN_OFF: [&str; 12] = [
+    r#""ERROR_TOXIC""#,
+    r#""token_limit""#,
+    r#""FinishReason.MAX_TOKENS""#,
     r#""max_output_tokens""#,
     r#""incomplete""#,
     r#""content_filtered""#,

@@ -5,7 +5,10 @@ const MEANINGS: [(&str, &str); 6] = [
     ("endTurn", "end_turn stop completed COMPLETE eos eos_token"),
     ("stopSequence", "stop_sequence"),
     ("toolUse", "tool_use tool_calls TOOL_CALL function_call"),
-    ("maxTokens", "max_tokens length max_output_tokens model_length model_context_window_exceeded"),
+    (
+        "maxTokens",
+        "max_tokens length max_output_tokens max_completion_tokens model_length model_context_window_exceeded",
+    ),
     (
         "refusal",
         "refusal content_filter content_filtered guardrail_intervened SAFETY RECITATION LANGUAGE \
@@ -13,18 +16,20 @@ const MEANINGS: [(&str, &str); 6] = [
     ),
     (
         "failed",
-        "error failed incomplete abort aborted cancelled TIMEOUT CONTINUATION \
-         MALFORMED_FUNCTION_CALL malformed_tool_use malformed_model_output UNEXPECTED_TOOL_CALL \
-         TOO_MANY_TOOL_CALLS schema_enforcement_failed insufficient_system_resource",
+        "CONTINUATION UNEXPECTED_TOOL_CALL TOO_MANY_TOOL_CALLS insufficient_system_resource",
     ),
 ];
+
+/// Any other word with one of these in it means `failed` too.
+const TROUBLE: &str = "error fail incomplete abort cancel timeout malformed limit exceed truncat interrupt filter block sensitive";
 
 /// Sampling's word for `word`, or `failed`.
 pub fn meaning(word: &str) -> Option<&'static str> {
     let plain = |word: &str| word.to_ascii_lowercase().replace(['_', '-', ' ', '.'], "");
-    let word = plain(word);
+    let word = plain(word.splitn(2, "Reason.").last()?);
     let row = MEANINGS.iter().find(|(_, words)| words.split(' ').any(|known| plain(known) == word));
-    row.map(|(meaning, _)| *meaning)
+    let is_trouble = TROUBLE.split(' ').any(|part| word.contains(part));
+    row.map(|(meaning, _)| *meaning).or(is_trouble.then_some("failed"))
 }
 
 /// Whether the output was not finished.
