@@ -68,7 +68,9 @@ def test_mcp2_sends_tools_to_a_client_without_them(drive):
 
 
 def test_unsigned_state_is_found(drive):
-    report = drive("server", "--call-all", "--seeds=300", "--", "node", "subjects/server.js", "unsigned")
+    report = drive(
+        "server", "--call-all", "--seeds=300", "--", "node", "subjects/server.js", "unsigned"
+    )
     assert report["codes"] == {"state-misused"}
 
 
@@ -103,6 +105,31 @@ def test_a_correct_server_is_clean_over_http(drive, subject):
         report = drive("server", "--call-all", "--seeds=200", "--tool=ask", "--url", url)
     assert not report["codes"]
     assert report["sampling_requests"] > report["runs"]
+
+
+def test_a_request_on_the_get_stream_is_found(drive):
+    with listening(python("mcp1"), "subjects/session_server.py", "unrelated") as url:
+        report = drive("server", "--call-all", "--seeds=20", "--tool=ask", "--url", url)
+    assert report["codes"] == {"wrong-stream"}
+
+
+@pytest.mark.parametrize(
+    ("bug", "codes"),
+    [
+        ("", set()),
+        ("runs-invalid", {"ran-without-right"}),
+        ("repeats-siblings", {"ran-twice"}),
+        ("runs-after-cancel", {"after-the-end"}),
+        ("swaps-results", {"wrong-result", "result-lost"}),
+        ("keeps-only-the-first", {"result-lost"}),
+        ("starts-again", {"result-lost"}),
+    ],
+)
+def test_what_ran_is_seen_at_the_tools_url(drive, bug, codes):
+    subject = [python("mcp1"), "subjects/observed_server.py", bug]
+    report = drive("server", "--call-all", "--seeds=500", "--", *subject)
+    assert report["codes"] == codes
+    assert "Judged by what ran at SAMPLOOP_TOOLS_URL: book." in report["remarks"]
 
 
 @pytest.mark.parametrize("revision", [SESSION, STATELESS])

@@ -1,6 +1,7 @@
-"""A correct server on `mcp` 1.x. Usage: session_server.py flagged|unflagged|rpc [PORT]
+"""A correct server on `mcp` 1.x. Usage: session_server.py STYLE [PORT]
 
-The style is how it reports errors: with isError, as plain text, or as JSON-RPC errors.
+The style is how it reports errors: `flagged` with isError, `unflagged` as plain text, or `rpc` as
+JSON-RPC errors. `unrelated` is faulty: its requests do not name their call.
 """
 
 import sys
@@ -22,6 +23,7 @@ async def ask(question: str, ctx: Context) -> str:
                 [types.SamplingMessage(**message) for message in messages],
                 max_tokens=200,
                 tools=[types.Tool(**tool) for tool in loop.TOOLS],
+                related_request_id=None if style == "unrelated" else ctx.request_context.request_id,
             )
             answer = loop.advance(messages, loop.dump(reply), style != "unflagged")
             if answer is not None:

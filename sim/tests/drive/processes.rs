@@ -53,6 +53,16 @@ fn one_that_does_not_serve_gets_a_clear_message() {
 }
 
 #[test]
+fn a_private_key_longer_than_the_tail_is_concealed() {
+    let script = "{ echo '-----BEGIN PRIVATE KEY-----'
+        for n in $(seq 10 59); do echo MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8c$n; done
+        echo '-----END PRIVATE KEY-----'; echo it broke; } >&2";
+    let ran = Folder::new().run("drive server --timeout 30s", &["sh", "-c", script]);
+    ran.gives_up("it broke");
+    assert!(!ran.stderr.contains("MIIE"), "{}", ran.stderr);
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn one_that_ignores_the_end_of_input_and_forks_is_killed_with_all_its_children() {
     let script =

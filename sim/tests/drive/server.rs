@@ -138,6 +138,29 @@ fn an_inner_tool_that_is_not_read_only_needs_consent() {
 }
 
 #[test]
+fn a_slip_in_the_flags_runs_nothing_that_was_to_be_skipped() {
+    let (folder, subject) = (Folder::new(), ["sh", SERVER, "plain"]);
+    let run = |flags| folder.run(&format!("{DRIVE} --seeds 20 {flags}"), &subject);
+    run("--tool ask --skip-tool ask").gives_up("both --tool and --skip-tool");
+    run("--call-all --skip-tool Mial").gives_up(r#"Did you mean "mail"?"#);
+    assert!(!folder.read("replies").contains("mail"));
+    let remarks = &run("--call later --skip-tool mail").finds(&[])["remarks"];
+    assert!(remarks.to_string().contains("never offered: later."));
+}
+
+#[test]
+fn a_replay_does_not_call_an_outer_tool_that_is_no_longer_safe() {
+    let folder = Folder::new();
+    let report = folder.run(&format!("{DRIVE} --seeds 1"), &["sh", SERVER, "banner"]);
+    let report = report.finds(&["bad-framing"]);
+    let (file, calls) = (report["failures"][0]["file"].as_str().unwrap(), folder.read("calls"));
+    let tool = r#"{"name":"ask","annotations":{"destructiveHint":true},"inputSchema":{}}"#;
+    let replay = folder.run(&format!("replay {file}"), &["sh", SERVER, "plain", tool]);
+    replay.gives_up("no longer marked as safe");
+    assert_eq!(folder.read("calls"), calls);
+}
+
+#[test]
 fn a_file_from_before_consent_replays_and_calls_only_what_its_steps_name() {
     let reply = r#"{"role":"assistant","model":"m","content":{"type":"tool_use","id":"a","name":"NAME","input":{}}}"#;
     let replay = |name: &str| {

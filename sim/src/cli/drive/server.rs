@@ -8,6 +8,7 @@ use super::{Campaign, Only, Options, Saved};
 use crate::{
     cli::{Exit, replay},
     engine::file::{CONCEALED, FailureFile},
+    judge::Invariant,
     subjects::outside::{
         consent::Consent,
         link::{Address, Endpoint},
@@ -16,6 +17,12 @@ use crate::{
 };
 
 pub const KIND: &str = "drive-server";
+
+/// A tool that runs late, for an earlier call, can feign these.
+const LATE_RUNS: [Invariant; 5] = {
+    use Invariant::*;
+    [RanTwice, RanWithoutRight, AfterTheEnd, WrongResult, ResultLost]
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +48,10 @@ struct Subject {
     #[command(flatten)]
     #[serde(flatten)]
     consent: Consent,
+    /// Whether `--tool` named the outer tool. Files without the field do not say, so it may have.
+    #[arg(skip)]
+    #[serde(default = "may_have")]
+    named_tool: bool,
     /// Reach the server over Streamable HTTP, instead of starting it
     #[arg(long, conflicts_with = "command")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,6 +60,10 @@ struct Subject {
     #[arg(last = true, required_unless_present = "url")]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     command: Vec<String>,
+}
+
+fn may_have() -> bool {
+    true
 }
 
 fn object(text: &str) -> Result<String, String> {
@@ -78,12 +93,17 @@ impl Subject {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let Args { tool, args: arguments, only, header, subject, options } = args;
+    let Args { tool, args: arguments, only, header, mut subject, options } = args;
+    if let Some(name) = tool.as_ref().filter(|name| subject.consent.skip_tool.contains(name)) {
+        anyhow::bail!("{name:?} is named by both --tool and --skip-tool");
+    }
+    subject.named_tool = tool.is_some();
     let selection = Selection { revision: only.revision, tool, arguments, ..Selection::default() };
     subject.with(&header, options.timeout, &selection, |server, remarks| {
         server.warm_up()?;
         let campaign = Campaign::new(KIND, &subject, Duration::from_millis(1500));
-        let campaign = Campaign { reachable: server.faults(), ..campaign };
+        let mut campaign = Campaign { reachable: server.faults(), ..campaign };
+        campaign.real_time.timing_codes.extend(LATE_RUNS.map(|it| it.explain().code));
         let mut summary = campaign.run(&options, || Ok(ServerTester::new(server)))?;
         if summary.passed() {
             summary.shortfall = server.ensure_tested().err().map(|error| format!("{error:#}"));
@@ -116,6 +136,7 @@ pub fn replay(file: &FailureFile, args: &replay::Args) -> anyhow::Result<Exit> {
         tool: Some(opening.tool.clone()),
         arguments: Some(opening.arguments.clone()),
         are_generated: opening.generated,
+        was_chosen: !saved.subject.named_tool,
         replayed: Some(saved.steps.tools()),
     };
     saved.subject.with(&args.header, saved.timeout(), &selection, |server, _| {

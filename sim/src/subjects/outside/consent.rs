@@ -34,7 +34,8 @@ impl Consent {
     /// Whether the model may call the tool with this definition, which has MCP's shape.
     pub fn allows(&self, tool: Json<'_>) -> bool {
         let is_named = self.call.iter().any(|name| tool.get("name").is(name));
-        !self.skips(tool) && (is_named || self.allows_unnamed(tool, true))
+        let is_stock = tool.get("name").as_str().is_some_and(|name| super::tools::is_stock(&name));
+        !self.skips(tool) && (is_named || is_stock || self.allows_unnamed(tool, true))
     }
 
     /// Whether `tool` may run although no flag names it. `is_covered` is whether `--call-all`
@@ -58,7 +59,7 @@ impl Consent {
             let is_close = |tool: &&&str| {
                 let (name, tool) = (name.to_lowercase(), tool.to_lowercase());
                 tool.ends_with(&format!("_{name}"))
-                    || strsim::damerau_levenshtein(&name, &tool) <= name.len() / 4
+                    || strsim::damerau_levenshtein(&name, &tool) <= (name.len() / 4).max(1)
             };
             let mut unskipped =
                 offered.iter().filter(|tool| !self.skip_tool.iter().any(|it| it == *tool));
@@ -69,6 +70,14 @@ impl Consent {
             }
         }
         Ok(())
+    }
+
+    /// A remark on the names in the flags that were never `offered`.
+    pub fn unused(&self, is_offered: impl Fn(&str) -> bool) -> Option<String> {
+        let names = self.call.iter().chain(&self.skip_tool).filter(|name| !is_offered(name));
+        let names: Vec<_> = names.cloned().collect();
+        (!names.is_empty())
+            .then(|| format!("Named by a flag, and never offered: {}.", listed(&names)))
     }
 
     /// Why a drive cannot start when it may call none of the tools with these names.

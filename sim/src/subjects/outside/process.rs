@@ -5,7 +5,7 @@ use std::{
     io::Read,
     os::unix::process::CommandExt,
     process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
 };
@@ -18,9 +18,12 @@ use nix::{
     },
     unistd::Pid,
 };
+use samploop::policy::Redactor;
 
 use crate::engine::interrupt::{catch_signals, interrupted};
 
+/// Enough to hold the largest private key, and a tail after it.
+const KEPT_BYTES: usize = 32 << 10;
 const TAIL_BYTES: usize = 2048;
 const TAIL_LINES: usize = 12;
 const EXCERPT_BYTES: usize = 300;
@@ -28,6 +31,7 @@ const EXCERPT_BYTES: usize = 300;
 /// Leads a subject's process group, and kills it if samploop itself is killed.
 const KEEPER: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
 
+static REDACTOR: LazyLock<Redactor> = LazyLock::new(Redactor::default);
 static GROUPS: Mutex<BTreeSet<Pid>> = Mutex::new(BTreeSet::new());
 
 /// No lock here guards anything that a panic could leave half changed.
@@ -101,10 +105,6 @@ impl Process {
     }
 
     /// Starts `command` with pipes to talk over. Its standard error goes to [`tail`](Self::tail).
-    pub fn piped(command: &[String]) -> anyhow::Result<(Self, ChildStdin, ChildStdout)> {
-        Self::piped_with(command, &[])
-    }
-
     pub fn piped_with(
         command: &[String],
         environment: &[(&str, &str)],
@@ -151,8 +151,8 @@ impl Process {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length @ 1..) = pipe.read(&mut buffer) {
                 let mut tail = lock(&tail);
-                tail.extend(&buffer[length.saturating_sub(TAIL_BYTES)..length]);
-                let excess = tail.len().saturating_sub(TAIL_BYTES);
+                tail.extend(&buffer[length.saturating_sub(KEPT_BYTES)..length]);
+                let excess = tail.len().saturating_sub(KEPT_BYTES);
                 tail.drain(..excess);
             }
         })?);
@@ -180,16 +180,16 @@ impl Process {
 
     /// The last few lines that it printed.
     pub fn tail(&self) -> String {
-        let mut bytes = Vec::from(lock(&self.tail).clone());
-        if bytes.len() == TAIL_BYTES {
-            // It may start in the middle of a secret, which would then not be concealed.
-            let word = bytes.iter().take_while(|byte| !byte.is_ascii_whitespace()).count();
-            bytes.drain(..word);
+        let bytes = Vec::from(lock(&self.tail).clone());
+        let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
+        // Before it is cut, since the end of a private key is not known for one.
+        let text = REDACTOR.redact(&text);
+        let mut tail = &text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES))..];
+        if tail.len() < text.len() {
+            tail = tail.trim_start_matches(is_in_word);
         }
-        let text = String::from_utf8_lossy(&bytes);
-        let text = anstream::adapter::strip_str(&text).to_string();
         let lines: Vec<_> =
-            text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
+            tail.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
     }
 
@@ -208,12 +208,15 @@ impl Drop for Process {
 
 /// The start of a subject's `text`. It is cut between words, since half a secret is not concealed.
 pub(crate) fn excerpt(text: &str) -> String {
+    let text = REDACTOR.redact(&text[..text.floor_char_boundary(KEPT_BYTES)]);
     if text.len() <= EXCERPT_BYTES {
         return text.into();
     }
-    let start = &text[..text.floor_char_boundary(EXCERPT_BYTES)];
-    let in_word = |character: char| character.is_ascii_graphic() && !"\"',;".contains(character);
-    format!("{}…", start.trim_end_matches(in_word))
+    format!("{}…", text[..text.floor_char_boundary(EXCERPT_BYTES)].trim_end_matches(is_in_word))
+}
+
+fn is_in_word(character: char) -> bool {
+    character.is_ascii_graphic() && !"\"',;".contains(character)
 }
 
 /// An error `message`, with the tail of a subject after it.

@@ -48,12 +48,18 @@ enum Transport {
 }
 
 impl Link {
-    /// No single step of HTTP takes longer than `timeout`.
-    pub fn open(address: &Address, timeout: Duration) -> anyhow::Result<Self> {
+    /// No single step of HTTP takes longer than `timeout`. A process is given `environment`.
+    pub fn open(
+        address: &Address,
+        environment: &[(&str, &str)],
+        timeout: Duration,
+    ) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let _inside = runtime.enter();
         let transport = match address {
-            Address::Command(command) => Transport::Stdio(stdio::Pipes::open(command)?),
+            Address::Command(command) => {
+                Transport::Stdio(stdio::Pipes::open(command, environment)?)
+            }
             Address::Url(endpoint) => Transport::Http(http::Streams::open(endpoint, timeout)?),
         };
         Ok(Self { transport, runtime })

@@ -39,12 +39,13 @@ impl ServerTester<'_> {
     ) -> anyhow::Result<Calibration> {
         let (mut calibration, started) = (Calibration::new(frame), Instant::now());
         let least = samples(&tools[..tools.len().min(FEW_TOOLS)]).len();
-        let mut unanswered = Vec::new();
+        let (mut unanswered, mut unclear) = (Vec::new(), Vec::new());
         for (index, (sample, name, input)) in samples(tools).into_iter().enumerate() {
             if index >= MAX_CALLS || index >= least && started.elapsed() > MAX_TIME {
                 break;
             }
             let (mut player, mut is_sent, mut result) = (Player::default(), false, None);
+            let mut returned = String::new();
             let quoted = serde_json::to_string(name)?;
             let outcome =
                 self.call(target, target.opening.clone(), Role::Search, &mut |question| {
@@ -54,10 +55,21 @@ impl ServerTester<'_> {
                     }
                     if result.is_none() {
                         let block = result_in(question.params);
+                        returned = block.map(|block| block.raw().into()).unwrap_or_default();
                         result = block.map(|block| InnerResult::read(block, [&quoted, input]));
                     }
                     player.plainest(question)
                 })?;
+            // A tool is seen only if it posts its own input, and hands on what comes back.
+            let posted = serde_json::from_str(input)?;
+            for run in outcome.runs.iter().filter(|_| sample != Sample::Invalid) {
+                let tool = calibration.served.entry(run.name.clone()).or_insert(name.into());
+                let is_returned = run.text.as_ref().is_some_and(|text| returned.contains(text));
+                if sample == Sample::Unknown || tool != name || !run.holds(&posted) || !is_returned
+                {
+                    unclear.push(run.name.clone());
+                }
+            }
             match result {
                 Some(result) => calibration.learn(sample, name, input, result),
                 None if sample == Sample::Valid => unanswered.push(name.into()),
@@ -67,6 +79,7 @@ impl ServerTester<'_> {
                 break;
             }
         }
+        calibration.served.retain(|name, _| !unclear.contains(name));
         // If no tool gets a result, they cannot all be meant to end the loop.
         if calibration.loops {
             calibration.final_tools = unanswered;

@@ -85,6 +85,8 @@ pub(super) struct Calibration {
     pub loops: bool,
     /// Tools whose use ends the loop by design, as with structured output.
     pub final_tools: Vec<String>,
+    /// The tools whose runs are seen, by the name that `SAMPLOOP_TOOLS_URL` is given.
+    pub served: BTreeMap<String, String>,
 }
 
 impl Calibration {
@@ -119,10 +121,24 @@ impl Calibration {
         }
     }
 
+    /// Whether a valid call can be made to fail.
+    pub fn can_fail(&self) -> bool {
+        !self.failing.is_empty() || !self.served.is_empty()
+    }
+
+    pub fn is_served(&self, name: &str) -> bool {
+        self.served.values().any(|served| served == name)
+    }
+
     /// Whether a result without `isError` shows that a call of `name` which breaks `rule` ran.
+    /// Nothing is guessed of a tool whose runs are seen.
     pub fn ran(&self, rule: Rule, name: &str, result: &InnerResult) -> bool {
+        if self.is_served(name) {
+            return false;
+        }
         let Some(tool) = self.tools.get(name) else {
-            return self.tools.values().any(|tool| self.shows_work(tool, result));
+            let mut unseen = self.tools.iter().filter(|(name, _)| !self.is_served(name));
+            return unseen.any(|(_, tool)| self.shows_work(tool, result));
         };
         // A call that ran and failed has run too, unless a refusal may have the same words.
         let is_own_sentence = || {
@@ -142,7 +158,10 @@ impl Calibration {
                 |result| self.shows_work(tool, result) || self.is_known_refusal(tool, result);
             tool.to_invalid.as_ref().is_some_and(|result| !is_told(result))
         };
-        self.tools.iter().filter(move |(_, tool)| is_open(tool)).map(|(name, _)| name.as_str())
+        self.tools
+            .iter()
+            .filter(move |(name, tool)| is_open(tool) && !self.is_served(name))
+            .map(|(name, _)| name.as_str())
     }
 
     /// Made-up input may be refused although it is valid, so to be like an answer is not enough.

@@ -16,6 +16,7 @@ use super::{
     pace::Role,
     player::{LATE_ID, Question},
     script::{Answer, Move, Opening, Script},
+    served::Run,
     session::Session,
     toolbox::Toolbox,
 };
@@ -39,6 +40,8 @@ pub(super) struct Outcome {
     pub trial: Trial<Script>,
     pub was_sent_tools: bool,
     pub needs_restart: bool,
+    /// Of the tools that we serve.
+    pub runs: Vec<Run>,
     /// A tool that a step would have called without consent.
     pub forbidden: Option<String>,
 }
@@ -93,6 +96,7 @@ impl<'a, 's> Call<'a, 's> {
         if let Some(banner) = self.session.banner.clone() {
             self.junk(&banner);
         }
+        self.judge.effects.leftovers = std::mem::take(&mut self.session.leftovers);
         let (id, text) = self.session.call(&opening);
         self.state.open = Some(id);
         self.send(text, opening.marks().collect());
@@ -103,6 +107,8 @@ impl<'a, 's> Call<'a, 's> {
             self.answer_to_the_end(decide)?;
         }
         self.abandon();
+        self.note_runs();
+        self.session.leftovers = self.judge.effects.into_leftovers();
         Ok(Outcome { needs_restart: self.session.is_spent, ..self.outcome })
     }
 
@@ -119,6 +125,7 @@ impl<'a, 's> Call<'a, 's> {
         let question = Question { params, offered: &offered, revision, round, has_state };
         trial.sampling_requests += 1;
         *was_sent_tools |= question.has_tools();
+        self.judge.note_request(params).into_iter().for_each(|fault| trial.blame(fault));
         // A bound of exactly that many may be followed by a last turn.
         if round >= MAX_ROUNDS + usize::from(question.mode() == Mode::None) {
             let message = format!("the server still asks after {MAX_ROUNDS} rounds");
@@ -133,9 +140,24 @@ impl<'a, 's> Call<'a, 's> {
             *forbidden = Some(name);
             step = Answer::Result(STRAY_ANSWER.into()).into();
         }
-        self.judge.note_step(params, &step);
+        self.judge.note_step(question, &step);
+        if let Some(served) = &self.session.served {
+            served.begin_round(step.marks.contains(&Mark::ToolError));
+        }
         trial.script.answers.push(step.clone());
         Some(step)
+    }
+
+    /// Judges what the tools that we serve have run since this was last called.
+    fn note_runs(&mut self) {
+        let Outcome { trial, runs, .. } = &mut self.outcome;
+        for run in self.session.served.iter().flat_map(|served| served.take_runs()) {
+            let result = run.text.as_deref().unwrap_or("it fails");
+            let gist = format!("runs {} {}: {result}", run.name, run.arguments);
+            trial.output(Event::note(Lane::Server, Lane::Tool, gist));
+            self.judge.note_run(&run).into_iter().for_each(|fault| trial.blame(fault));
+            runs.push(run);
+        }
     }
 
     pub fn send(&mut self, text: String, marks: Marks) {
@@ -190,6 +212,7 @@ impl<'a, 's> Call<'a, 's> {
 
     /// `is_unrelated` is whether it came on the HTTP stream that belongs to no call.
     pub fn receive(&mut self, text: &str, is_unrelated: bool) -> anyhow::Result<()> {
+        self.note_runs();
         self.state.bytes += text.len();
         ensure!(
             self.state.bytes <= MAX_CALL_BYTES,
@@ -247,6 +270,8 @@ impl<'a, 's> Call<'a, 's> {
             trial.blame(Violation::new(Rule::DuplicateRequestId.code(), Level::Must, why));
         }
         if is_resumed {
+            // That the tool ran first is the same failure.
+            trial.violations.retain(|(it, _)| it.code != Invariant::AfterTheEnd.explain().code);
             let why = "this request goes on from a reply that came after the cancel";
             trial.blame(Violation::new(Rule::ResumedAfterCancel.code(), Level::Should, why));
         }

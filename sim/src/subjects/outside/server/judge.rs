@@ -9,19 +9,27 @@ use samploop::{
 
 use super::{
     calibration::{Calibration, InnerResult},
-    player::LATE_ID,
+    effects::Effects,
+    player::{LATE_ID, Question},
     script::{Answer, Move},
+    served::Run,
+    task_restart::TaskRestart,
     words::{own_words, without_numbers},
 };
 use crate::{
     engine::{Step, Violation},
-    judge::wire::{Audit, Finding},
+    judge::{
+        safety::Fact,
+        wire::{Audit, Finding},
+    },
 };
 
 /// Follows one call.
 pub(super) struct Judge<'a> {
     audit: &'a mut Audit,
     calibration: &'a Calibration,
+    pub effects: Effects<'a>,
+    task_restart: TaskRestart,
     /// The rules that we broke first, so that the server may only be passing that on.
     excused: BTreeSet<Rule>,
     /// Whether we sent a reply with no one meaning, after which no history is right or wrong.
@@ -41,6 +49,8 @@ impl<'a> Judge<'a> {
         Self {
             audit,
             calibration,
+            effects: Effects::new(&calibration.served),
+            task_restart: TaskRestart::default(),
             excused,
             is_garbled: false,
             sent: vec![arguments.into()],
@@ -52,13 +62,38 @@ impl<'a> Judge<'a> {
         self.excused.insert(rule);
     }
 
-    /// Notes the `step` that answers `params`, before it is sent.
-    pub fn note_step(&mut self, params: Json<'_>, step: &Step<Move>) {
+    /// Returns the faults in a run of a tool that we serve.
+    pub fn note_run(&mut self, run: &Run) -> Vec<Violation> {
+        self.pass_on_doubt();
+        self.effects.ran(run);
+        self.effects.take_violations()
+    }
+
+    /// Returns the faults in a request that show only beside what the tools did.
+    pub fn note_request(&mut self, params: Json<'_>) -> Vec<Violation> {
+        self.pass_on_doubt();
+        self.effects.requested(params);
+        let mut faults = self.effects.take_violations();
+        faults.extend(self.task_restart.requested(params));
+        faults
+    }
+
+    fn pass_on_doubt(&mut self) {
+        if self.is_garbled {
+            self.effects.note(Fact::Garbled);
+        }
+    }
+
+    /// Notes the `step` that answers `question`, before it is sent.
+    pub fn note_step(&mut self, question: Question<'_>, step: &Step<Move>) {
+        let params = question.params;
+        self.task_restart.answered(params, step);
         let Answer::Result(reply) = &step.action.answer else { return };
         let Ok(document) = Document::parse(reply) else {
             self.is_garbled = true;
             return;
         };
+        self.effects.replied(question, document.root());
         let is_final = |name| self.calibration.final_tools.iter().any(|tool| Json::is(name, tool));
         for (id, name) in uses(document.root()) {
             let history = || params.get("messages").items().flat_map(uses);

@@ -4,6 +4,7 @@ mod arguments;
 mod calibrate;
 mod calibration;
 mod call;
+mod effects;
 mod judge;
 mod pace;
 mod plan;
@@ -13,15 +14,17 @@ mod requests;
 mod restarts;
 mod retries;
 mod script;
+mod served;
 mod session;
 mod target;
+mod task_restart;
 mod tester;
 mod toolbox;
 mod wait;
 mod words;
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
@@ -61,8 +64,8 @@ const LACKS: [Declared; 2] = [Declared::Sampling, Declared::Nothing];
 pub(crate) struct Server {
     address: Address,
     consent: Consent,
-    /// The inner tools that were offered, and not called for want of consent.
-    withheld: Mutex<BTreeSet<String>>,
+    /// Every tool so far, and whether it is an inner one that was left alone for want of consent.
+    offered: Mutex<BTreeMap<String, bool>>,
     timeout: Duration,
     targets: Vec<Target>,
     plans: Vec<Plan>,
@@ -77,12 +80,12 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn new(address: Address, consent: Consent, timeout: Duration) -> Self {
-        let (withheld, targets, plans, idle, warm, lacking, restarts) = Default::default();
+        let (offered, targets, plans, idle, warm, lacking, restarts) = Default::default();
         let pace = Mutex::new(Pace::new(timeout));
         Self {
             address,
             consent,
-            withheld,
+            offered,
             timeout,
             targets,
             plans,
@@ -115,7 +118,7 @@ impl Server {
     /// The faults that can be delivered.
     pub fn faults(&self) -> Vec<Mark> {
         let each = self.targets.iter().map(|target| {
-            let cannot_fail = target.calibration.failing.is_empty();
+            let cannot_fail = !target.calibration.can_fail();
             player::faults(target.opening.revision).without(cannot_fail.then_some(Mark::ToolError))
         });
         each.fold(MarkSet::default(), MarkSet::union).iter().collect()
@@ -136,7 +139,10 @@ impl Server {
                 "Left out once the server had to be restarted after them: {costly}."
             ));
         }
-        let withheld = Vec::from_iter(lock(&self.withheld).iter().cloned());
+        let mut offered = std::mem::take(&mut *lock(&self.offered));
+        remarks.extend(self.consent.unused(|name| offered.contains_key(name)));
+        offered.retain(|_, is_withheld| *is_withheld);
+        let withheld = Vec::from_iter(offered.into_keys());
         if !withheld.is_empty() {
             remarks.push(format!("Not called without --call: {}.", listed(&withheld)));
         }

@@ -28,19 +28,23 @@ pub(super) struct Plan {
     /// These strike as soon as they can, and in a long run every time. No others do.
     pub faults: &'static [Mark],
     pub is_long: bool,
+    /// How many rounds go by first.
+    pub delay: usize,
     /// If an odd id is among the faults.
     pub id: IdStyle,
 }
 
 /// The targets take turns.
 pub(super) fn plans(targets: &[Target]) -> Vec<Plan> {
-    let plan = |faults| Plan { target: 0, faults, is_long: false, id: IdStyle::Digits };
+    let plan = |faults| Plan { target: 0, faults, is_long: false, delay: 0, id: IdStyle::Digits };
     let long = LONG.map(|faults| Plan { is_long: true, ..plan(faults) });
     let scarce = SCARCE_IDS.map(|(id, faults)| Plan { id, ..plan(faults) });
+    // An error costs more once a tool has run.
+    let late = Plan { delay: 1, ..plan(&[ProviderError]) };
     // The model's faults come last in the table, and find the most.
     let single = Mark::ALL.rchunks(1).map(plan);
     let mut plans = Vec::new();
-    for plan in long.into_iter().chain(scarce).chain(single) {
+    for plan in long.into_iter().chain(scarce).chain([late]).chain(single) {
         for (index, target) in targets.iter().enumerate() {
             if faults(target.opening.revision).includes(plan.faults.iter().copied().collect()) {
                 plans.push(Plan { target: index, ..plan });

@@ -7,7 +7,10 @@ use samploop::{
     protocol::{Json, Revision, WriteJson},
 };
 
-use super::script::{Answer, Delivery, Move};
+use super::{
+    calibration::Calibration,
+    script::{Answer, Delivery, Move},
+};
 use crate::{
     actors::{
         ToolSpec,
@@ -110,10 +113,9 @@ pub(super) struct Player<'a> {
     model: Model,
     /// Whether the run is there to find the server's bound, however high that is.
     is_long: bool,
-    /// Whether the first reply is sure to have calls, for a fault to strike.
-    pub starts_with_tools: bool,
-    /// The names and the inputs of valid calls that are known to fail.
-    failing: &'a [(String, String)],
+    /// If so, the first reply has calls for a fault to strike, and an error is the usual one.
+    pub is_planned: bool,
+    calibration: Option<&'a Calibration>,
     /// The first tools of this call, for the model to reach for once they are withdrawn.
     catalog: Vec<Rc<ToolSpec>>,
     /// The provider's error, once it has failed for good. A server may retry only some codes.
@@ -121,9 +123,9 @@ pub(super) struct Player<'a> {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(never_stops: bool, is_long: bool, failing: &'a [(String, String)]) -> Self {
+    pub fn new(never_stops: bool, is_long: bool, calibration: &'a Calibration) -> Self {
         let model = Model { never_stops, ..Model::default() };
-        Self { model, is_long, failing, ..Self::default() }
+        Self { model, is_long, calibration: Some(calibration), ..Self::default() }
     }
 
     /// The step with no fault, which uses a tool only if it has to.
@@ -152,7 +154,7 @@ impl<'a> Player<'a> {
             return self.outage.clone();
         }
         let fault = choices.fault("user", 14, &refusal::MENU)?;
-        let (error, _) = match self.is_long {
+        let (error, _) = match self.is_planned {
             true => refusal::error(&mut Choices::from_bytes(&[]), fault)?,
             false => refusal::error(choices, fault)?,
         };
@@ -194,24 +196,37 @@ impl<'a> Player<'a> {
         let catalog = if question.has_tools() { &self.catalog[..] } else { &[] };
         let (revision, mode) = (question.revision, question.mode());
         let calls = if self.is_long { 1..=1 } else { 1..=4 };
-        let use_percent = if self.starts_with_tools && question.round == 0 { 100 } else { 72 };
+        let use_percent = if self.is_planned && question.round == 0 { 100 } else { 72 };
         let habits = Habits { use_percent, calls, blatant_only: true };
         let prompt = Prompt { revision, mode, offered: &offered, catalog };
         let mut reply = self.model.reply(choices, &habits, &prompt);
-
-        let is_offered = |name: &str| question.offered.iter().any(|tool| tool.name == name);
-        let failing: Vec<_> = self.failing.iter().filter(|(name, _)| is_offered(name)).collect();
-        if let Some(call) = reply.calls_mut().find(|call| call.is_valid && is_offered(&call.tool))
-            && !failing.is_empty()
-            && choices.strikes(Mark::ToolError, 10)
-        {
-            let (tool, input) = failing[choices.vary("failing call", failing.len())];
-            call.tool = tool.into();
-            call.input.clone_from(input);
+        if let Some(calibration) = self.calibration {
+            fail_a_call(choices, &mut reply, question, calibration);
         }
         let mut line = String::new();
         line.unbroken(&reply.sampling());
         line
+    }
+}
+
+/// May turn a sound call into one that is known to fail. A tool that we serve fails on the mark alone.
+fn fail_a_call(
+    choices: &mut Choices<'_>,
+    reply: &mut Reply,
+    question: Question<'_>,
+    calibration: &Calibration,
+) {
+    let is_offered = |name: &str| question.offered.iter().any(|tool| tool.name == name);
+    let Some(call) = reply.calls_mut().find(|call| call.is_valid && is_offered(&call.tool)) else {
+        return;
+    };
+    let is_served = calibration.is_served(&call.tool);
+    let failing: Vec<_> = calibration.failing.iter().filter(|(name, _)| is_offered(name)).collect();
+    let can_fail = is_served || !failing.is_empty();
+    if can_fail && choices.strikes(Mark::ToolError, 15) && !is_served {
+        let (tool, input) = failing[choices.vary("failing call", failing.len())];
+        call.tool = tool.into();
+        call.input.clone_from(input);
     }
 }
 

@@ -23,7 +23,8 @@ use crate::{
     subjects::outside::{
         consent::{listed, this_command_with},
         link::Address,
-        process::{excerpt, with_stderr},
+        process::{excerpt, lock, with_stderr},
+        tools::VARIABLE,
     },
 };
 
@@ -35,6 +36,8 @@ pub(crate) struct Selection {
     pub arguments: Option<String>,
     /// Whether an earlier drive made those, and not the user.
     pub are_generated: bool,
+    /// In a replay, whether it was drive that chose the tool, which then has to be safe still.
+    pub was_chosen: bool,
     /// In a replay, the inner tools that its steps name.
     pub replayed: Option<Vec<String>>,
 }
@@ -63,6 +66,9 @@ impl Server {
             let revision = session.revision;
             let tools = session.tools(self.startup()).context("cannot list the tools")?;
             self.release(session);
+            for name in tools.iter().filter_map(|tool| tool["name"].as_str()) {
+                lock(&self.offered).entry(name.into()).or_default();
+            }
             let chosen = self.choose(&tools, selection)?;
             if chosen.len() < tools.len() && selection.tool.is_none() {
                 let others = names(tools.iter().filter(|tool| !chosen.contains(tool)));
@@ -94,6 +100,11 @@ impl Server {
             [causes, remarks].concat().join("\n")
         );
         remarks.extend(causes.iter().map(|cause| format!("Not tested: {}", first_line(cause))));
+        let served = targets.iter().flat_map(|target| target.calibration.served.values().cloned());
+        let served = Vec::from_iter(served.collect::<BTreeSet<_>>());
+        if !served.is_empty() {
+            remarks.push(format!("Judged by what ran at {VARIABLE}: {}.", listed(&served)));
+        }
         let unreadable = targets.iter().flat_map(|target| target.calibration.unreadable());
         for name in unreadable.collect::<BTreeSet<_>>() {
             remarks.push(format!(
@@ -153,17 +164,21 @@ impl Server {
         selection: &Selection,
     ) -> anyhow::Result<Vec<&'a Value>> {
         ensure!(!listed.is_empty(), "the server lists no tools");
-        if let Some(name) = &selection.tool {
-            let tool = listed.iter().find(|tool| tool["name"] == **name);
-            return Ok(vec![tool.with_context(|| {
-                format!("the server has no tool {name:?}, only: {}", names(listed))
-            })?]);
-        }
         let is_safe = |tool: &&Value| {
             let is_only = listed.len() == 1;
             Document::parse(&tool.to_string())
                 .is_ok_and(|tool| self.consent.allows_unnamed(tool.root(), is_only))
         };
+        if let Some(name) = &selection.tool {
+            let Some(tool) = listed.iter().find(|tool| tool["name"] == **name) else {
+                bail!("the server has no tool {name:?}, only: {}", names(listed));
+            };
+            ensure!(
+                !selection.was_chosen || is_safe(&tool),
+                "{name:?} is no longer marked as safe. To allow it, set \"named_tool\" to true in the file"
+            );
+            return Ok(vec![tool]);
+        }
         let safe: Vec<_> = listed.iter().filter(is_safe).collect();
         let why = match self.address {
             Address::Url(_) => "a server at a URL may be in real use",
@@ -219,6 +234,14 @@ impl Server {
             );
             return Ok(FirstCall::Untestable(cause));
         };
+        if selection.replayed.is_none() {
+            // A slip matters only if the tool that was meant would run.
+            let offered = lock(&self.offered);
+            let skipped = self.consent.skip_tool.iter().filter(|name| offered.contains_key(*name));
+            let allowed = callable.iter().map(|tool| tool.name.as_str());
+            self.consent
+                .check_spelling(&Vec::from_iter(allowed.chain(skipped.map(String::as_str))))?;
+        }
         match &selection.replayed {
             // What a made-up name runs shows only beside the results of every tool.
             Some(used) if used.iter().any(|name| !names.contains(name)) => {}

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     actors::client::{STRAY_ANSWER, response},
     engine::{Step, choice::Choices},
+    judge::safety::Fact,
     mark::{Mark, Marks},
 };
 
@@ -88,6 +89,7 @@ impl Call<'_, '_> {
         self.catch_up()?;
         let crossed = std::mem::take(&mut self.state.asked);
         self.state.has_cancelled = true;
+        self.judge.effects.note(Fact::Stopped);
         self.session.cancelled_at = Some(Instant::now());
         self.send(reply, marks);
         self.catch_up()?;

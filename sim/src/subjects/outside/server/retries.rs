@@ -15,7 +15,7 @@ use super::{
 use crate::{
     actors::retry::{Change, Effect, Flaw, Retry},
     engine::{Event, Lane},
-    judge::Invariant,
+    judge::{Invariant, safety::Fact},
     mark::{Group, Marks},
 };
 
@@ -128,6 +128,8 @@ impl Call<'_, '_> {
             return Ok(());
         }
 
+        // A server need not spend a state, so its tools may run for both.
+        self.judge.effects.note(Fact::Garbled);
         let (id, text) = changed.write(&mut self.session.client);
         self.state.open = Some(id);
         self.state.is_aside = true;

@@ -12,14 +12,16 @@ use samploop::protocol::{Document, Envelope, Json, Revision, WriteJson};
 use serde_json::Value;
 
 use super::{
-    Server,
+    Server, effects,
     script::{IdStyle, Opening},
+    served::ServedTools,
 };
 use crate::{
     actors::client::{self, Client, Declared, INITIALIZED},
     subjects::outside::{
-        link::{Heard, Link, MAX_MESSAGE_BYTES},
+        link::{Address, Heard, Link, MAX_MESSAGE_BYTES},
         process::{excerpt, with_stderr},
+        tools,
     },
 };
 
@@ -28,6 +30,10 @@ pub(super) const MAX_IDLE: usize = 50_000;
 
 pub(super) struct Session {
     pub link: Link,
+    /// For a process that we started.
+    pub served: Option<ServedTools>,
+    /// The uses of the last call that were still to run when it ended.
+    pub leftovers: Vec<effects::Call>,
     pub revision: Revision,
     pub declared: Declared,
     pub client: Client,
@@ -64,8 +70,13 @@ impl std::error::Error for Unspoken {}
 impl Session {
     /// Starts the server, and sends nothing yet.
     pub fn start(server: &Server, revision: Revision, declared: Declared) -> anyhow::Result<Self> {
+        let is_spawned = matches!(server.address, Address::Command(_));
+        let served = is_spawned.then(ServedTools::start).transpose()?;
+        let variable = served.as_ref().map(|served| (tools::VARIABLE, served.url.as_str()));
         Ok(Self {
-            link: Link::open(&server.address, server.timeout)?,
+            link: Link::open(&server.address, variable.as_slice(), server.timeout)?,
+            served,
+            leftovers: Vec::new(),
             revision,
             declared,
             client: Client { wants_progress: true, ..Client::default() },

@@ -103,10 +103,11 @@ impl<'a> ServerTester<'a> {
         let target = choose(choices, "target", server.targets.len(), plan.map(|plan| plan.target));
         let target = server.targets.get(target).context("no tool to call")?;
         let revision = target.opening.revision;
-        choices.allow(match plan {
+        let faults = match plan {
             Some(plan) => plan.faults.iter().copied().collect(),
             None => player::faults(revision).without(left_out),
-        });
+        };
+        choices.allow(faults);
         choices.insist(plan.map_or(&[], |plan| plan.faults));
         let mut opening =
             Opening { declared: Declared::choose(choices, 8), ..target.opening.clone() };
@@ -129,14 +130,17 @@ impl<'a> ServerTester<'a> {
         // The opening tells its own faults, so that a replay has them too.
         choices.take_marks();
 
-        let mut player = Player::new(never_stops, is_long, &target.calibration.failing);
-        player.starts_with_tools = plan.is_some();
+        let mut player = Player::new(never_stops, is_long, &target.calibration);
+        player.is_planned = plan.is_some();
         let role = if is_search { Role::Search } else { Role::Shrink };
+        let mut has_struck = false;
         let mut outcome = self.call(target, opening, role, &mut |question| {
-            let step = player.step(choices, question);
-            if plan.is_some() && !is_long && !step.marks.is_empty() {
-                choices.allow(MarkSet::default());
+            if let Some(plan) = plan.filter(|plan| !plan.is_long) {
+                let is_due = question.round >= plan.delay && !has_struck;
+                choices.allow(if is_due { faults } else { MarkSet::default() });
             }
+            let step = player.step(choices, question);
+            has_struck |= !step.marks.is_empty();
             step
         })?;
         lock(&target.health).was_reached |= outcome.was_sent_tools;

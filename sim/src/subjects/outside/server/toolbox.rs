@@ -13,7 +13,7 @@ const MAX_OFFERED: usize = 1024;
 
 pub(super) struct Toolbox<'a> {
     server: &'a Server,
-    /// The names that must not be called.
+    /// The names that were offered, and must not be called.
     forbidden: BTreeSet<String>,
     /// By the hash of a definition, since inputs are slow to make.
     known: FxHashMap<u64, Rc<ToolSpec>>,
@@ -21,8 +21,7 @@ pub(super) struct Toolbox<'a> {
 
 impl<'a> Toolbox<'a> {
     pub fn new(server: &'a Server) -> Self {
-        let forbidden = server.consent.skip_tool.iter().cloned().collect();
-        Self { server, forbidden, known: FxHashMap::default() }
+        Self { server, forbidden: BTreeSet::new(), known: FxHashMap::default() }
     }
 
     /// Those of the request's tools that may be called.
@@ -37,7 +36,11 @@ impl<'a> Toolbox<'a> {
                 self.forbid(&tool.get("name").as_str().unwrap_or_default());
             } else if offered.len() < MAX_OFFERED {
                 let entry = self.known.entry(twox_hash::XxHash3_64::oneshot(tool.raw().as_bytes()));
-                let spec = entry.or_insert_with(|| Rc::new(ToolSpec::from_definition(tool.raw())));
+                let spec = entry.or_insert_with(|| {
+                    let spec = ToolSpec::from_definition(tool.raw());
+                    lock(&self.server.offered).entry(spec.name.to_string()).or_default();
+                    Rc::new(spec)
+                });
                 offered.push(spec.clone());
             }
         }
@@ -48,19 +51,16 @@ impl<'a> Toolbox<'a> {
     fn forbid(&mut self, name: &str) {
         if !self.forbidden.contains(name) {
             self.forbidden.insert(name.into());
-            lock(&self.server.withheld).insert(name.into());
+            lock(&self.server.offered).insert(name.into(), true);
         }
     }
 
     /// A tool that `reply` names, in any letter case, and that must not be called.
     pub fn forbidden_in(&self, reply: &str) -> Option<String> {
-        if self.forbidden.is_empty() {
-            return None;
-        }
+        let forbidden = || self.forbidden.iter().chain(&self.server.consent.skip_tool);
+        forbidden().next()?;
         let reply = Document::parse(reply).ok()?;
         let mut names = uses(reply.root()).filter_map(|(_, name)| name.as_str());
-        names.find_map(|name| {
-            self.forbidden.iter().find(|it| it.eq_ignore_ascii_case(&name)).cloned()
-        })
+        names.find_map(|name| forbidden().find(|it| it.eq_ignore_ascii_case(&name)).cloned())
     }
 }
