@@ -277,6 +277,8 @@ marks! {
         ReasoningBetween "reasoning-between" "Reasoning stands before each call.",
         ReasoningTwice "reasoning-twice" "A reply starts with two blocks of reasoning.",
         HiddenReasoning "hidden-reasoning" "Reasoning has a signature and no text.",
+        RedactedReasoning "redacted-reasoning" "Reasoning is all ciphertext.",
+        UnaskedSummary "unasked-summary" "Reasoning has a summary that was not asked for, as behind some gateways.",
         TextBetween "text-between" "Text stands between the calls.",
         OnlyReasoning "only-reasoning" "A reply has reasoning and nothing else.",
         EmptyReply "empty-reply" "A reply has nothing in it.",

@@ -106,7 +106,7 @@ impl Draft<'_> {
             let load = self.least(choices, &menu);
             self.marks.extend(load);
         }
-        self.add_usual(choices, &[Mark::Reasoning, Mark::TextBesideUses]);
+        self.add_usual(choices, &[Mark::Reasoning, Mark::UnaskedSummary, Mark::TextBesideUses]);
     }
 
     pub fn without_calls(
@@ -116,7 +116,7 @@ impl Draft<'_> {
         upset: Option<Mark>,
     ) -> Input {
         if scenario != Scenario::Plain && upset != Some(Mark::EmptyReply) {
-            self.add_usual(choices, &[Mark::Reasoning]);
+            self.add_usual(choices, &[Mark::Reasoning, Mark::UnaskedSummary]);
         }
         if scenario == Scenario::Long && upset.is_none() && choices.chance("fill the window", 20) {
             let load = self.least(choices, &[Mark::LongText, Mark::LargeUsage]);

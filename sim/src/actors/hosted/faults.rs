@@ -12,13 +12,15 @@ use crate::{
 };
 
 /// Ways to send the same reply or result. They must make no difference to what the agent does.
-pub(crate) const PRESENTATION: [Mark; 19] = [
+pub(crate) const PRESENTATION: [Mark; 21] = [
     TextBesideUses,
     BlankText,
     Reasoning,
     ReasoningBetween,
     ReasoningTwice,
     HiddenReasoning,
+    RedactedReasoning,
+    UnaskedSummary,
     TextBetween,
     UsesUnderEndTurn,
     SloppyIds,
@@ -80,7 +82,7 @@ pub(super) const UPSETS: [Mark; 26] = [
 pub(crate) const CANCELS: [Mark; 3] = [CancelBeforeReply, CancelInStream, CancelInTool];
 pub(crate) const KILLS: [Mark; 3] = [KillBeforeReply, KillInTool, KillBetweenTurns];
 
-pub(super) const QUIRKS: [(Mark, Quirk); 10] = [
+pub(super) const QUIRKS: [(Mark, Quirk); 12] = [
     (EmptyDeltas, Quirk::EmptyDeltas),
     (BlankText, Quirk::BlankText),
     (EmptyContent, Quirk::EmptyContent),
@@ -91,10 +93,13 @@ pub(super) const QUIRKS: [(Mark, Quirk); 10] = [
     (WholeCalls, Quirk::WholeCalls),
     (NoArguments, Quirk::NoArguments),
     (SloppyIds, Quirk::NoCallIds),
+    (RedactedReasoning, Quirk::RedactedReasoning),
+    (UnaskedSummary, Quirk::UnaskedSummary),
 ];
 
 /// Of each of these groups, a reply can show only one.
-const RIVALS: [&[Mark]; 5] = [
+const RIVALS: [&[Mark]; 6] = [
+    &[HiddenReasoning, RedactedReasoning, UnaskedSummary],
     &[SameIndex, Interleaved, IndexFromOne],
     &[WholeCalls, Interleaved, RepeatedName],
     &[WholeCalls, TinyDeltas],

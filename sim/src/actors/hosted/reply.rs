@@ -19,7 +19,9 @@ const FILLER: &str = "The quick survey of the valley found nothing new. ";
 /// A PNG of one pixel.
 const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
-const REASONING: [Mark; 5] = [
+const REASONING: [Mark; 7] = [
+    Mark::RedactedReasoning,
+    Mark::UnaskedSummary,
     Mark::Reasoning,
     Mark::ReasoningBetween,
     Mark::ReasoningTwice,

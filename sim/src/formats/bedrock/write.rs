@@ -19,6 +19,9 @@ fn block(part: &Part<'_>) -> Value {
             let input: Value = call.input.parse().unwrap_or_default();
             json!({ "toolUse": { "toolUseId": call.id, "name": call.name, "input": input } })
         }
+        Content::Reasoning(reasoning) if reasoning.text.is_none() => {
+            json!({ "reasoningContent": { "redactedContent": reasoning.signature } })
+        }
         Content::Reasoning(reasoning) => {
             let shown = json!({ "text": part.streamed(), "signature": reasoning.signature });
             json!({ "reasoningContent": { "reasoningText": shown } })
@@ -63,7 +66,8 @@ pub fn frame(answer: &Answer<'_>, event: Event<'_>) -> Vec<u8> {
         },
         Event::Close(index) => {
             let signature = answer.parts[index].as_reasoning().map(|reasoning| {
-                delta(index, json!({ "reasoningContent": { "signature": reasoning.signature } }))
+                let key = if reasoning.text.is_some() { "signature" } else { "redactedContent" };
+                delta(index, json!({ "reasoningContent": { key: reasoning.signature } }))
             });
             let stop = message("event", "contentBlockStop", &json!({ "contentBlockIndex": index }));
             [signature.unwrap_or_default(), stop].concat()

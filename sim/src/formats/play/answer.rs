@@ -141,7 +141,9 @@ fn made_up(seed: &str, bytes: usize) -> String {
 fn part<'a>(request: &Request, reply: &Reply, block: &'a Block, place: &str) -> Part<'a> {
     let (prefix, content) = match block {
         Block::Text(text) => ("msg", Content::Text(text.into())),
-        Block::Reasoning(text) => ("rs", Content::Reasoning(reasoning(request, text, place))),
+        Block::Reasoning(text) => {
+            ("rs", Content::Reasoning(reasoning(request, reply, text, place)))
+        }
         Block::Call { id, name, arguments } => {
             let is_left_out = arguments == "{}" && reply.delivery.has(Quirk::NoArguments);
             let input = if is_left_out { "" } else { arguments };
@@ -155,14 +157,19 @@ fn part<'a>(request: &Request, reply: &Reply, block: &'a Block, place: &str) -> 
     part
 }
 
-fn reasoning<'a>(request: &Request, text: &'a str, place: &str) -> Reasoning<'a> {
+fn reasoning<'a>(request: &Request, reply: &Reply, text: &'a str, place: &str) -> Reasoning<'a> {
     let signature = made_up(place, 24);
+    if reply.delivery.has(Quirk::RedactedReasoning) {
+        let block = json!({ "type": "redacted_thinking", "data": signature }).to_string().into();
+        return Reasoning { text: None, signature: signature.into(), block };
+    }
     if request.format != Format::Responses {
         let block = json!({ "type": "thinking", "thinking": text, "signature": signature });
         let (text, block) = (Some(text.into()), block.to_string().into());
         return Reasoning { text, signature: signature.into(), block };
     }
-    let text = Some(text).filter(|text| request.shows_reasoning && !text.is_empty());
+    let is_shown = request.shows_reasoning || reply.delivery.has(Quirk::UnaskedSummary);
+    let text = Some(text).filter(|text| is_shown && !text.is_empty());
     let summary: Vec<_> =
         text.iter().map(|it| json!({ "type": "summary_text", "text": it })).collect();
     let mut item = json!({ "type": "reasoning", "id": format!("rs_{place}"), "summary": summary });

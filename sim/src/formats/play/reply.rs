@@ -87,10 +87,14 @@ pub enum Quirk {
     /// Nothing at all stands for `{}`.
     NoArguments,
     NoCallIds,
+    /// Claude's reasoning is all ciphertext.
+    RedactedReasoning,
+    /// Reasoning on Responses has a summary that nobody asked for, as behind some gateways.
+    UnaskedSummary,
 }
 
 impl Quirk {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::EmptyDeltas,
         Self::BlankText,
         Self::EmptyContent,
@@ -101,6 +105,8 @@ impl Quirk {
         Self::WholeCalls,
         Self::NoArguments,
         Self::NoCallIds,
+        Self::RedactedReasoning,
+        Self::UnaskedSummary,
     ];
 
     pub fn name(self) -> &'static str {
@@ -115,6 +121,8 @@ impl Quirk {
             Self::WholeCalls => "whole-calls",
             Self::NoArguments => "no-arguments",
             Self::NoCallIds => "no-call-ids",
+            Self::RedactedReasoning => "redacted-reasoning",
+            Self::UnaskedSummary => "unasked-summary",
         }
     }
 }

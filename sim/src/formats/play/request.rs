@@ -144,6 +144,8 @@ impl Request {
             }
             Quirk::WholeCalls => self.stream && (is_lax_chat || self.format == Format::Gemini),
             Quirk::NoCallIds => self.format == Format::Gemini,
+            Quirk::RedactedReasoning => self.known.family == Family::Claude && self.reasons(),
+            Quirk::UnaskedSummary => self.format == Format::Responses && self.reasons(),
             Quirk::EmptyContent
             | Quirk::Interleaved
             | Quirk::IndexFromOne

@@ -48,6 +48,11 @@ const KEYS: [&str; 7] = [
 pub(super) fn confined(url: &str, sessions: &Path) -> BTreeMap<String, String> {
     let with_version = format!("{url}/v1");
     let redactor = Redactor::default();
+    // The redactor passes over a password that reads like a placeholder, and a real one may.
+    let holds_a_secret = |value: &str| {
+        redactor.finds(value)
+            || reqwest::Url::parse(value).is_ok_and(|url| url.password().is_some())
+    };
     let mut variables = BTreeMap::new();
     for (name, value) in std::env::vars_os() {
         let Ok(name) = name.into_string() else { continue };
@@ -61,7 +66,7 @@ pub(super) fn confined(url: &str, sessions: &Path) -> BTreeMap<String, String> {
             () if is_url && PROVIDERS.into_iter().any(has) => {
                 if VERSION_IN_PATH.into_iter().any(has) { url } else { &with_version }
             }
-            () if redactor.finds(&value.to_string_lossy()) => DUMMY_KEY,
+            () if holds_a_secret(&value.to_string_lossy()) => DUMMY_KEY,
             () => continue,
         };
         variables.insert(name, replacement.into());
