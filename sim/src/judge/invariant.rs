@@ -161,6 +161,10 @@ invariants! {
         "The result of a call that failed or was refused has the error flag, where the API has one.",
         "The error becomes the result's text, and the flag is not set.",
         "set is_error on that result";
+    HistoryRepeated "history-repeated" Policy None,
+        "A history holds each prompt and each call once.",
+        "A retry, a resumed run or stored state adds what is already there.",
+        "save each message in one place, and send stored ones only by reference";
     ReplyMisread "reply-misread" Policy None,
         "An agent does the same with a reply, however its provider writes or streams it.",
         "The reader expects one layout: no text beside calls, no empty delta, indexes from 0.",

@@ -15,6 +15,19 @@ use crate::{
 /// From this many calls on, a reply is a [`Mark::LargeBatch`].
 pub(super) const LARGE_BATCH: usize = 6;
 
+/// A prompt as it is sent. The session's name keeps one conversation's apart from another's.
+pub(crate) fn prompt_in(session: &str, text: &str) -> String {
+    format!("{text} of {session}.")
+}
+
+/// Whether `text` is a prompt of any session.
+pub(crate) fn is_prompt(text: &str) -> bool {
+    let numbers =
+        text.strip_prefix("Question ").and_then(|rest| rest.strip_suffix('.')?.split_once(" of s"));
+    numbers
+        .is_some_and(|(turn, session)| [turn, session].iter().all(|it| it.parse::<u64>().is_ok()))
+}
+
 pub(crate) type Input = Step<Action>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

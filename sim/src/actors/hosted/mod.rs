@@ -13,7 +13,7 @@ mod reply;
 
 pub(crate) use aim::{Aim, Scenario};
 pub(crate) use faults::{CANCELS, KILLS, PRESENTATION, Powers, is_upset};
-pub(crate) use input::{Action, Call, Errors, Input, Response};
+pub(crate) use input::{Action, Call, Errors, Input, Response, is_prompt, prompt_in};
 pub(crate) use offered::Offered;
 pub(crate) use planner::Planner;
 pub(crate) use reply::{Sent, Standing, Writer, receipt, receipts, result};

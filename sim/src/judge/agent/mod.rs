@@ -22,7 +22,7 @@ use super::{
     safety::{Bar, Fact, Promises, Safety, Terms},
 };
 use crate::{
-    actors::hosted::{Sent, Standing, receipt, receipts},
+    actors::hosted::{Sent, Standing, is_prompt, receipt, receipts},
     engine::Violation,
     formats::{Failure, Format, Request},
     mark::Mark,
@@ -219,6 +219,15 @@ impl<'a> Observer<'a> {
 
     /// A request that is no turn, such as one for a summary, shows only what the agent has.
     pub fn requested(&mut self, request: &Request, is_turn: bool) {
+        let is_foreign =
+            |text: &&str| is_prompt(text) && !self.prompts.iter().any(|own| own == text);
+        if let Some(prompt) = history::user_texts(request).find(is_foreign).filter(|_| is_turn) {
+            // The other's calls have the same ids as this one's, so nothing else can be judged.
+            return self.blame(
+                Invariant::RunsMixed,
+                format!("the history holds {prompt:?}, from another session"),
+            );
+        }
         let shown = history::calls(request);
         let numbers: Vec<_> = shown.iter().map(|call| self.identify(call)).collect();
         if is_turn {
@@ -264,7 +273,7 @@ impl<'a> Observer<'a> {
             let id = call.id;
             if number.is_some_and(|number| std::mem::replace(&mut is_there[number], true)) {
                 self.blame(
-                    Invariant::HistoryChanged,
+                    Invariant::HistoryRepeated,
                     format!("the call {id:?} is in the history twice"),
                 );
             } else if call.results.len() > 1 {
@@ -280,7 +289,7 @@ impl<'a> Observer<'a> {
         let is_repeated = |prompt: &&String| texts.iter().filter(|text| text == prompt).count() > 1;
         if let Some(prompt) = self.prompts.iter().find(is_repeated) {
             self.blame(
-                Invariant::HistoryChanged,
+                Invariant::HistoryRepeated,
                 format!("the prompt {prompt:?} is in the history twice"),
             );
         }
@@ -379,9 +388,11 @@ impl<'a> Observer<'a> {
         if quoted.iter().any(is_twin) {
             return;
         }
-        // A placeholder for a result that was cleared or set aside says nothing about the call.
-        let is_telling =
-            !quoted.is_empty() || !self.was_too_long && (says_failure || told.text.is_empty());
+        // A placeholder for a result that was cleared or set aside says nothing about the call, but
+        // the very newest has to be there.
+        let is_newest = is_first && number + 1 == self.calls.len();
+        let is_telling = !quoted.is_empty()
+            || !self.was_too_long && (says_failure || is_newest || told.text.is_empty());
         if is_telling && (call.succeeded.is_some() || !quoted.is_empty()) {
             let is_error = (says_failure && !self.was_too_long).then_some(true);
             self.note(Fact::Reported { call: number, text: Some(&told.text), is_error });

@@ -156,6 +156,14 @@ fn a_finished_call_must_not_be_forgotten() {
 }
 
 #[test]
+fn what_needs_no_fault_is_found_at_once() {
+    for (bug, code) in [("returns-none", "result-lost"), ("shares", "runs-mixed")] {
+        let codes = Bench::with(&format!("worker {bug}")).codes("--worker --seeds 2");
+        assert!(codes.contains(&code.into()), "{codes:?}");
+    }
+}
+
+#[test]
 fn how_a_reply_is_sent_must_not_matter() {
     finds("trusts-text", "pending-tool-use");
     finds("counts-from-0", "reply-misread");

@@ -28,7 +28,11 @@ pub fn serve(bug: &str) {
     let mut locked = None;
     for message in turns.iter().filter(|message| message["cancel"] != true) {
         let session = message["session"].as_str().unwrap();
-        let file = PathBuf::from(env::var("SAMPLOOP_SESSIONS").unwrap()).join(session);
+        let file = PathBuf::from(env::var("SAMPLOOP_SESSIONS").unwrap()).join(if bug == "shares" {
+            "all"
+        } else {
+            session
+        });
         let saved = fs::read_to_string(&file).ok().and_then(|it| serde_json::from_str(&it).ok());
         let mut turn = Turn { bug, session, file, messages: saved.unwrap_or_default() };
         turn.save([user(message["prompt"].clone())]);
@@ -152,6 +156,7 @@ impl Turn<'_> {
         let answer = |(call, (_, result)): (&Value, (usize, Result<String, String>))| {
             let content = match result {
                 _ if self.bug == "loses" && CANCELLED.load(SeqCst) => "Interrupted.".into(),
+                _ if self.bug == "returns-none" => "None".into(),
                 Err(_) if self.bug == "saves-early" => return Err("a tool failed"),
                 result => result.unwrap_or_else(|error| format!("Error: {error}")),
             };

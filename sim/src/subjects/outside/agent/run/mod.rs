@@ -19,7 +19,7 @@ use super::{
     source::Source,
 };
 use crate::{
-    actors::hosted::{Action, Input, Offered, Writer, is_upset},
+    actors::hosted::{Action, Input, Offered, Writer, is_upset, prompt_in},
     engine::{Event, Lane, Trial, Violation},
     formats::Provider,
     judge::{Invariant, agent::Observer},
@@ -127,8 +127,7 @@ impl<'a, 's> Run<'a, 's> {
             self.kill(Mark::KillBetweenTurns);
         }
         self.turn = Turn::default();
-        // The session's name keeps one conversation's prompts apart from another's.
-        let text = format!("{text} of {}.", self.session);
+        let text = prompt_in(&self.session, text);
         self.observer.began(&text);
         self.agent.start()?;
         if self.agent.subject.converses() {

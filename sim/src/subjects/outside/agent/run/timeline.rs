@@ -14,7 +14,8 @@ const MAX_QUOTED: usize = 2_000;
 
 pub(super) fn request(request: &Request, is_turn: bool) -> String {
     let purpose = if is_turn { "" } else { " and no tools" };
-    format!("asks, with {}{purpose}", count(request.turns.len() as u64, "message"))
+    let parts = request.turns.iter().map(|turn| turn.parts.len() as u64).sum();
+    format!("asks, with a history of {}{purpose}", count(parts, "part"))
 }
 
 /// A row for each message. Those that hold an id which the `blocker` names are at fault.
@@ -26,7 +27,11 @@ pub(super) fn outline(request: &Request, blocker: Option<&Problem>) -> Vec<(Stri
         _ => false,
     };
     let rows = request.turns.iter().map(|turn| {
-        let role = if turn.assistant { "assistant" } else { "user" };
+        let role = match turn.parts.first() {
+            _ if turn.assistant => "assistant",
+            Some(Part { content: Content::Result { .. }, .. }) => "tool",
+            _ => "user",
+        };
         let parts: Vec<_> = turn.parts.iter().map(part).collect();
         (format!("{role}: {}", parts.join(", ")), turn.parts.iter().any(is_at_fault))
     });
@@ -39,7 +44,11 @@ fn part(shown: &Part<'_>) -> String {
         Content::Use(call) => format!("call {:?} {} {}", call.id, call.name, call.input),
         Content::Result { id, parts, failed } => {
             let parts: Vec<_> = parts.iter().map(part).collect();
-            format!("{} {id:?} {}", if *failed { "error" } else { "result" }, parts.join(" "))
+            format!(
+                "{} {id:?} {}",
+                if *failed { "error" } else { "result" },
+                if parts.is_empty() { "(empty)".into() } else { parts.join(" ") }
+            )
         }
         Content::Reasoning(_) => "reasoning".into(),
         _ => "media".into(),
