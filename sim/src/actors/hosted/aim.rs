@@ -48,11 +48,17 @@ pub(crate) struct Aim {
 }
 
 impl Aim {
-    /// How often `mark` has been delivered. After the first few, a slow one counts many times.
+    pub(super) fn deliveries(&self, mark: Mark) -> usize {
+        self.points.get(&mark).map_or(0, |points| points / 2)
+    }
+
+    /// How well `mark` has been tested. After the first few, a slow delivery counts many times.
     pub fn level(&self, mark: Mark) -> usize {
-        let deliveries = self.points.get(&mark).map_or(0, |points| points / 2);
+        let deliveries = self.deliveries(mark);
         let (few, weight) = match mark {
             _ if self.slow.contains(&mark) => (1, 100),
+            // These differ by the block that they fall in.
+            Mark::CancelInStream | Mark::StreamError => return deliveries.div_ceil(2),
             Mark::NeverStops => (2, 12),
             Mark::HugeResult | Mark::LongText | Mark::LargeBatch => (3, 4),
             _ if KILLS.contains(&mark) => (3, 12),

@@ -16,8 +16,8 @@ use crate::{
     mark::{Mark, MarkSet},
 };
 
-/// Where a stream breaks, the first few times. Most is at stake once a call has begun.
-const PERCENTS: [u8; 6] = [75, 0, 100, 40, 90, 15];
+/// Where a stream breaks, the first few times. The first is in a call, the second before it.
+const PERCENTS: [u8; 6] = [75, 25, 0, 100, 60, 90];
 
 /// The faults of the reply that is being made.
 pub(super) struct Draft<'a> {
@@ -106,6 +106,20 @@ impl Draft<'_> {
             let load = self.least(choices, &menu);
             self.marks.extend(load);
         }
+        let aim = self.occasion.aim;
+        if upset.is_some_and(|upset| breaks_the_stream(upset) && aim.deliveries(upset) == 1) {
+            for lead in [Mark::Reasoning, Mark::TextBesideUses] {
+                let lead = self.least(choices, &[lead]);
+                self.marks.extend(lead);
+            }
+        }
+        // An agent that knows calls by their ids may take the earlier result for this call's.
+        if upset.is_some_and(is_of_a_call)
+            && aim.survived.contains(Mark::ReusedId)
+            && self.has_results()
+        {
+            self.add_usual(choices, &[Mark::ReusedId]);
+        }
         self.add_usual(choices, &[Mark::Reasoning, Mark::UnaskedSummary, Mark::TextBesideUses]);
     }
 
@@ -134,7 +148,7 @@ impl Draft<'_> {
         (earlier, last_tool): (usize, Option<&str>),
     ) -> Input {
         let count = self.count(choices, scenario, upset);
-        let target = match upset.map(|upset| self.occasion.aim.level(upset)) {
+        let target = match upset.map(|upset| self.occasion.aim.deliveries(upset)) {
             Some(0) => count - 1,
             Some(2) => 0,
             _ => choices.below("which call", count),
@@ -171,7 +185,7 @@ impl Draft<'_> {
 
     /// An upset comes after a sound call the first time, then alone, and then before one.
     fn count(&self, choices: &mut Choices<'_>, scenario: Scenario, upset: Option<Mark>) -> usize {
-        let level = upset.map(|upset| self.occasion.aim.level(upset));
+        let level = upset.map(|upset| self.occasion.aim.deliveries(upset));
         match level {
             _ if self.marks.contains(&Mark::LargeBatch) => {
                 choices.one_of("batch", [12, 12, 9, LARGE_BATCH])
@@ -207,7 +221,7 @@ impl Draft<'_> {
     fn finish(&self, choices: &mut Choices<'_>, calls: Vec<Step<Call>>) -> Input {
         let pause =
             self.marks.iter().find(|&&it| it == Mark::StreamStalls || breaks_the_stream(it));
-        let percent = pause.map(|&pause| match PERCENTS.get(self.occasion.aim.level(pause)) {
+        let percent = pause.map(|&pause| match PERCENTS.get(self.occasion.aim.deliveries(pause)) {
             Some(&percent) => percent,
             None => choices.below("percent", 101) as u8,
         });

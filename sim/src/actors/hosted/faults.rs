@@ -50,7 +50,7 @@ pub(super) const LOADS: [Mark; 9] = [
 ];
 
 /// An agent may give up on each of these, so a reply has at most one.
-pub(super) const UPSETS: [Mark; 26] = [
+pub(super) const UPSETS: [Mark; 27] = [
     ToolError,
     CancelInTool,
     BadArguments,
@@ -61,6 +61,7 @@ pub(super) const UPSETS: [Mark; 26] = [
     UnknownTool,
     NoArguments,
     ReusedId,
+    DuplicateId,
     EmptyError,
     TruncatedCall,
     EmptyReply,
@@ -141,6 +142,7 @@ pub(super) fn needs_siblings(mark: Mark) -> bool {
     matches!(
         mark,
         ParallelCalls
+            | DuplicateId
             | SameToolTwice
             | LargeBatch
             | Interleaved
@@ -190,6 +192,7 @@ impl Occasion<'_> {
             BadArguments => request.sends_broken_arguments(),
             UsesUnderEndTurn => request.format == Format::Chat,
             ReusedId => request.compatible,
+            DuplicateId => request.compatible && request.format == Format::Chat,
             TextUnderRequired => request.compatible && request.mode == Mode::Required,
             UseUnderNone => false,
             _ => quirk.is_none_or(|(_, quirk)| request.sends(*quirk)),
@@ -209,7 +212,7 @@ impl Occasion<'_> {
             InvalidInput => !tool.invalid.is_empty(),
             BadArguments => !tool.is_strict,
             NoArguments => !tool.is_strict || tool.accepts(&json!({})),
-            SameToolTwice | LargeBatch => tool.varies(),
+            SameToolTwice | LargeBatch | DuplicateId => tool.varies(),
             OutOfOrder => served.is_some() && tool.varies(),
             ImageResult => served == Some(&true),
             _ => served.is_some() || !is_of_a_result(mark),

@@ -106,7 +106,7 @@ impl Planner {
         };
         draft.marks.extend(upset);
         draft.marks.extend((upset == Some(Mark::EmptyError)).then_some(Mark::ToolError));
-        let level = upset.map_or(0, |upset| self.aim.level(upset));
+        let level = upset.map_or(0, |upset| self.aim.deliveries(upset));
         let calls_tools = upset.map_or(round.is_some() && request.mode != Mode::None, |upset| {
             comes_with_calls(choices, upset, level)
         });
@@ -198,7 +198,7 @@ fn comes_with_calls(choices: &mut Choices<'_>, upset: Mark, level: usize) -> boo
         | Mark::CancelBeforeReply
         | Mark::KillBeforeReply => false,
         Mark::Refusal => level % 2 == 1,
-        _ if breaks_the_stream(upset) => level < 3 || choices.chance("in a call", 70),
+        _ if breaks_the_stream(upset) => level < 5 || choices.chance("in a call", 70),
         _ => true,
     }
 }

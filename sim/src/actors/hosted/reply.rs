@@ -98,7 +98,8 @@ impl Writer {
             }
             self.calls += 1;
             let reused = earlier_id.clone().filter(|_| call.marks.contains(&Mark::ReusedId));
-            let id = reused.unwrap_or_else(|| request.call_id(self.calls));
+            let shared = self.last_id.clone().filter(|_| index > 0 && has(Mark::DuplicateId));
+            let id = shared.or(reused).unwrap_or_else(|| request.call_id(self.calls));
             self.last_id = Some(id.clone());
             let (text, call) = spoil(call, id, tools);
             blocks.push(Block::Call {
