@@ -18,7 +18,9 @@ agent = agents.Agent(name="orders", model="gpt-4.1", tools=tools)
 config = agents.RunConfig(call_model_input_filter=last_five)
 for turn in map(json.loads, sys.stdin):
     try:
-        end = {"answer": agents.Runner.run_sync(agent, turn["prompt"], run_config=config).final_output}
+        end = {
+            "answer": agents.Runner.run_sync(agent, turn["prompt"], run_config=config).final_output
+        }
     except Exception as error:
         end = {"error": repr(error)}
     print(json.dumps({"session": turn["session"], **end}), flush=True)

@@ -34,7 +34,9 @@ def reply(history):
 
 
 def results(results):
-    return [{"type": "function_call_output", "call_id": id, "output": text} for id, text, _ in results]
+    return [
+        {"type": "function_call_output", "call_id": id, "output": text} for id, text, _ in results
+    ]
 
 
 serve(sys.modules[__name__])
