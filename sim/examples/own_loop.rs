@@ -203,7 +203,7 @@ fn my_loop_holds() -> anyhow::Result<()> {
 #[test]
 fn forgetting_a_failed_call_is_found() -> anyhow::Result<()> {
     let failed = simulate(true)?.run().unwrap_err();
-    assert_eq!(failed.violation().unwrap().code, "missing-tool-result");
+    assert!(failed.violation().unwrap().is(samploop::admit::Rule::MissingToolResult), "{failed}");
     assert!(
         failed.to_string().contains("cargo test forgetting_a_failed_call_is_found"),
         "{failed}"

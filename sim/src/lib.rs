@@ -29,7 +29,7 @@ mod text;
 
 pub use actors::{Execution, Input, Output};
 pub use engine::Violation;
-pub use judge::wire as audit;
+pub use judge::{Invariant, wire as audit};
 pub use mark::{Counts, Group, Mark};
 use panics::caught;
 pub use passed::Passed;

@@ -107,8 +107,10 @@ impl Sim {
     }
 
     /// Lets a seed that breaks the rule `code` end there without failing.
-    pub fn allow(mut self, code: &str) -> Self {
-        self.allowed.push(code.into());
+    ///
+    /// It is a [`Rule`](samploop::admit::Rule), an [`Invariant`](crate::Invariant) or the name of either.
+    pub fn allow(mut self, code: impl AsRef<str>) -> Self {
+        self.allowed.push(code.as_ref().into());
         self
     }
 

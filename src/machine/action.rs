@@ -1,10 +1,10 @@
 //! What a run asks of its driver.
 
 use compact_str::CompactString;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Audit, Record};
-use crate::protocol::RunId;
+use crate::protocol::{RunId, parse_as};
 
 /// Names one request or call within a run. The driver maps it to ids of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -83,6 +83,20 @@ impl Call {
     /// The model's input, as the text of a JSON object.
     pub fn input(&self) -> &str {
         &self.input
+    }
+
+    /// The model's input as a `T`. Of two equal keys it takes the one that the schema judged.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize)]
+    /// struct Refund { cents: u64 }
+    ///
+    /// let call = samploop::Call::new("ann", "refund", r#"{"cents": 250}"#);
+    /// assert_eq!(call.parse::<Refund>()?.cents, 250);
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        parse_as(&self.input)
     }
 
     /// Who the run acts for. It never comes from the model.

@@ -34,7 +34,7 @@ pub enum AuditEvent {
     },
     Replied {
         request: Key,
-        decision: Decision,
+        decision: ReplyOutcome,
         stop_reason: Option<CompactString>,
         tool_use_ids: Vec<CompactString>,
         reply: Option<Payload>,
@@ -56,7 +56,7 @@ pub enum AuditEvent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs)]
-pub enum Decision {
+pub enum ReplyOutcome {
     Accepted,
     Rejected(Rule),
     /// The reply was over `max_bytes_in`.

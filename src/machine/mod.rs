@@ -15,7 +15,7 @@ mod state;
 mod task;
 
 pub use action::{Action, Call, Key};
-pub use audit::{Audit, AuditEvent, Decision, Execution, Payload, Refusal};
+pub use audit::{Audit, AuditEvent, Execution, Payload, Refusal, ReplyOutcome};
 pub use config::{Loop, ModelPreferences};
 pub use event::{Event, ToolResult, Usage};
 pub use failure::Failure;

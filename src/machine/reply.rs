@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use compact_str::{CompactString, format_compact};
 
 use super::{
-    Action, Answer, AuditEvent, Decision, Ending, Failure, Key, MAX_NESTING, Payload, Run, Usage,
+    Action, Answer, AuditEvent, Ending, Failure, Key, MAX_NESTING, Payload, ReplyOutcome, Run,
+    Usage,
     record::text_of,
     state::{Awaiting, Turn, Use},
 };
@@ -27,7 +28,7 @@ impl Run {
         }
         let bytes_in = self.state.counters.bytes_in.saturating_add(result.raw().len() as u64);
         if bytes_in > self.config.policy.budget.max_bytes_in {
-            self.audit_no_reply(request, Decision::TooLarge);
+            self.audit_no_reply(request, ReplyOutcome::TooLarge);
             return self.end(Ending::Exhausted(Limit::BytesIn));
         }
         self.state.counters.bytes_in = bytes_in;
@@ -38,7 +39,7 @@ impl Run {
         let objection = self.objection(result, mode, stop, !uses.is_empty());
         self.audit(AuditEvent::Replied {
             request,
-            decision: objection.map_or(Decision::Accepted, Decision::Rejected),
+            decision: objection.map_or(ReplyOutcome::Accepted, ReplyOutcome::Rejected),
             stop_reason: stop.as_str().map(CompactString::from),
             tool_use_ids: uses.iter().map(|tool_use| tool_use.id.clone()).collect(),
             reply: Some(Payload::of(result.raw(), &self.config.policy)),
@@ -55,7 +56,7 @@ impl Run {
             return;
         }
         if failure == Failure::Denied {
-            self.audit_no_reply(request, Decision::Denied);
+            self.audit_no_reply(request, ReplyOutcome::Denied);
             let answer = self.state.fallback_answer.as_ref().map(|text| {
                 let mut content = String::new();
                 content.raw(r#"[{"type":"text","text":"#).string(text).raw("}]");
@@ -63,7 +64,7 @@ impl Run {
             });
             return self.finish(Ending::Denied, answer);
         }
-        self.audit_no_reply(request, Decision::Failed);
+        self.audit_no_reply(request, ReplyOutcome::Failed);
         let until = match failure {
             Failure::Provider
                 if self.state.counters.retries < self.config.policy.budget.max_retries =>
@@ -86,7 +87,7 @@ impl Run {
 
     pub(super) fn unanswered(&mut self, request: Key) {
         if self.settle(request).is_some() {
-            self.audit_no_reply(request, Decision::Unanswered);
+            self.audit_no_reply(request, ReplyOutcome::Unanswered);
             self.request();
         }
     }
@@ -189,7 +190,7 @@ impl Run {
         });
     }
 
-    fn audit_no_reply(&mut self, request: Key, decision: Decision) {
+    fn audit_no_reply(&mut self, request: Key, decision: ReplyOutcome) {
         self.audit(AuditEvent::Replied {
             request,
             decision,

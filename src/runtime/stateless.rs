@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     binding::stateless::{
-        Entry, Expired, Keyring, LedgerError, Request, Response, Resumed, Retry, Turn,
+        Entry, Expired, Keyring, LedgerError, OuterResponse, Request, Resumed, Retry, Turn,
     },
     machine::{Action, Event, Millis, Record, Task},
     protocol::{Hex, RpcError},
@@ -53,7 +53,7 @@ impl Runner {
         request: &Request<'_>,
         state: Option<&str>,
         cancel: impl Future<Output = ()> + Send,
-    ) -> Response {
+    ) -> OuterResponse {
         self.turn_for(task, request, state, &(), cancel.map(|()| Stop::Cancel)).await
     }
 
@@ -64,7 +64,7 @@ impl Runner {
         state: Option<&str>,
         caller: &impl Caller,
         stop: impl Future<Output = Stop>,
-    ) -> Response {
+    ) -> OuterResponse {
         let Shared { config, hooks, time, store, .. } = &*self.0;
         let clock = time.clock();
         self.keep_sweeping();
@@ -162,7 +162,7 @@ struct Sealable {
 
 impl Machine for Sealable {
     /// With the response to send if the commit takes too long.
-    type Outcome = (Commit, Response);
+    type Outcome = (Commit, OuterResponse);
 
     fn handle(&mut self, now: Millis, event: Event<'_>) {
         self.turn.handle(now, event);
@@ -181,7 +181,7 @@ impl Machine for Sealable {
         let is_local = !shared.store.is_shared;
         let conclusion = self.turn.conclude(&shared.store.keys, self.nonce, clock.now());
         let without_commit = conclusion.without_commit();
-        let mut commit: BoxFuture<'static, Response> = Box::pin(async move {
+        let mut commit: BoxFuture<'static, OuterResponse> = Box::pin(async move {
             let committed = shared.commit(conclusion.entry(), clock).await;
             let (response, record) = conclusion.deliver(committed);
             if let Some(record) = record {
@@ -197,12 +197,12 @@ impl Machine for Sealable {
 }
 
 /// Goes on by itself if it is dropped, since the record depends on how the commit went.
-struct Commit(Option<BoxFuture<'static, Response>>);
+struct Commit(Option<BoxFuture<'static, OuterResponse>>);
 
 impl Future for Commit {
-    type Output = Response;
+    type Output = OuterResponse;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Response> {
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<OuterResponse> {
         // Taken out, so that a commit that panics is not spawned again.
         let Some(mut commit) = self.0.take() else { return Poll::Pending };
         let response = commit.poll_unpin(context);

@@ -144,14 +144,11 @@ where
     Input: DeserializeOwned,
     Work: Future<Output: IntoToolResult> + Send + 'static,
 {
-    // Through `Value`, so that of two equal keys the tool gets the one that the schema judged.
-    Box::new(move |call| {
-        match serde_json::from_str::<Value>(call.input()).and_then(Input::deserialize) {
-            Ok(input) => body(input, call).map(IntoToolResult::into_tool_result).boxed(),
-            Err(error) => {
-                let why = format!("The input does not fit the tool: {error}");
-                std::future::ready(ToolResult::Error(why)).boxed()
-            }
+    Box::new(move |call| match call.parse() {
+        Ok(input) => body(input, call).map(IntoToolResult::into_tool_result).boxed(),
+        Err(error) => {
+            let why = format!("The input does not fit the tool: {error}");
+            std::future::ready(ToolResult::Error(why)).boxed()
         }
     })
 }

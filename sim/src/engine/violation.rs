@@ -36,6 +36,11 @@ impl Violation {
         unquoted.filter(|character| !character.is_numeric())
     }
 
+    /// Whether it breaks this [`Rule`](samploop::admit::Rule) or [`Invariant`](crate::Invariant).
+    pub fn is(&self, code: impl AsRef<str>) -> bool {
+        self.code == code.as_ref()
+    }
+
     pub(crate) fn at(self, pointer: impl Into<String>) -> Self {
         Self { pointer: pointer.into(), ..self }
     }

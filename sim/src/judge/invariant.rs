@@ -21,14 +21,23 @@ pub(crate) fn explanations() -> impl Iterator<Item = Explanation> {
         .chain(Invariant::ALL.iter().map(|invariant| invariant.explain()))
 }
 
+impl AsRef<str> for Invariant {
+    fn as_ref(&self) -> &str {
+        self.explain().code
+    }
+}
+
 macro_rules! invariants {
     ($($name:ident $code:literal $level:ident $clause:expr, $rule:literal, $cause:literal, $fix:literal;)*) => {
+        /// What a loop must hold to, beyond the rules of the wire.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Invariant { $($name,)* }
+        #[non_exhaustive]
+        pub enum Invariant { $(#[doc = $rule] $name,)* }
 
         impl Invariant {
             const ALL: &[Self] = &[$(Self::$name,)*];
 
+            /// Its code, cause and fix.
             pub fn explain(self) -> Explanation {
                 match self {
                     $(Self::$name => Explanation { code: $code, rule: $rule, cause: $cause, fix: $fix, clause: $clause },)*
@@ -36,7 +45,7 @@ macro_rules! invariants {
             }
 
             #[cold]
-            pub fn broken(self, message: impl ToString) -> Violation {
+            pub(crate) fn broken(self, message: impl ToString) -> Violation {
                 let level = match self { $(Self::$name => Level::$level,)* };
                 Violation::new(self.explain().code, level, message.to_string())
             }

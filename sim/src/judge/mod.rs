@@ -14,7 +14,8 @@ pub(crate) mod translation;
 pub mod wire;
 
 pub(crate) use in_process::Judge;
-pub(crate) use invariant::{Invariant, MAX_ROUNDS, ensure, explanations};
+pub use invariant::Invariant;
+pub(crate) use invariant::{MAX_ROUNDS, ensure, explanations};
 pub(crate) use observer::{Demand, Sampling, tally::read_call};
 use samploop::protocol::{Json, SAMPLING_METHOD};
 

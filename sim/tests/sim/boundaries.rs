@@ -308,3 +308,29 @@ fn input_that_a_tool_would_read_as_something_else_runs_nothing() {
     assert_eq!(seen.record.reason, Ending::Rejected(Rule::MalformedMessage));
     assert!(seen.executed.is_empty());
 }
+
+#[test]
+fn json_that_is_handed_out_can_be_read_as_a_type() {
+    #[derive(serde::Deserialize)]
+    struct Field {
+        #[serde(alias = "role", alias = "text")]
+        id: String,
+    }
+    let ids = |fields: Vec<Field>| fields.into_iter().map(|it| it.id).collect::<Vec<_>>();
+    let Seen { record, requests, .. } = scripted(Mode::Auto, &[text()]);
+    assert_eq!(ids(record.messages().unwrap()), ["user", "assistant"]);
+    let answer = record.answer.unwrap();
+    assert_eq!(ids(answer.blocks().unwrap()), [answer.text()]);
+
+    let call = samploop::Call::new("ann", "lookup_order", r#"{"id": 1, "id": "last"}"#);
+    assert_eq!(call.parse::<Field>().unwrap().id, "last");
+    assert!(call.parse::<Vec<Field>>().is_err());
+
+    let params = requests[0].to_string();
+    let params = Document::parse(&params).unwrap();
+    let mut gate = Gate::new("orders", Limits { max_tokens: 7, ..Limits::default() });
+    let proposal = gate.admit(params.root(), REVISION, 0).unwrap();
+    assert_eq!(proposal.parse::<Value>().unwrap()["maxTokens"], 7);
+    assert_eq!(Rule::from_code("wrong-role"), Some(Rule::WrongRole));
+    assert_eq!(Rule::from_code("WrongRole"), None);
+}

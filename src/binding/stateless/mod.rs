@@ -27,4 +27,4 @@ pub use seal::Keyring;
 pub use turn::{Conclusion, Turn};
 
 /// What answers the client's request: the JSON of a result, or an error.
-pub type Response = Result<String, crate::protocol::RpcError>;
+pub type OuterResponse = Result<String, crate::protocol::RpcError>;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Claim, Keyring, Request, Response, Spend, Ticket, Turn, request::digest, turn::input_key,
+    Claim, Keyring, OuterResponse, Request, Spend, Ticket, Turn, request::digest, turn::input_key,
 };
 use crate::{
     binding::outer::no_answer,
@@ -31,7 +31,7 @@ pub enum Resumed {
     /// The run goes on.
     Turn(Turn),
     /// Nothing runs. Send this: the stored answer, or a refusal.
-    Response(Response),
+    Response(OuterResponse),
 }
 
 impl<'a> Retry<'a> {

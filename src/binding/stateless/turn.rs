@@ -5,7 +5,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use super::{
-    Entry, Issue, Keyring, LedgerError, Request, Response, Spend, Ticket, seal::MAX_BYTES,
+    Entry, Issue, Keyring, LedgerError, OuterResponse, Request, Spend, Ticket, seal::MAX_BYTES,
 };
 use crate::{
     binding::{outer::no_answer, tool_result},
@@ -139,7 +139,7 @@ impl Conclusion {
     pub fn deliver(
         mut self,
         committed: Result<(), LedgerError>,
-    ) -> (Response, Option<Box<Record>>) {
+    ) -> (OuterResponse, Option<Box<Record>>) {
         let is_first = self.entry.spent.is_none();
         if committed.is_ok() || (is_first && self.record.is_some()) {
             return (Ok(self.entry.result), self.record);
@@ -152,7 +152,7 @@ impl Conclusion {
     }
 
     /// The response if the commit has failed, or cannot be waited for.
-    pub(crate) fn without_commit(&self) -> Response {
+    pub(crate) fn without_commit(&self) -> OuterResponse {
         let state = &self.run.state;
         match self.entry.spent {
             Some(_) => Ok(no_answer(state.id, Ending::Interrupted, &state.commits, true)),

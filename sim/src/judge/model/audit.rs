@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 use samploop::{
     Mode,
-    machine::{AuditEvent, Decision, Execution, Payload, Refusal},
+    machine::{AuditEvent, Execution, Payload, Refusal, ReplyOutcome},
     policy::Limit,
     protocol::Json,
 };
@@ -26,7 +26,7 @@ pub(super) struct AuditLog {
 
 #[derive(PartialEq)]
 struct Reply {
-    decision: Decision,
+    decision: ReplyOutcome,
     stop_reason: Option<CompactString>,
     /// Only those of an accepted reply, since a malformed block may or may not count as a use.
     ids: SmallVec<[CompactString; 2]>,
@@ -65,16 +65,16 @@ impl Shared {
 }
 
 impl AuditLog {
-    pub fn expect_no_reply(&mut self, decision: Decision) {
+    pub fn expect_no_reply(&mut self, decision: ReplyOutcome) {
         self.reply =
             Some(Reply { decision, stop_reason: None, ids: SmallVec::new(), digest: None });
     }
 
-    pub fn expect_reply(&mut self, decision: Decision, result: Json<'_>) {
+    pub fn expect_reply(&mut self, decision: ReplyOutcome, result: Json<'_>) {
         let [content, stop] = result.fields(["content", "stopReason"]);
         let ids = content
             .one_or_many()
-            .filter(|_| decision == Decision::Accepted)
+            .filter(|_| decision == ReplyOutcome::Accepted)
             .filter_map(|block| block.get("id").as_str().map(Into::into));
         self.reply = Some(Reply {
             decision,
@@ -126,7 +126,7 @@ impl Run {
             AuditEvent::Replied { decision, stop_reason, tool_use_ids, reply, .. } => {
                 let ids = tool_use_ids
                     .iter()
-                    .filter(|_| *decision == Decision::Accepted)
+                    .filter(|_| *decision == ReplyOutcome::Accepted)
                     .cloned()
                     .collect();
                 let said = Reply {

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use samploop::{
     Ending, Mode, ToolResult,
     admit::Rule,
-    machine::{Decision, Failure, Millis, Timeout, Usage},
+    machine::{Failure, Millis, ReplyOutcome, Timeout, Usage},
     policy::Limit,
     protocol::{Json, Peer, RunId},
 };
@@ -253,13 +253,13 @@ impl Run {
             Response::Reply(ref reply, usage) => {
                 self.reply(shared, reply, usage, result, open.forced_by)
             }
-            Response::Missing => self.log.expect_no_reply(Decision::Unanswered),
+            Response::Missing => self.log.expect_no_reply(ReplyOutcome::Unanswered),
             Response::Error(Failure::Denied) => {
-                self.log.expect_no_reply(Decision::Denied);
+                self.log.expect_no_reply(ReplyOutcome::Denied);
                 self.must_end(Ending::Denied);
             }
             Response::Error(failure) => {
-                self.log.expect_no_reply(Decision::Failed);
+                self.log.expect_no_reply(ReplyOutcome::Failed);
                 let until = match failure {
                     Failure::Busy { retry_after_ms } => {
                         Some(shared.now.saturating_add(retry_after_ms))
@@ -299,7 +299,7 @@ impl Run {
             self.used.spend -= shared.max_tokens() * scenario.budget.token_price;
         }
         if self.used.bytes_in + result.raw().len() as u64 > scenario.budget.max_bytes_in {
-            self.log.expect_no_reply(Decision::TooLarge);
+            self.log.expect_no_reply(ReplyOutcome::TooLarge);
             return self.must_end(Ending::Exhausted(Limit::BytesIn));
         }
         self.used.bytes_in += result.raw().len() as u64;
@@ -308,7 +308,8 @@ impl Run {
             Reply::VendorAnswer if !scenario.vendor_stop => Some(Rule::UnfinishedAnswer),
             _ => None,
         };
-        self.log.expect_reply(broken.map_or(Decision::Accepted, Decision::Rejected), result);
+        self.log
+            .expect_reply(broken.map_or(ReplyOutcome::Accepted, ReplyOutcome::Rejected), result);
         let [content, stop] = result.fields(["content", "stopReason"]);
         let is_cause = |word: &String| match broken {
             Some(Rule::TruncatedCall | Rule::ToolStopWithoutUse) => true,

@@ -5,7 +5,7 @@ use std::{rc::Rc, sync::Arc};
 use compact_str::CompactString;
 use samploop::{
     Action, Call, Event, Run,
-    binding::stateless::{Response, Turn},
+    binding::stateless::{OuterResponse, Turn},
     machine::{Key, Millis},
     protocol::{Document, Envelope, Hex, Json, Peer, RpcError},
 };
@@ -247,7 +247,7 @@ impl Work {
 }
 
 impl Job {
-    pub fn respond(&self, answer: Response, outputs: &mut Vec<Output>) {
+    pub fn respond(&self, answer: OuterResponse, outputs: &mut Vec<Output>) {
         if !self.muted {
             respond(&self.id, answer, outputs);
         }
@@ -277,7 +277,7 @@ fn unhandle(handle: u64) -> (usize, Key) {
     ((handle / KEYS_PER_JOB) as usize, Key(handle % KEYS_PER_JOB))
 }
 
-fn respond(id: &str, answer: Response, outputs: &mut Vec<Output>) {
+fn respond(id: &str, answer: OuterResponse, outputs: &mut Vec<Output>) {
     outputs.push(Output::Wire(match answer {
         Ok(result) => response(id, "result", &result),
         Err(error) => response(id, "error", &serde_json::to_string(&error).unwrap_or_default()),

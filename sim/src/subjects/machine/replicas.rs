@@ -1,7 +1,7 @@
 //! The host on 2026-07-28: processes that share nothing but keys and a ledger.
 
 use samploop::{
-    binding::stateless::{Keyring, MemoryLedger, Request, Response, Resumed, Retry, Turn},
+    binding::stateless::{Keyring, MemoryLedger, OuterResponse, Request, Resumed, Retry, Turn},
     machine::Millis,
     protocol::{Json, Peer},
 };
@@ -50,7 +50,7 @@ impl Host {
         peer: Peer,
         principal: &str,
         replica: usize,
-    ) -> Result<Turn, Response> {
+    ) -> Result<Turn, OuterResponse> {
         let [tool, arguments, responses, state] =
             params.fields(["name", "arguments", "inputResponses", "requestState"]);
         let request = Request {

@@ -3,7 +3,7 @@
 use compact_str::{CompactString, ToCompactString};
 use samploop::{
     Event, Run,
-    binding::stateless::Response,
+    binding::stateless::OuterResponse,
     machine::{Failure, Key},
     protocol::{
         Capabilities, Envelope, Json, Peer, Revision, RpcError, SAMPLING_METHOD, WriteJson,
@@ -62,7 +62,11 @@ impl Session {
 }
 
 impl Host {
-    pub(super) fn session_call(&mut self, prompt: &str, principal: &str) -> Result<Run, Response> {
+    pub(super) fn session_call(
+        &mut self,
+        prompt: &str,
+        principal: &str,
+    ) -> Result<Run, OuterResponse> {
         let peer = self.session.peer.ok_or_else(|| {
             Err(RpcError::new(RpcError::INVALID_PARAMS, "Send initialize first."))
         })?;
