@@ -24,6 +24,8 @@ const SILENCES: [Invariant; 2] = [Invariant::NeverEnds, Invariant::LegalRefused]
 /// Messages that cross can feign these.
 const CROSSINGS: [Rule; 2] = [Rule::PendingToolUse, Rule::ResubmittedAfterDenial];
 
+const OVERTIME: Duration = Duration::from_secs(180);
+
 pub struct Campaign<'a, Subject> {
     /// The `kind` of its failure files.
     pub kind: &'static str,
@@ -33,6 +35,8 @@ pub struct Campaign<'a, Subject> {
     pub default_seeds: u64,
     pub default_time: Duration,
     pub is_enough: &'a dyn Fn(&Tally) -> bool,
+    /// For the sake of this many runs, a default search goes on for up to [`OVERTIME`].
+    pub least_runs: u64,
     /// Each job keeps processes of its own.
     pub max_default_jobs: usize,
     /// The faults that it can deliver.
@@ -51,6 +55,7 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
             default_seeds: 5_000,
             default_time: Duration::from_secs(12),
             is_enough: &|_| false,
+            least_runs: 0,
             max_default_jobs: 8,
             reachable: Vec::new(),
             real_time: RealTime {
@@ -87,7 +92,8 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
         let timeout_ms = timeout.as_millis() as u64;
         let body = |steps: &T::Script| json!(Saved { subject: self.subject, timeout_ms, steps });
         let is_enough = |tally: &Tally, elapsed| {
-            is_default && (elapsed > time(tally.causes) || (self.is_enough)(tally))
+            let is_short = tally.runs < self.least_runs && elapsed < OVERTIME;
+            is_default && (elapsed > time(tally.causes) && !is_short || (self.is_enough)(tally))
         };
         let (mut summary, findings) = extent.run(&search, tester, (self.kind, body), is_enough)?;
 
@@ -106,6 +112,12 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
                     format!("Not reported, as no replay showed it again: {code} in {runs}.");
                 summary.remarks.push(remark);
             }
+        }
+        if is_default && summary.tally.runs < self.least_runs {
+            summary.shortfall.get_or_insert(format!(
+                "the time ran out before every fault was delivered. Give --seeds {}",
+                self.least_runs
+            ));
         }
         // A clean summary has them as a table.
         let counts = &summary.tally.counts;

@@ -102,7 +102,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     subject.with(&header, options.timeout, &selection, |server, remarks| {
         server.warm_up()?;
         let campaign = Campaign::new(KIND, &subject, Duration::from_millis(1500));
-        let mut campaign = Campaign { reachable: server.faults(), ..campaign };
+        let mut campaign =
+            Campaign { reachable: server.faults(), least_runs: server.planned_runs(), ..campaign };
         campaign.real_time.timing_codes.extend(LATE_RUNS.map(|it| it.explain().code));
         let mut summary = campaign.run(&options, || Ok(ServerTester::new(server)))?;
         if summary.passed() {

@@ -124,6 +124,11 @@ impl Server {
         each.fold(MarkSet::default(), MarkSet::union).iter().collect()
     }
 
+    /// How many runs it takes to deliver each of them.
+    pub fn planned_runs(&self) -> u64 {
+        self.plans.len() as u64
+    }
+
     /// Fails if a search that found nothing has also shown nothing.
     pub fn ensure_tested(&self) -> anyhow::Result<()> {
         self.targets.iter().try_for_each(Target::ensure_tested)
