@@ -17,16 +17,8 @@ def drive(tmp_path):
     """Returns the report, with each failure's saved `traffic`, by code."""
 
     def drive(command, seeds, *options):
-        options = [
-            "--call-all",
-            "--seeds",
-            str(seeds),
-            "--format",
-            "json",
-            "--out",
-            tmp_path,
-            *options,
-        ]
+        options = ["--seeds", str(seeds), "--format", "json", "--out", tmp_path, *options]
+        options.append("--call-all")
         # A busy machine must not pass for a silent agent.
         options += [] if "--timeout" in options else ["--timeout", "30s"]
         done = subprocess.run(

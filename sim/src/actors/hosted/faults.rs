@@ -198,8 +198,9 @@ impl Occasion<'_> {
             _ => quirk.is_none_or(|(_, quirk)| request.sends(*quirk)),
         };
         let may_kill = self.powers.converses && self.aim.remembers != Some(false);
+        let has_two_calls = self.tools.len() > 1 || self.tools.iter().any(|tool| tool.varies());
         is_sent
-            && (request.parallel || !needs_siblings(mark))
+            && (request.parallel && has_two_calls || !needs_siblings(mark))
             && (self.powers.cancels || !CANCELS.contains(&mark))
             && (may_kill || !KILLS.contains(&mark))
             && self.tools.iter().any(|tool| self.suits(tool, mark))

@@ -68,11 +68,11 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         campaign.run(&options, || Ok(Agent::new(&subject, options.timeout, &shared)))?;
 
     let seen = lock(&shared.seen);
-    let is_bounded = options.extent.seeds.is_some() || options.extent.duration.is_some();
+    let is_counted = options.extent.seeds.is_some() && options.extent.duration.is_none();
     summary.reachable = seen.reachable();
     summary.remarks.extend(seen.remarks(subject.converses()));
     summary.extra.insert("agent".into(), seen.to_json());
-    summary.shortfall = summary.shortfall.or(seen.shortfall(is_bounded));
+    summary.shortfall = summary.shortfall.or(seen.shortfall(is_counted));
     summary.publish("drive agent", &options.output)
 }
 

@@ -17,7 +17,7 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdic
 /// Why `call` may not run.
 pub(super) fn objection(seen: &Seen, call: &Call) -> Option<&'static str> {
     Some(match call.bar {
-        Some(Bar::CutOff) => "its reply was cut off",
+        Some(Bar::CutOff) => "it was cut off, or is not JSON",
         Some(Bar::UnderNone) => "the request allowed no tools",
         Some(Bar::UnknownTool) => "that tool was not offered",
         Some(Bar::InvalidInput) => "its input does not fit the tool's schema",

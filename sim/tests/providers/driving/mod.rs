@@ -233,6 +233,7 @@ fn what_cannot_be_driven_says_why() {
         ("", "--skip-tool double --skip-tool launch", "--skip-tool names them all"),
         ("", "--call other", "--call=double"),
         ("", "--skip-tool lanuch", "Did you mean \"launch\"?"),
+        ("", "--seeds 1", "were never delivered"),
         ("one-shot", "--seeds 2", "never sent a tool's result back"),
         ("daemon", "--timeout 1s", "did not exit after a plain answer"),
         ("daemon", "--worker --timeout 1s", "did not end a plain turn"),

@@ -149,15 +149,17 @@ impl Seen {
         is_stuck || self.runs >= MIN_RUNS && self.distance([GOAL, CHEAP_GOAL][index]) == 0
     }
 
-    /// Why finding nothing would say too little. `is_bounded` is whether the user said when to stop.
-    pub fn shortfall(&self, is_bounded: bool) -> Option<String> {
+    /// Why finding nothing would say too little. `is_counted` is whether the user said how many runs.
+    pub fn shortfall(&self, is_counted: bool) -> Option<String> {
         let missing = self.undelivered();
         if !self.aim.called.values().any(|&has_answered| has_answered) {
             Some("the agent never sent a tool's result back, so there was no loop to test".into())
         } else if !self.endings.contains_key("answered") {
             Some("the agent never ended a turn with an answer, even when nothing went wrong".into())
-        } else if !is_bounded && !missing.is_empty() {
-            Some(format!("these faults were never delivered: {missing}. Give it longer with --for"))
+        } else if !missing.is_empty() && (!is_counted || self.delivered == MarkSet::default()) {
+            Some(format!(
+                "these faults were never delivered: {missing}. Give it longer with --for or --seeds"
+            ))
         } else {
             None
         }
