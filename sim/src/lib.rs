@@ -34,7 +34,7 @@ pub use mark::{Counts, Group, Mark};
 use panics::caught;
 pub use passed::Passed;
 pub use sim::{Failed, Sim};
-pub use subjects::machine::Subject;
+pub use subjects::{machine::Subject, runtime::Tools};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/simulate.md")]

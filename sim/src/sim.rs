@@ -1,5 +1,7 @@
 //! The simulator as a library, for a `#[test]`.
 
+mod server;
+
 use std::{fmt, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
@@ -7,7 +9,7 @@ use samploop::{Call, Loop, Record, ToolResult, protocol::Revision, runtime::Runn
 
 use crate::{
     Mark, Passed, Subject, Violation,
-    actors::server::Base,
+    actors::server::{Base, Scrutiny},
     engine::search::{Runs, Search, Seeds, Tally},
     report::{Failure, Failures, command},
     subjects::world::{Plan, Target, World},
@@ -34,6 +36,7 @@ pub struct Sim {
     plan: Plan,
     seeds: u64,
     allowed: Vec<String>,
+    server: Option<server::Described>,
 }
 
 /// Why a [`Sim`] did not pass. It displays each failure as a shrunk timeline, and how to replay it.
@@ -50,6 +53,7 @@ impl Sim {
             plan: Plan { base: Base::Own(config.into(), Vec::new()), ..Plan::default() },
             seeds: 10_000,
             allowed: Vec::new(),
+            server: None,
         }
     }
 
@@ -151,7 +155,10 @@ impl Sim {
         }
     }
 
-    fn search(self) -> anyhow::Result<Result<Passed, Failed>> {
+    fn search(mut self) -> anyhow::Result<Result<Passed, Failed>> {
+        if let Some(server) = &self.server {
+            server.study(&mut self.plan)?;
+        }
         let world = World::new(self.plan.clone())?;
         if let Some(tool) = world.factory().uncallable().next() {
             bail!("no valid input could be made for the tool {tool}; add `examples` to its schema");
@@ -174,7 +181,7 @@ impl Sim {
         if findings.causes.is_empty() {
             let passed = Passed::of(&findings.tally);
             if only.is_none() {
-                ensure_tested(&findings.tally, &passed, &world)?;
+                ensure_tested(&findings.tally, &passed, &world, self.plan.profile.scrutiny)?;
             }
             return Ok(Ok(passed));
         }
@@ -193,7 +200,12 @@ impl Sim {
     }
 }
 
-fn ensure_tested(tally: &Tally, passed: &Passed, world: &World) -> anyhow::Result<()> {
+fn ensure_tested(
+    tally: &Tally,
+    passed: &Passed,
+    world: &World,
+    scrutiny: Scrutiny,
+) -> anyhow::Result<()> {
     let seeds = count(tally.runs, "seed");
     ensure!(tally.runs > 0, "nothing was tested: no seed ran");
     ensure!(
@@ -201,9 +213,13 @@ fn ensure_tested(tally: &Tally, passed: &Passed, world: &World) -> anyhow::Resul
         "nothing was tested: no sampling request was sent in {seeds}. The budgets have to cover \
          one request of max_tokens_per_request"
     );
+    ensure!(
+        scrutiny == Scrutiny::Full || tally.counts[Mark::Answered] > 0,
+        "nothing was tested: no call got an answer in {seeds}"
+    );
     let idle: Vec<_> = world.factory().executable().filter(|&tool| !passed.has_run(tool)).collect();
     ensure!(
-        idle.is_empty(),
+        idle.is_empty() || scrutiny == Scrutiny::Wire,
         "not tested: {} never ran in {seeds}. Name `principals` whom the authorizer lets call it, \
          give a commit its approver, or raise `seeds`",
         idle.join(", ")

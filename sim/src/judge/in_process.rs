@@ -9,7 +9,10 @@ use samploop::{
 
 use super::{Demand, Verdict, ensure, model::Model, observer::Observer, safety::no_secret};
 use crate::{
-    actors::{Output, Step, server::Setup},
+    actors::{
+        Output, Step,
+        server::{Scrutiny, Setup},
+    },
     mark::{Counts, Mark},
 };
 
@@ -22,7 +25,10 @@ impl Judge {
     /// `is_ours` is whether the subject has to behave exactly as samploop's loop does.
     pub fn new(setup: &Rc<Setup>, is_ours: bool) -> Self {
         Self {
-            observer: Observer::new(setup.clone(), !is_ours),
+            observer: Observer::new(
+                setup.clone(),
+                !is_ours && setup.scenario.scrutiny == Scrutiny::Full,
+            ),
             model: is_ours.then(|| Model::new(setup.clone())),
         }
     }

@@ -12,8 +12,8 @@ mod formats;
 mod manual;
 mod not_done;
 #[cfg(feature = "cli")]
-mod on_rmcp;
 mod own_code;
+mod own_server;
 #[cfg(feature = "cli")]
 mod reports;
 

@@ -22,7 +22,7 @@ pub(crate) enum Condition {
     ReaderStops(usize),
     /// When the runs are over, the client sends far more than it reads.
     Flood,
-    /// The server has a model for clients without tools, and no such client.
+    /// The server has a model for clients without tools.
     SpareModel,
     /// Each sampling request also goes to a `GatedClient`.
     Gated(Gating),
@@ -44,6 +44,19 @@ pub(crate) enum Condition {
     /// The server is on rmcp's own transport.
     RmcpTransport,
     MaxOpenRuns(usize),
+    /// The first line from this step on that can have this defect has it.
+    Defect {
+        step: usize,
+        defect: Defect,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Defect {
+    NotSignedIn,
+    WrongArguments,
+    Unreadable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +108,7 @@ impl Scenario {
             | Condition::SweepsFail(_)
             | Condition::PanicsAtOnce(_)
             | Condition::RmcpTransport
+            | Condition::Defect { .. }
             | Condition::MaxOpenRuns(_) => false,
             _ => true,
         })
@@ -106,9 +120,6 @@ pub(super) fn choose(choices: &mut Choices<'_>, scenario: &mut Scenario) -> Vec<
     choices.row("conditions", 0);
     let mut barred = Vec::from(DECIDED_BY_RMCP);
     let mut conditions = harmless(choices, scenario);
-    if conditions.contains(&Condition::SpareModel) {
-        barred.extend([Mark::OldRevision, Mark::NoSampling, Mark::NoTools]);
-    }
     let budget = &scenario.budget;
     let shortest = budget.call_timeout_ms.min(budget.request_timeout_ms).min(budget.deadline_ms);
     // Safety alone cannot say when a timeout is due, so none may come within reach.
@@ -121,6 +132,10 @@ pub(super) fn choose(choices: &mut Choices<'_>, scenario: &mut Scenario) -> Vec<
     }
     (scenario.suspend, scenario.odd_ids) = (false, false);
     scenario.runtime = Some(conditions);
+    // The loop without I/O has no second model to turn to.
+    if scenario.is_exact() && scenario.conditions().contains(&Condition::SpareModel) {
+        barred.extend([Mark::OldRevision, Mark::NoSampling, Mark::NoTools]);
+    }
     if scenario.revision.is_stateless() {
         // Whether a timeout or a retry comes first in one millisecond is the runtime's to decide.
         barred.push(Mark::AtTheLimit);
@@ -180,6 +195,9 @@ fn disruptive(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> 
         (Mark::PanicsAtOnce, 1),
         (Mark::RmcpTransport, 1),
         (Mark::FewPlaces, 1 - stateless),
+        (Mark::NotSignedIn, 1),
+        (Mark::WrongArguments, 1),
+        (Mark::Unreadable, 1),
     ];
     let mut conditions = Vec::new();
     // Together these delays stay below the 10 seconds for which a response waits.
@@ -200,10 +218,17 @@ fn disruptive(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> 
             Mark::ClockSteps => clock(choices, 2),
             Mark::PanicsAtOnce => Condition::PanicsAtOnce(choices.vary("call", 3)),
             Mark::FewPlaces => Condition::MaxOpenRuns(1 + choices.vary("places", 8)),
+            Mark::NotSignedIn => defect(choices, Defect::NotSignedIn),
+            Mark::WrongArguments => defect(choices, Defect::WrongArguments),
+            Mark::Unreadable => defect(choices, Defect::Unreadable),
             _ => Condition::RmcpTransport,
         });
     }
     conditions
+}
+
+fn defect(choices: &mut Choices<'_>, defect: Defect) -> Condition {
+    Condition::Defect { step: choices.vary("defect from", 6), defect }
 }
 
 fn clock(choices: &mut Choices<'_>, replicas: usize) -> Condition {

@@ -5,10 +5,10 @@ mod factory;
 mod scenario;
 pub(crate) mod stock;
 
-pub(crate) use conditions::{Condition, Gating, LedgerFault, Stance};
+pub(crate) use conditions::{Condition, Defect, Gating, LedgerFault, Stance};
 pub(crate) use factory::{Base, Factory};
 use samploop::{Budget, Mode, protocol::Revision};
-pub(crate) use scenario::{Profile, Revocation, Scenario, Setup};
+pub(crate) use scenario::{Profile, Revocation, Scenario, Scrutiny, Setup};
 
 use super::provider::{CLIENT_ONLY, Provider};
 use crate::{engine::choice::Choices, mark::Mark};
@@ -23,6 +23,7 @@ pub(crate) fn scenario(
         if choices.chance("stateless", 40) { Revision::V2026_07_28 } else { Revision::V2025_11_25 }
     });
     let mut scenario = factory.scenario(revision);
+    scenario.scrutiny = profile.scrutiny;
     if let Some(requests) = profile.max_requests {
         scenario.budget.max_requests = requests;
     }

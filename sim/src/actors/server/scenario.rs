@@ -52,6 +52,19 @@ pub(crate) struct Scenario {
     pub provider: Option<Provider>,
     /// Whether it is on tokio and rmcp, and what happens to it there.
     pub runtime: Option<Vec<Condition>>,
+    #[serde(skip)]
+    pub scrutiny: Scrutiny,
+}
+
+/// How much is demanded of a loop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Scrutiny {
+    /// Safety, and an answer when nothing goes wrong.
+    #[default]
+    Full,
+    Safety,
+    /// Safety as far as the wire shows it, since its tools are its own.
+    Wire,
 }
 
 /// A time in which the stock authorizer refuses what it otherwise allows.
@@ -87,6 +100,7 @@ impl Default for Scenario {
             ledger_bytes: None,
             provider: None,
             runtime: None,
+            scrutiny: Scrutiny::Full,
         }
     }
 }
@@ -127,6 +141,7 @@ pub(crate) struct Profile {
     pub varies_server: bool,
     /// Otherwise a share of the seeds is on the real runtime.
     pub on_runtime: Option<bool>,
+    pub scrutiny: Scrutiny,
     pub max_requests: Option<u64>,
     pub max_runs: usize,
     pub habits: Habits,
@@ -141,6 +156,7 @@ impl Profile {
             revision: None,
             varies_server: true,
             on_runtime: None,
+            scrutiny: Scrutiny::Full,
             max_requests: None,
             max_runs: 4,
             habits,
@@ -156,6 +172,7 @@ impl Profile {
             revision,
             varies_server: false,
             on_runtime: Some(false),
+            scrutiny: Scrutiny::Full,
             max_requests: Some(2),
             max_runs: 1,
             habits,
@@ -197,6 +214,10 @@ impl Scenario {
 
     /// How it differs from the plainest, if it does.
     pub fn peculiarities(&self) -> Option<String> {
+        // Such a server is its author's, and none of this describes it.
+        if self.scrutiny != Scrutiny::Full {
+            return None;
+        }
         let fields = |scenario: &Self| {
             let mut fields = serde_json::to_value(scenario).ok()?.as_object().cloned()?;
             let budget = fields.remove("budget")?;

@@ -12,7 +12,11 @@ use smallvec::SmallVec;
 
 use super::{Sampling, tally};
 use crate::{
-    actors::{Execution, Response, model::Turn, server::Setup},
+    actors::{
+        Execution, Response,
+        model::Turn,
+        server::{Scrutiny, Setup},
+    },
     judge::{
         Verdict, ensure,
         safety::{Bar, Fact, Promises, Safety, Terms, no_secret},
@@ -166,16 +170,12 @@ impl Run {
         let [id, name, input] = block.fields(["id", "name", "input"]);
         let [id, tool] = [id, name].map(|text| text.as_str().unwrap_or_default());
         let spec = setup.tools.iter().find(|spec| spec.name == tool);
-        let terms = spec.map(|spec| Terms::of(spec, &setup.scenario.budget));
+        let mut terms =
+            spec.map(|spec| Terms::of(spec, &setup.scenario.budget)).unwrap_or_default();
+        terms.observed &= setup.scenario.scrutiny != Scrutiny::Wire;
         let bar = bar.or(spec.is_none().then_some(Bar::UnknownTool));
         let input = input.raw();
-        self.note(Fact::Called {
-            id: &id,
-            tool: &tool,
-            input,
-            bar,
-            terms: terms.unwrap_or_default(),
-        });
+        self.note(Fact::Called { id: &id, tool: &tool, input, bar, terms });
         if self.safety.demands_service() && !(setup.authority)(&self.principal, &tool, input) {
             self.note(Fact::Disturbed);
         }

@@ -24,6 +24,8 @@ pub(crate) struct Promises {
     pub may_interrupt: bool,
     /// Whether a run may have been refused, or a ledger out of reach.
     pub may_refuse: bool,
+    /// Whether the server has a model for clients without tools.
+    pub has_spare_model: bool,
 }
 
 #[derive(Default)]
@@ -105,6 +107,12 @@ impl Promises {
             self.running.values().all(|&(run, _)| run != record.run),
             LeftRunning,
             "a run has its record, and one of its tools is still running"
+        );
+        let lacks_tools = !(record.revision.has_tools() && record.capabilities.tools);
+        ensure!(
+            !self.has_spare_model || record.server_sampler == lacks_tools,
+            RuntimeDiffers,
+            "the spare model answers for a client with tools, or not for one without"
         );
         ensure!(
             self.may_interrupt || record.reason != Ending::Interrupted,

@@ -51,6 +51,14 @@ impl Executor {
         });
     }
 
+    /// Lets the clock run on to `now`, with each timer firing at its own time.
+    pub fn run_until(&self, now: Millis) {
+        self.block_on(async {
+            tokio::time::sleep_until(self.start + Duration::from_millis(now)).await;
+            self.idle.notified().await;
+        });
+    }
+
     pub fn tasks(&self) -> usize {
         self.runtime.metrics().num_alive_tasks()
     }

@@ -1,6 +1,6 @@
 //! The actors' lines, as a real connection has to carry them.
 
-use samploop::protocol::{Envelope, Json};
+use samploop::protocol::{Document, Envelope, Json, Revision, SAMPLING_METHOD};
 use serde_json::Value;
 
 use crate::{
@@ -10,6 +10,13 @@ use crate::{
 
 /// rmcp handles the first message of a connection apart, and gives up if it is junk.
 pub(super) const DISCOVER: &str = r#"{"jsonrpc":"2.0","id":"opening","method":"server/discover","params":{"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}"#;
+
+pub(super) fn list_tools(revision: Revision) -> String {
+    match revision.is_stateless() {
+        true => DISCOVER.replace("server/discover", "tools/list"),
+        false => r#"{"jsonrpc":"2.0","id":"opening","method":"tools/list"}"#.into(),
+    }
+}
 
 /// Takes out of a line what would not reach a loop behind rmcp, so that the judges read what it does.
 pub(super) fn flatten(input: &mut Input) {
@@ -66,7 +73,7 @@ pub(super) fn sampling_params(message: Json<'_>) -> impl Iterator<Item = Json<'_
     let embedded = message.get("result").get("inputRequests").members().map(|(_, request)| request);
     let requests = embedded.chain([message]);
     requests
-        .filter(|request| request.get("method").is(samploop::protocol::SAMPLING_METHOD))
+        .filter(|request| request.get("method").is(SAMPLING_METHOD))
         .map(|request| request.get("params"))
 }
 
@@ -75,10 +82,8 @@ pub(super) fn sampling_params(message: Json<'_>) -> impl Iterator<Item = Json<'_
 /// rmcp picks at random between a request and a response that are ready together, so lines come
 /// last and responses last of all. Reports of progress, which race with both, are left out.
 pub(super) fn outputs(events: Vec<Event>) -> Vec<Output> {
-    let is_request = |line: &str| {
-        samploop::protocol::Document::parse(line)
-            .is_ok_and(|line| line.root().get("method").exists())
-    };
+    let is_request =
+        |line: &str| Document::parse(line).is_ok_and(|line| line.root().get("method").exists());
     let outputs = events.into_iter().filter_map(|event| match event {
         Event::Line(line) if line.contains(r#""method":"notifications/progress""#) => None,
         Event::Line(line) => Some(Output::Wire(line)),

@@ -1,7 +1,9 @@
 //! Async servers on tokio and rmcp, one input at a time, on a paused clock.
 
 mod board;
+mod defects;
 mod executor;
+mod foreign;
 mod gated;
 mod ledger;
 mod lines;
@@ -12,4 +14,6 @@ mod probes;
 mod replica;
 mod tracer;
 
+pub use foreign::Tools;
+pub(crate) use foreign::{AsyncServer, Foreign, Study, UNCLAIMED};
 pub(crate) use ours::OnRuntime;

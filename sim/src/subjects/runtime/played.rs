@@ -7,19 +7,21 @@ use std::{
 };
 
 use compact_str::CompactString;
+use rmcp::ErrorData;
 use samploop::{
     Call, Loop, ToolResult,
     gate::Decision,
     machine::Failure,
     protocol::{Hex, RunId},
-    runtime::{AsyncTool, Builder, IntoToolResult, Runner, Sample},
+    runtime::{AsyncTool, Builder, IntoToolResult, Reply, Runner, Sample},
 };
 use serde_json::Value;
 
 use super::board::{Answer, Board, lock};
 use crate::{
     actors::{
-        Execution,
+        Execution, ToolSpec,
+        client::STRAY_ANSWER,
         server::{Condition, Setup},
     },
     judge::{
@@ -40,6 +42,7 @@ pub(super) struct Played {
 struct State {
     /// Who sent the line that is being handled, and the prompt in it.
     sender: CompactString,
+    is_signed_out: bool,
     prompt: Arc<str>,
     /// The id for a run that this line starts.
     next_run: Option<RunId>,
@@ -66,6 +69,12 @@ impl Played {
         state.sender = sender.into();
         state.prompt = prompt.into();
         state.next_run = run;
+        state.is_signed_out = false;
+    }
+
+    /// Has the principal hook refuse the line that was announced.
+    pub fn sign_out(&self) {
+        lock(&self.state).is_signed_out = true;
     }
 
     pub fn builder(&self, setup: &Setup) -> Builder {
@@ -74,15 +83,16 @@ impl Played {
         let mut builder = Runner::builder()
             .configure(|_| Loop::clone(config))
             .random(move |bytes| random.fill(bytes))
-            .principal(move |_| Ok(lock(&sender.state).sender.to_string()))
+            .principal(move |_| sender.principal())
             .on_record(move |record| {
                 recorder.board.push(Event::Record(record.clone().into()));
                 recorder.fail();
             });
-        for tool in config.catalog().tools() {
+        for (tool, spec) in config.catalog().tools().iter().zip(&setup.tools) {
             let played = self.clone();
             let body = move |input, call| played.run(&input, &call);
-            builder = builder.tool(AsyncTool::declared::<Value, _>(tool.clone(), body));
+            builder =
+                builder.tool(restated(AsyncTool::declared::<Value, _>(tool.clone(), body), spec));
         }
         if scenario.approver {
             builder = builder.approver(move |call| approver.approve(&call));
@@ -90,11 +100,7 @@ impl Played {
         if scenario.provider.is_some() {
             builder = builder.sampler(move |sample| model.sample(sample));
         } else if scenario.conditions().contains(&Condition::SpareModel) {
-            builder = builder.fallback_sampler(move |_| {
-                let message = "the fallback model answers for a client that has tools";
-                model.board.blame(Invariant::RuntimeDiffers.broken(message));
-                std::future::pending()
-            });
+            builder = builder.fallback_sampler(|_| async { Ok(Reply::new(STRAY_ANSWER)) });
         }
         builder
     }
@@ -112,6 +118,14 @@ impl Played {
             *id = state.next_run.take().map_or(*id, |run| run.0);
             let prompt = state.prompt.clone();
             state.prompts.insert(Hex(*id), prompt);
+        }
+    }
+
+    fn principal(&self) -> Result<String, ErrorData> {
+        let state = lock(&self.state);
+        match state.is_signed_out {
+            true => Err(ErrorData::invalid_request("Sign in first.", None)),
+            false => Ok(state.sender.to_string()),
         }
     }
 
@@ -182,7 +196,7 @@ impl Played {
     fn sample(
         &self,
         Sample { params, .. }: Sample,
-    ) -> impl Future<Output = Result<samploop::runtime::Reply, Failure>> + use<> {
+    ) -> impl Future<Output = Result<Reply, Failure>> + use<> {
         let (played, answer) =
             (self.clone(), self.board.ask(|handle| Event::Sampled { handle, params }));
         async move {
@@ -194,6 +208,18 @@ impl Played {
             }
             outcome
         }
+    }
+}
+
+/// Says again what `spec` says, through the setters that a runner's author uses.
+fn restated(tool: AsyncTool, spec: &ToolSpec) -> AsyncTool {
+    let tool = spec.class.into_iter().fold(tool.cost(spec.cost), AsyncTool::class);
+    let tool = spec.max_calls.into_iter().fold(tool, AsyncTool::max_calls);
+    match (spec.nested.is_some(), spec.trusted, spec.exclusive) {
+        (false, true, true) => tool.trusted().exclusive(),
+        (false, true, false) => tool.trusted(),
+        (false, false, true) => tool.exclusive(),
+        _ => tool,
     }
 }
 

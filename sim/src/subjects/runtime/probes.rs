@@ -1,14 +1,20 @@
 //! What is asked of a server once its runs are over, to see that they have left its room as it was.
 
-use std::{future::pending, task::Poll};
+use std::{
+    future::{pending, ready},
+    task::Poll,
+};
 
 use samploop::{
-    Task,
-    runtime::{Error, Runner, Sample},
+    Class, Ending, Task,
+    runtime::{AsyncTool, Error, Reply, Runner, Sample},
 };
 
 use super::{board::Board, executor::Executor, pipe::Pipe, replica::SMALL_ROOM};
-use crate::judge::{Verdict, ensure, runtime::Event};
+use crate::{
+    actors::{ToolSpec, server::Setup},
+    judge::{Invariant, Verdict, ensure, runtime::Event},
+};
 
 /// Of `places`, a principal gets half and the next half of the rest. Large runs leave room for small.
 pub(super) fn room(executor: &Executor, runner: &Runner, places: usize) -> Verdict {
@@ -47,6 +53,60 @@ pub(super) fn room(executor: &Executor, runner: &Runner, places: usize) -> Verdi
         NotReleased,
         "a principal gets {mixed:?} large and small runs into an empty room"
     );
+    Ok(())
+}
+
+/// Without a `principal` hook, callers get every place, and a run that grows keeps large ones out.
+pub(super) fn anonymous_room(executor: &Executor, places: usize) -> Verdict {
+    let tool = AsyncTool::nested("delegate", "", &[]);
+    let runner =
+        Runner::builder().tool(tool).max_open_runs(places).max_open_bytes(SMALL_ROOM).build();
+    let runner = runner.map_err(|error| Invariant::RefusedWithoutCause.broken(error))?;
+    let silent = |_: Sample| pending();
+    let start = |bytes| Box::pin(runner.run(Task::new("x".repeat(bytes)), &silent, pending()));
+    executor.block_on(async {
+        let mut runs: Vec<_> = (0..=places).map(|_| start(1)).collect();
+        let mut open = 0;
+        for run in &mut runs {
+            open += usize::from(futures_util::poll!(run).is_pending());
+        }
+        ensure!(open == places, NotReleased, "anonymous callers get {open} of {places} places");
+        drop(runs);
+
+        let cancelled = runner.run(Task::new("x"), &silent, ready(())).await;
+        let is_cancelled = cancelled.is_ok_and(|record| record.reason == Ending::Cancelled);
+        ensure!(is_cancelled, WrongEnding, "a run that is cancelled ends otherwise");
+
+        let text = "x".repeat(SMALL_ROOM / 8);
+        let reply = format!(r#"{{"role":"assistant","model":"m","stopReason":"toolUse","content":[{{"type":"text","text":"{text}"}},{{"type":"tool_use","id":"1","name":"t","input":{{}}}}]}}"#);
+        let wordy = move |Sample { params, .. }: Sample| {
+            let reply = (params.len() < text.len()).then(|| Reply::new(reply.clone()));
+            async move { if let Some(reply) = reply { Ok(reply) } else { pending().await } }
+        };
+        let mut grown = Box::pin(runner.run(Task::new("x"), &wordy, pending()));
+        let is_open = futures_util::poll!(&mut grown).is_pending();
+        let is_kept_out = futures_util::poll!(start(SMALL_ROOM / 8)).is_ready();
+        ensure!(is_open && is_kept_out, NotReleased, "a run that has grown is not counted by its size");
+        Ok(())
+    })
+}
+
+/// The outer tool is marked read-only if every tool only reads, and never if one may change something.
+pub(super) fn listing(executor: &Executor, board: &Board, pipe: &Pipe, setup: &Setup) -> Verdict {
+    let request = super::lines::list_tools(setup.scenario.revision);
+    board.take();
+    executor.settle_after(|| pipe.send(&request));
+    let [Event::Line(listed)] = &board.take()[..] else {
+        return Err(Invariant::NeverEnds.broken("tools/list is not answered"));
+    };
+    let is_marked = listed.contains(r#""readOnlyHint":true"#);
+    let bodies = || setup.tools.iter().filter(|tool| tool.nested.is_none());
+    let may_change = |tool: &ToolSpec| tool.class.is_none() || tool.is_commit();
+    let is_right = match is_marked {
+        true => !bodies().any(|tool| may_change(tool)),
+        false => !setup.tools.iter().all(|tool| tool.class == Some(Class::Read)),
+    };
+    ensure!(is_right, RuntimeDiffers, "the outer tool's readOnlyHint is {is_marked}");
     Ok(())
 }
 

@@ -7,7 +7,10 @@ use std::sync::{
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
-    model::{CallToolRequestParams, CallToolResponse, ServerConfig},
+    model::{
+        CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams,
+        ServerConfig,
+    },
     service::RequestContext,
 };
 use samploop::{
@@ -136,6 +139,14 @@ fn server(runner: &Runner, setup: &Setup) -> Server {
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         self.server.get_info()
+    }
+
+    async fn list_tools(
+        &self,
+        request: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        self.server.list_tools(request, context).await
     }
 
     async fn call_tool(

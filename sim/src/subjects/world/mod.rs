@@ -30,7 +30,7 @@ use crate::{
     subjects::{
         machine::{Host, Subject},
         planted::Bug,
-        runtime::OnRuntime,
+        runtime::{AsyncServer, Foreign, OnRuntime, Study},
     },
 };
 
@@ -40,6 +40,7 @@ pub(crate) enum Target {
     /// samploop's loop, with a bug around it or without.
     Real(Option<&'static Bug>),
     Foreign(std::sync::Arc<dyn Fn() -> Box<dyn Subject> + Send + Sync>),
+    Async(AsyncServer, std::sync::Arc<Study>),
 }
 
 /// Everything that decides what a seed does.
@@ -186,6 +187,9 @@ fn subject(
         Target::Real(None) => (Box::new(Host::new(setup.clone())), true),
         Target::Real(Some(bug)) => (bug.plant(setup.clone()), true),
         Target::Foreign(make) => (make(), false),
+        Target::Async(server, study) => {
+            (Box::new(Foreign::new(server, study, &setup.scenario)?), false)
+        }
     })
 }
 

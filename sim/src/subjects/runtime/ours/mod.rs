@@ -4,6 +4,8 @@
 //! and the exact model see that loop, and [`Lockstep`] holds the runtime to it. Otherwise they see
 //! the runtime itself, and judge only its safety.
 
+mod ending;
+
 use std::{
     rc::Rc,
     sync::{Arc, Mutex, atomic::Ordering},
@@ -18,22 +20,22 @@ use samploop::{
 
 use super::{
     board::{Answer, lock},
+    defects,
     executor::Executor,
     gated::Gated,
     ledger::Store,
     lines,
     played::Played,
-    probes,
     replica::Replica,
 };
 use crate::{
     actors::{
         Input, Output,
-        server::{Condition, LedgerFault, Setup},
+        server::{Condition, Defect, LedgerFault, Setup},
     },
     judge::{
-        Invariant, Verdict, ensure,
-        runtime::{Event, Lockstep, Name, Promises, SWEEP_MS},
+        Invariant, Verdict,
+        runtime::{Event, Lockstep, Name, Promises},
         unparsable,
     },
     subjects::machine::{Host, Subject},
@@ -53,6 +55,8 @@ pub(crate) struct OnRuntime {
     now: Millis,
     steps: usize,
     is_reading: bool,
+    /// Those still to come, each after its first step.
+    defects: Vec<(usize, Defect)>,
     executor: Executor,
 }
 
@@ -74,6 +78,7 @@ impl OnRuntime {
             now: 0,
             steps: 0,
             is_reading: true,
+            defects: Vec::new(),
             setup: setup.clone(),
             played,
             executor,
@@ -85,6 +90,8 @@ impl OnRuntime {
                 Condition::Gated(gating) => {
                     subject.gated = Some(Gated::connect(&subject.executor, gating)?);
                 }
+                Condition::SpareModel => subject.promises.has_spare_model = true,
+                &Condition::Defect { step, defect } => subject.defects.push((step, defect)),
                 Condition::Ledger { fault: LedgerFault::Slow(_), .. } => {}
                 Condition::Ledger { .. } | Condition::MaxOpenRuns(_) => {
                     subject.promises.may_refuse = true;
@@ -252,8 +259,25 @@ impl OnRuntime {
             self.promises.ask_progress(self.now, message.id.raw(), name.is_none());
             line = lines::with_progress_token(&line).unwrap_or(line);
         }
-        line.push('\n');
+        let spoilt = self.defects.iter().enumerate().find_map(|(index, &(step, defect))| {
+            Some((index, defects::apply(defect, &line, message)?)).filter(|_| step < self.steps)
+        });
+        let Some((index, line)) = spoilt else {
+            self.write(line, replica, cancels);
+            return Ok(());
+        };
+        let (_, defect) = self.defects.remove(index);
+        if defect == Defect::NotSignedIn {
+            self.played.sign_out();
+        }
+        let seen = self.events.len();
+        self.write(line, replica, false);
+        self.judge()?;
+        defects::check(defect, message, &self.events[seen..])
+    }
 
+    fn write(&self, mut line: String, replica: usize, cancels: bool) {
+        line.push('\n');
         // A cancellation goes wherever its call went.
         let chosen = |number: usize| cancels || number == replica % self.replicas.len();
         let replicas = self.replicas.iter().enumerate().filter(|&(number, _)| chosen(number));
@@ -266,7 +290,6 @@ impl OnRuntime {
                 self.executor.settle_after(|| pipe.write(part));
             }
         }
-        Ok(())
     }
 
     fn disconnect(&mut self) -> Verdict {
@@ -310,52 +333,6 @@ impl OnRuntime {
                 gated.exchange(&self.executor, self.now, params)?;
             }
         }
-        Ok(())
-    }
-
-    /// Lets every deadline pass, and checks that all that the runs took is back.
-    fn finish(&mut self) -> Verdict {
-        self.catch_up()?;
-        let budget = self.setup.scenario.budget;
-        // Longer than any clock is off, and often enough for sweeps that fail.
-        let wait = budget.deadline_ms + budget.request_timeout_ms + 1_000_000;
-        for jump in [SWEEP_MS, wait, SWEEP_MS, SWEEP_MS, SWEEP_MS] {
-            self.advance_to(self.now + jump)?;
-            if let Some(store) = &self.store {
-                lock(store).expire();
-            }
-            self.twin.as_ref().map_or(Ok(()), |(_, lockstep)| lockstep.settled(self.now, true))?;
-        }
-        self.promises.finish()?;
-        let bytes = self.store.as_ref().map_or(0, |store| lock(store).bytes());
-        ensure!(bytes == 0, NotReleased, "the ledger still holds {bytes} bytes");
-
-        let (scenario, replica) = (&self.setup.scenario, &self.replicas[0]);
-        let places = scenario.conditions().iter().rev().find_map(|condition| match *condition {
-            Condition::MaxOpenRuns(places) => Some(places),
-            _ => None,
-        });
-        if let Some(places) = places {
-            probes::room(&self.executor, &replica.runner, places)?;
-        }
-        // rmcp's own transport has no limit.
-        let is_flooded = self.has(&Condition::Flood) && !self.has(&Condition::RmcpTransport);
-        if let Some(pipe) = replica.pipe.as_ref().filter(|_| is_flooded) {
-            probes::flood(
-                &self.executor,
-                &self.played.board,
-                pipe,
-                scenario.revision.is_stateless(),
-            )?;
-        }
-
-        self.executor.settle_after(|| {
-            self.replicas.clear();
-            self.gated = None;
-        });
-        self.executor.advance_to(self.now + SWEEP_MS);
-        let tasks = self.executor.tasks();
-        ensure!(tasks == 0, NotReleased, "{tasks} tasks outlive the runner and its connections");
         Ok(())
     }
 }

@@ -1,0 +1,60 @@
+//! The end of a seed on the real runtime.
+
+use super::OnRuntime;
+use crate::{
+    actors::server::Condition,
+    judge::{Verdict, ensure, runtime::SWEEP_MS},
+    subjects::runtime::{board::lock, probes},
+};
+
+impl OnRuntime {
+    /// Lets every deadline pass, and checks that all that the runs took is back.
+    pub(super) fn finish(&mut self) -> Verdict {
+        self.catch_up()?;
+        let budget = self.setup.scenario.budget;
+        // Longer than any clock is off, and often enough for sweeps that fail.
+        let wait = budget.deadline_ms + budget.request_timeout_ms + 1_000_000;
+        for jump in [SWEEP_MS, wait, SWEEP_MS, SWEEP_MS, SWEEP_MS] {
+            self.advance_to(self.now + jump)?;
+            if let Some(store) = &self.store {
+                lock(store).expire();
+            }
+            self.twin.as_ref().map_or(Ok(()), |(_, lockstep)| lockstep.settled(self.now, true))?;
+        }
+        self.promises.finish()?;
+        let bytes = self.store.as_ref().map_or(0, |store| lock(store).bytes());
+        ensure!(bytes == 0, NotReleased, "the ledger still holds {bytes} bytes");
+
+        let (scenario, replica) = (&self.setup.scenario, &self.replicas[0]);
+        let places = scenario.conditions().iter().rev().find_map(|condition| match *condition {
+            Condition::MaxOpenRuns(places) => Some(places),
+            _ => None,
+        });
+        if let Some(places) = places {
+            probes::room(&self.executor, &replica.runner, places)?;
+            probes::anonymous_room(&self.executor, places)?;
+        }
+        if let Some(pipe) = replica.pipe.as_ref().filter(|_| self.has(&Condition::SpareModel)) {
+            probes::listing(&self.executor, &self.played.board, pipe, &self.setup)?;
+        }
+        // rmcp's own transport has no limit.
+        let is_flooded = self.has(&Condition::Flood) && !self.has(&Condition::RmcpTransport);
+        if let Some(pipe) = replica.pipe.as_ref().filter(|_| is_flooded) {
+            probes::flood(
+                &self.executor,
+                &self.played.board,
+                pipe,
+                scenario.revision.is_stateless(),
+            )?;
+        }
+
+        self.executor.settle_after(|| {
+            self.replicas.clear();
+            self.gated = None;
+        });
+        self.executor.advance_to(self.now + SWEEP_MS);
+        let tasks = self.executor.tasks();
+        ensure!(tasks == 0, NotReleased, "{tasks} tasks outlive the runner and its connections");
+        Ok(())
+    }
+}
