@@ -27,13 +27,17 @@ struct Taken {
     runs: usize,
     runs_of: BTreeMap<Digest, usize>,
     bytes: Shares,
+    /// Runs that have grown past their share. They count against their own account alone.
+    overdrawn: Shares,
 }
 
 /// One run's part of the room, until it is dropped.
 pub(super) struct Place<'a> {
     room: &'a Room,
     principal: Digest,
+    /// What it holds of its share, and the size at which it outgrew that.
     bytes: usize,
+    overdrawn: Option<usize>,
 }
 
 impl Room {
@@ -49,24 +53,32 @@ impl Room {
         let mut taken = lock(&self.taken);
         let held = taken.runs_of.get(&principal).filter(|_| !is_everybody).map_or(0, |&runs| runs);
         let free = self.limits.runs - taken.runs;
-        if held >= free || !taken.bytes.fits(account, bytes, self.limits.bytes) {
+        let fits = taken.bytes.fits(account, bytes, self.limits.bytes);
+        if held >= free || !fits || taken.overdrawn.held(account) > 0 {
             return None;
         }
         taken.runs += 1;
         *taken.runs_of.entry(principal).or_default() += 1;
         taken.bytes.add(account, bytes);
-        Some(Place { room: self, principal, bytes })
+        Some(Place { room: self, principal, bytes, overdrawn: None })
     }
 }
 
 impl Place<'_> {
     pub fn grow_to(&mut self, bytes: usize) {
-        if bytes > self.bytes {
-            let mut taken = lock(&self.room.taken);
-            taken.bytes.remove(Account::of(self.principal, self.bytes), self.bytes);
-            taken.bytes.add(Account::of(self.principal, bytes), bytes);
-            self.bytes = bytes;
+        if bytes <= self.bytes || self.overdrawn.is_some() {
+            return;
         }
+        let mut taken = lock(&self.room.taken);
+        let account = Account::of(self.principal, bytes);
+        taken.bytes.remove(Account::of(self.principal, self.bytes), self.bytes);
+        if taken.bytes.fits(account, bytes, self.room.limits.bytes) {
+            self.bytes = bytes;
+        } else {
+            taken.overdrawn.add(account, bytes);
+            self.overdrawn = Some(bytes);
+        }
+        taken.bytes.add(Account::of(self.principal, self.bytes), self.bytes);
     }
 }
 
@@ -75,6 +87,9 @@ impl Drop for Place<'_> {
         let mut taken = lock(&self.room.taken);
         taken.runs -= 1;
         taken.bytes.remove(Account::of(self.principal, self.bytes), self.bytes);
+        if let Some(bytes) = self.overdrawn {
+            taken.overdrawn.remove(Account::of(self.principal, bytes), bytes);
+        }
         if let Some(runs @ 2..) = taken.runs_of.remove(&self.principal) {
             taken.runs_of.insert(self.principal, runs - 1);
         }

@@ -94,15 +94,19 @@ async fn one_principal_takes_half_of_the_places_and_an_anonymous_server_has_all(
 #[tokio::test(start_paused = true)]
 async fn open_runs_count_by_size_as_they_start_and_as_they_grow() {
     let probe = Probe::default();
-    let runner = probe.builder().max_open_bytes(2 << 20).build().unwrap();
+    let runner = with_users(probe.builder().max_open_bytes(2 << 20));
     let mut wire = Wire::session(server(&runner), "2025-11-25", with_tools()).await;
     let mut reply = uses(&["add"]);
     reply["content"][0]["input"]["padding"] = "x".repeat(1 << 20).into();
     let request = wire.call(call()).await;
     let request = wire.reply(&request, reply).await;
     assert_eq!(fill(&mut wire, prompted(call(), 100_000)).await, 0);
+
+    // It has outgrown the whole room, and keeps nobody else out.
+    let other = wire.call(sent_by(prompted(call(), 100_000), "another")).await;
+    wire.reply(&other, text("Done.")).await;
     wire.reply(&request, text("Done.")).await;
-    assert_eq!(probe.endings(), [Ending::Answered]);
+    assert_eq!(probe.endings(), [Ending::Answered; 2]);
     assert_eq!(fill(&mut wire, prompted(call(), 100_000)).await, 3);
     assert!(fill(&mut wire, call()).await > 100);
 }

@@ -59,4 +59,5 @@ fn a_record_never_joins_a_torn_line() {
     assert_eq!(serve(&records, "unlimited", &["next"]).status.code(), Some(0));
     let lines = fs::read_to_string(&records).unwrap();
     assert_eq!(lines.lines().skip(1).map(goal).collect::<Vec<_>>(), ["next"]);
+    assert_eq!(records.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }

@@ -1,9 +1,9 @@
 //! The file of `--records`.
 
 use std::{
-    fs::File,
+    fs::{File, Permissions},
     io::{self, Write},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -25,6 +25,12 @@ impl Records {
         let file =
             File::options().create(true).read(!is_stream).append(true).mode(0o600).open(path);
         let file = file.with_context(|| format!("cannot open {path:?}"))?;
+        let mode = file.metadata()?.permissions().mode();
+        if !is_stream && mode & 0o077 != 0 {
+            let private = file.set_permissions(Permissions::from_mode(mode & 0o700));
+            private
+                .with_context(|| format!("others can read {path:?}, and that cannot be changed"))?;
+        }
         Ok(Self { path: path.into(), file, lost: AtomicU64::new(0) })
     }
 
