@@ -224,6 +224,15 @@ fn disruptive(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> 
             _ => Condition::RmcpTransport,
         });
     }
+    // Replicas need clocks that agree: one that is minutes ahead gives up on a write, or sweeps
+    // its result away, while that write is still being made.
+    if conditions.iter().any(|condition| matches!(condition, Condition::Ledger { .. })) {
+        for condition in &mut conditions {
+            if let Condition::Clock { by, .. } = condition {
+                *by = (*by).clamp(-4_000, 4_000);
+            }
+        }
+    }
     conditions
 }
 
