@@ -7,7 +7,7 @@ use samploop::{Budget, Catalog, Loop, Policy, protocol::Revision};
 
 use super::Sim;
 use crate::{
-    Mark,
+    Group, Mark,
     actors::server::{Base, Scrutiny},
     mark::MarkSet,
     subjects::{
@@ -30,8 +30,14 @@ const UNCLAIMED_FAULTS: [Mark; 9] = [
 ];
 
 /// Faults that rmcp decides, or that need a principal or a kind of result that is not there.
-const MEANINGLESS_FAULTS: [Mark; 5] =
-    [Mark::RetypedReply, Mark::DeepReply, Mark::OtherPrincipal, Mark::OtherCall, Mark::ImageResult];
+const MEANINGLESS_FAULTS: [Mark; 6] = [
+    Mark::RetypedReply,
+    Mark::DeepReply,
+    Mark::OtherPrincipal,
+    Mark::OtherCall,
+    Mark::NearMiss,
+    Mark::ImageResult,
+];
 
 /// A server, and the ceilings that it claims.
 pub(super) struct Described {
@@ -54,7 +60,13 @@ impl Sim {
         sim.server = Some(Described { server: AsyncServer::new(tool, make), claims: unclaimed() });
         sim.plan.profile.varies_server = false;
         sim.plan.profile.habits.blatant_only = true;
-        sim.revision(Revision::V2025_11_25).without(&UNCLAIMED_FAULTS).without(&MEANINGLESS_FAULTS)
+        // No size is claimed either, and the library's own parts are not under test.
+        let is_apart = |mark: &Mark| matches!(mark.group(), Group::Size | Group::Input);
+        let apart: Vec<_> = Mark::ALL.iter().copied().filter(is_apart).collect();
+        sim.without(&apart)
+            .revision(Revision::V2025_11_25)
+            .without(&UNCLAIMED_FAULTS)
+            .without(&MEANINGLESS_FAULTS)
     }
 
     /// Holds a [`server`](Self::server) to the ceilings that `claim` sets, such as `max_requests`,
