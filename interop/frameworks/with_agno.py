@@ -1,0 +1,21 @@
+"""with_agno.py MODEL"""
+
+import sys
+
+from agno.agent import Agent
+from agno.db.in_memory import InMemoryDb
+from worker import TOOLS, serve
+
+agent = Agent(
+    model=sys.argv[1], tools=TOOLS, db=InMemoryDb(), add_history_to_context=True, telemetry=False
+)
+
+
+async def turn(session, prompt):
+    output = await agent.arun(prompt, session_id=session)
+    if output.status != "COMPLETED":
+        raise RuntimeError(output.content)
+    return output.content
+
+
+serve(turn)
