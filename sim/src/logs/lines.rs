@@ -47,6 +47,8 @@ pub(super) fn read(input: &mut Input<'_>, traffic: &mut Traffic<'_>) -> Result<(
         } else if let Some(layout) = entries.opens_cassette(line) {
             traffic.layout = Some(layout);
             input.consume_line(length);
+        } else if entries.is_beside_cassette(line) {
+            input.consume_line(length);
         } else if entries.starts(line) {
             entries.read(input, traffic, length)?;
         } else {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use samploop::{
     admit::Level,
-    protocol::{Document, Json, Kind},
+    protocol::{Document, Json, Kind, SAMPLING_METHOD},
 };
 
 use super::{
@@ -47,22 +47,17 @@ fn find_list(input: &mut Input<'_>, open: usize) -> Result<Option<(Layout, usize
         let is_har = in_log && key == b"entries";
         let layout = if is_har { Some(Layout::Har) } else { Layout::of_cassette(key) };
         if let Some(layout) = layout.filter(|_| first == b'[') {
-            return Ok(Some((layout, value)));
+            let has_objects = matches!(input.peek(value + 1)?, None | Some((_, b'{' | b']')));
+            return Ok(has_objects.then_some((layout, value)));
         }
         match key {
             b"log" if first == b'{' && !in_log => (before, in_log) = (value, true),
-            b"version"
-            | b"recorded_with"
-            | b"creator"
-            | b"browser"
-            | b"pages"
-            | b"comment"
-            | [b'_', ..] => {
+            b"jsonrpc" | b"params" | b"result" | b"messages" => break,
+            _ => {
                 let Ok(end) = input.value_end(value)? else { break };
                 let Some((comma, b',')) = input.peek(end)? else { break };
                 before = comma;
             }
-            _ => break,
         }
     }
     Ok(None)
@@ -81,7 +76,6 @@ pub(super) fn exchange<'a>(traffic: &mut Traffic<'_>, outer: &Message<'a>, entry
     if !method.as_str().is_some_and(|method| method.eq_ignore_ascii_case("POST")) {
         return;
     }
-    let route = Route::at(&url);
     let (value, text) = body(request);
     let part = outer.part(if value.exists() { value } else { request }, None);
     let spelling = if value.kind() == Kind::String { Spelling::Escaped } else { part.spelling };
@@ -89,6 +83,11 @@ pub(super) fn exchange<'a>(traffic: &mut Traffic<'_>, outer: &Message<'a>, entry
     let document = Document::parse(&text);
     let body = document.as_ref().map_or(Json::ABSENT, Document::root);
     let status = status(response);
+    if body.get("jsonrpc").exists() && is_of_sampling(body, response) {
+        let cause = "MCP traffic in a recording of HTTP is not read; save its messages one a line";
+        return traffic.lose(Problem::new(message.start.line, cause));
+    }
+    let route = Route::at(&url).filter(|route| is_sure(route, &url) || Format::of(body).is_some());
     match route {
         Some(route) if body.exists() => judge(traffic, &message, &route, body, status),
         Some(_) => {
@@ -103,6 +102,23 @@ pub(super) fn exchange<'a>(traffic: &mut Traffic<'_>, outer: &Message<'a>, entry
             None => traffic.leave_unjudged(Unjudged::OtherRequests),
         },
     }
+}
+
+/// Many services that are no provider have a path that ends in `messages` or `responses`.
+fn is_sure(route: &Route, url: &str) -> bool {
+    match route.format {
+        Format::Anthropic => route.model.is_some() || url.contains("/v1/messages"),
+        Format::Responses => url.contains("/v1/responses"),
+        _ => true,
+    }
+}
+
+/// Whether a JSON-RPC `message` answers a sampling request, or its `response` holds one.
+fn is_of_sampling(message: Json<'_>, response: Json<'_>) -> bool {
+    let [params, result] = message.fields(["params", "result"]);
+    [message, response].iter().any(|value| value.raw().contains(SAMPLING_METHOD))
+        || params.get("inputResponses").exists()
+        || result.get("role").exists()
 }
 
 fn judge(
@@ -124,8 +140,8 @@ fn judge(
             recorded.overruled += (before - findings.len()) as u64;
             recorded.last_failed = false;
         }
-        // These say nothing of the request, and a retry may follow.
-        Some(408 | 429 | 500..) => recorded.last_failed = true,
+        // These say nothing of the request, and a retry may follow. HAR has 0 for no response.
+        Some(..=0 | 408 | 429 | 500..) => recorded.last_failed = true,
         Some(400..) => recorded.refused = true,
         _ => {}
     }

@@ -59,6 +59,11 @@ const REQUESTS: &[Kind] = &[
         "Claude Code's stream-json output",
         "check the session's file, under ~/.claude/projects",
     ),
+    kind(
+        &["\"tool_calls\"", "\"tool_name\""],
+        "a request to Ollama's own API",
+        "send it to Ollama's /v1/chat/completions, and save that body",
+    ),
     kind(&["'model':", "'role':"], PYTHON, DUMP),
     kind(&["'contents':", "'parts':"], PYTHON, DUMP),
     kind(&["\"model\"", "\"messages\"", "\"role\""], NESTED, EXTRACT),

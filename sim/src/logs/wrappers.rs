@@ -20,9 +20,8 @@ pub(super) fn line(
     whole: &Message<'_>,
     style: Style,
 ) -> Result<bool, Problem> {
-    if traffic.session.is_some() {
-        let Ok(document) = Document::parse(whole.text) else { return Ok(false) };
-        return traffic.session_entry(whole, document.root());
+    if continues_session(traffic, whole)? {
+        return Ok(true);
     }
     if let Some(payload) = vcr_payload(whole) {
         traffic.layout = Some(Layout::McpVcr);
@@ -44,17 +43,19 @@ pub(super) fn value(
     value: &Message<'_>,
     style: Style,
 ) -> Result<(), Problem> {
-    if traffic.session.is_some() {
-        match Document::parse(value.text) {
-            Ok(document) => {
-                traffic.session_entry(value, document.root())?;
-            }
-            Err(error) => traffic.lose(Problem::damaged(value.start, &error)),
-        }
+    if continues_session(traffic, value)? {
         return Ok(());
     }
     let is_message = traffic.judge_whole(value, style)?;
     if is_message { Ok(()) } else { unwrap(traffic, value, style) }
+}
+
+/// Gives `value` straight to the session that is being read, which saves parsing it twice.
+fn continues_session(traffic: &mut Traffic<'_>, value: &Message<'_>) -> Result<bool, Problem> {
+    match traffic.session.is_some().then(|| Document::parse(value.text)) {
+        Some(Ok(document)) => traffic.session_entry(value, document.root()),
+        _ => Ok(false),
+    }
 }
 
 /// Cuts the message out of `{"t":17,"dir":"c2s","payload":…}` unparsed, so that its history can be

@@ -28,10 +28,16 @@ impl Entries {
     pub fn opens_cassette(&mut self, line: &[u8]) -> Option<Layout> {
         let line = line.trim_ascii_end();
         let key = line.strip_suffix(b":").or_else(|| line.strip_suffix(b": []"))?;
-        let layout = Layout::of_cassette(key)?;
+        let layout = Layout::of_cassette(unquoted(key))?;
         self.cassette = Some(layout);
         self.indent = None;
         Some(layout)
+    }
+
+    /// Whether `line` is another key of a cassette, such as its version.
+    pub fn is_beside_cassette(&self, line: &[u8]) -> bool {
+        let key = line.split(|&byte| byte == b':').next().unwrap_or_default();
+        matches!(unquoted(key), b"version" | b"recorded_with") && self.cassette.is_some()
     }
 
     pub fn starts(&self, line: &[u8]) -> bool {
@@ -101,6 +107,13 @@ impl Entries {
             traffic.lose(Problem::new(start.line, CUT_SHORT));
         }
         Ok(())
+    }
+}
+
+fn unquoted(key: &[u8]) -> &[u8] {
+    match key {
+        [b'"', inner @ .., b'"'] | [b'\'', inner @ .., b'\''] => inner,
+        _ => key,
     }
 }
 

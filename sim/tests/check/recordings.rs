@@ -55,6 +55,7 @@ fn a_recorded_status_outranks_the_rules() {
         (URL, "a", 200, &[][..], None, 0),
         (URL, "b", 200, &[], None, 2),
         (URL, "a", 400, &[], Some(Stop::ProviderError), 0),
+        (URL, "a", 0, &[], Some(Stop::ProviderError), 0),
         (URL, "b", 400, &faults, Some(Stop::ProviderError), 0),
         ("http://localhost/proxy", "b", 400, &faults, Some(Stop::ProviderError), 0),
     ] {
@@ -84,6 +85,14 @@ fn a_recording_without_its_bodies_or_its_end_has_no_verdict() {
             let passes = judged.problems.is_empty() && judged.findings.is_empty();
             assert!(!passes || judged.summary.messages == 0, "{}", &file[..cut]);
         }
+    }
+}
+
+#[test]
+fn another_services_messages_are_no_request() {
+    for (_, file) in recordings("https://example.com/1/messages", &json!({"content": "Hi"}), 200) {
+        let judged = judge(file.replace("\nversion", "\n\"version\""));
+        assert_eq!((judged.summary.messages, judged.problems), (0, vec![]), "{file}");
     }
 }
 

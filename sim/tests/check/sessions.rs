@@ -70,6 +70,9 @@ fn only_claude_codes_live_branch_counts() {
     let failed =
         with(replies("e", "1", "e", text("API Error")), json!({"isApiErrorMessage": true}));
     expect("provider-error", &[then(&[failed])]);
+    let body =
+        json!({"model": "m", "messages": [{"role": "tool", "tool_call_id": "a", "content": ""}]});
+    expect("must server unexpected-tool-result", &[vec![says("1", ""), body]]);
     expect("ready", &[vec![says("1", "2"), says("2", "1")]]);
 }
 

@@ -4,6 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{check, json, wire::*};
 
+fn reply_to_sampling() -> Value {
+    reply(1, text("5"))
+}
+
 #[test]
 fn a_file_whose_requests_are_not_read_is_named_and_never_judged() {
     let reply = sampled(text("5"));
@@ -13,7 +17,15 @@ fn a_file_whose_requests_are_not_read_is_named_and_never_judged() {
     let sdk = json!([user(json!([text("Hi")])), assistant(json!([call]))]);
     let hidden = with(assistant(json!([tool_use("a")])), json!({"condenseParent": "c"}));
     let body = json!({"model": "m", "messages": [user(json!("Hi"))]});
+    let function = json!({"function": {"name": "sum", "arguments": {}}});
+    let ollama = json!({"model": "m", "messages": [
+        {"role": "assistant", "tool_calls": [function]}, {"role": "tool", "tool_name": "sum"},
+    ]});
+    let exchange =
+        json!({"request": {"method": "POST", "uri": "/mcp", "body": reply_to_sampling()}});
     for (file, looks_like) in [
+        (ollama.to_string(), "Ollama"),
+        (json!({"a": 1, "interactions": [exchange]}).to_string(), "MCP traffic in a recording"),
         (format!("POST Request Sent from LiteLLM:\n-d '{repr}'\nRAW:\n{response}"), "LiteLLM"),
         (format!("sending {repr}\n{reply}"), "as Python prints it"),
         (format!("sending {repr}\n{body}"), "as Python prints it"),

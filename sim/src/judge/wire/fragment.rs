@@ -97,7 +97,13 @@ fn is_framework_history(list: Json<'_>) -> bool {
         let mut blocks = message.get("content").items();
         message.fields(KEYS).iter().any(|field| field.exists() && field.kind() != Kind::Null)
             || blocks.any(|block| block.get("toolCallId").exists())
+            || message.get("tool_calls").items().any(is_ollamas_call)
     })
+}
+
+/// Ollama's own API looks like Chat Completions, but has no type, and an object of arguments.
+fn is_ollamas_call(call: Json<'_>) -> bool {
+    !call.get("type").exists() && call.get("function").get("arguments").kind() == Kind::Object
 }
 
 /// Whether `part` is an array of messages that keep their words under a name of their own.

@@ -94,13 +94,17 @@ fn producer_of(entry: Json<'_>) -> Option<(Layout, Box<dyn Producer>)> {
 }
 
 impl Traffic<'_> {
-    /// Returns false unless `entry` starts a session or follows the start of one.
+    /// Returns false unless `entry` starts a session, or follows the start of one and is no request.
     pub(super) fn session_entry<'a>(
         &mut self,
         outer: &Message<'a>,
         entry: Json<'a>,
     ) -> Result<bool, Problem> {
         let line = outer.start.line;
+        let is_request = !entry.get("type").exists() && Format::of(entry).is_some();
+        if is_request || entry.get("jsonrpc").exists() {
+            return Ok(false);
+        }
         if pi::is_header(entry) {
             self.end_session()?;
         }
