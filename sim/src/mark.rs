@@ -302,6 +302,10 @@ marks! {
         KillBeforeReply "kill-before-reply" "The agent is killed while it waits for the model.",
         KillInTool "kill-in-tool" "The agent is killed while a tool runs.",
         KillBetweenTurns "kill-between-turns" "The agent is killed after a turn.",
+        DenyCall "deny-call" "The user denies permission for one call of a reply.",
+        DenyAll "deny-all" "The user denies permission for every call of a reply.",
+        CancelInPermission "cancel-in-permission" "The user cancels while the agent asks for permission.",
+        KillInPermission "kill-in-permission" "The agent is killed while it asks for permission.",
     }
     Request {
         UndeclaredTools "undeclared-tools" "A request has tools or toolChoice, which the client did not declare.",

@@ -12,6 +12,7 @@ mod policy;
 mod progress;
 mod publish;
 mod record;
+mod relay;
 mod replay;
 mod searching;
 mod serve;
@@ -41,6 +42,9 @@ enum Command {
     Drive(drive::Command),
     /// Pass stdio through to a server, and keep a log for `check`
     Record(record::Args),
+    /// Serve the tools of `drive agent --acp` on stdio
+    #[command(hide = true)]
+    Relay(relay::Args),
     /// Run the reference server
     Serve(serve::Args),
     /// Show a rule, its clause, an example and the usual cause
@@ -69,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Drive(command) => drive::run(command),
         Command::Record(args) => record::run(args),
+        Command::Relay(args) => relay::run(args),
         Command::Serve(args) => serve::run(args),
     };
     match outcome {

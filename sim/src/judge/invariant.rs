@@ -90,6 +90,10 @@ invariants! {
         "Calls overlap only as far as the catalog and max_parallel_calls allow.",
         "Every call of a turn is started at once.",
         "start calls in order, and let exclusive ones run alone";
+    CancelIgnored "cancel-ignored" Policy None,
+        "An ACP agent starts nothing more after a cancel, and ends that turn as cancelled.",
+        "The cancel is read only between turns, or the abort surfaces as an error.",
+        "check for the cancel before each request and call, and answer with stopReason cancelled";
     AfterTheEnd "after-the-end" Policy None,
         "A run that has ended, or has to, starts nothing and sends nothing.",
         "A late reply or result wakes a run that was cancelled or timed out.",

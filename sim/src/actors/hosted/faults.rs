@@ -50,7 +50,7 @@ pub(super) const LOADS: [Mark; 9] = [
 ];
 
 /// An agent may give up on each of these, so a reply has at most one.
-pub(super) const UPSETS: [Mark; 27] = [
+pub(super) const UPSETS: [Mark; 31] = [
     ToolError,
     CancelInTool,
     BadArguments,
@@ -78,10 +78,18 @@ pub(super) const UPSETS: [Mark; 27] = [
     Refusal,
     UseUnderNone,
     TextUnderRequired,
+    DenyCall,
+    DenyAll,
+    CancelInPermission,
+    KillInPermission,
 ];
 
-pub(crate) const CANCELS: [Mark; 3] = [CancelBeforeReply, CancelInStream, CancelInTool];
-pub(crate) const KILLS: [Mark; 3] = [KillBeforeReply, KillInTool, KillBetweenTurns];
+pub(crate) const CANCELS: [Mark; 4] =
+    [CancelBeforeReply, CancelInStream, CancelInTool, CancelInPermission];
+pub(crate) const KILLS: [Mark; 4] =
+    [KillBeforeReply, KillInTool, KillBetweenTurns, KillInPermission];
+pub(crate) const OF_PERMISSIONS: [Mark; 4] =
+    [DenyCall, DenyAll, CancelInPermission, KillInPermission];
 
 pub(super) const QUIRKS: [(Mark, Quirk); 12] = [
     (EmptyDeltas, Quirk::EmptyDeltas),
@@ -156,6 +164,7 @@ pub(super) fn needs_siblings(mark: Mark) -> bool {
 /// Whether it goes on one call, and not on the reply.
 pub(super) fn is_of_a_call(mark: Mark) -> bool {
     is_of_a_result(mark)
+        || matches!(mark, DenyCall | CancelInPermission | KillInPermission)
         || matches!(mark, UnknownTool | InvalidInput | BadArguments | NoArguments | ReusedId)
 }
 
@@ -202,6 +211,7 @@ impl Occasion<'_> {
         is_sent
             && (request.parallel && has_two_calls || !needs_siblings(mark))
             && (self.powers.cancels || !CANCELS.contains(&mark))
+            && (self.aim.asks_permission || !OF_PERMISSIONS.contains(&mark))
             && (may_kill || !KILLS.contains(&mark))
             && self.tools.iter().any(|tool| self.suits(tool, mark))
     }

@@ -12,7 +12,7 @@ mod planner;
 mod reply;
 
 pub(crate) use aim::{Aim, Scenario};
-pub(crate) use faults::{CANCELS, KILLS, PRESENTATION, Powers, is_upset};
+pub(crate) use faults::{CANCELS, KILLS, OF_PERMISSIONS, PRESENTATION, Powers, is_upset};
 pub(crate) use input::{Action, Call, Errors, Input, Response, is_prompt, prompt_in};
 pub(crate) use offered::Offered;
 pub(crate) use planner::Planner;

@@ -20,8 +20,12 @@ pub const KIND: &str = "drive-agent";
 const DEFAULT_TIME: Duration = Duration::from_secs(160);
 
 /// An agent whose work waits on a timer can seem to break these.
-const TIMING_CODES: [Invariant; 3] =
-    [Invariant::AfterTheEnd, Invariant::ResultLost, Invariant::ReplyMisread];
+const TIMING_CODES: [Invariant; 4] = [
+    Invariant::AfterTheEnd,
+    Invariant::CancelIgnored,
+    Invariant::ResultLost,
+    Invariant::ReplyMisread,
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,12 +38,15 @@ pub struct Args {
     /// The worker also takes {"session":…,"cancel":true} during a turn
     #[arg(long, requires = "worker")]
     cancel: bool,
+    /// The agent speaks the Agent Client Protocol. The model calls only samploop's own tools
+    #[arg(long, conflicts_with_all = ["worker", "call", "call_all"])]
+    acp: bool,
     /// An agent that sends more requests than this in one turn has no limit
     #[arg(long, value_name = "N", default_value_t = MAX_ROUNDS as u64, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     max_requests: u64,
     #[command(flatten)]
     pub(super) options: Options,
-    /// The agent. Without --worker, it does one task and exits. It is given each provider's base
+    /// The agent. Without --worker or --acp, it does one task and exits. It is given each provider's base
     /// URL, dummy keys, SAMPLOOP_TOOLS_URL and SAMPLOOP_SESSIONS
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<String>,
@@ -47,9 +54,10 @@ pub struct Args {
 
 #[allow(clippy::disallowed_methods, reason = "an outside program lives in real time")]
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let Args { consent, worker, cancel, max_requests, options, command } = args;
+    let Args { consent, worker, cancel, acp, max_requests, options, command } = args;
+    let cancel = cancel || acp;
     let allow = options.allow.clone();
-    let subject = Subject { command, consent, worker, cancel, max_requests, allow };
+    let subject = Subject { command, consent, worker, cancel, acp, max_requests, allow };
     let (shared, started) = (Shared::default(), Instant::now());
 
     let mut campaign = Campaign {

@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "cli", unix))]
 
+mod acp;
 mod subject;
 mod worker;
 

@@ -2,11 +2,17 @@
 
 use serde_json::{Value, json};
 
-/// How the agent says that a turn is over.
+use super::acp::Permission;
+
+/// What the agent says of its turn.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Answer(String),
     Error(String),
+    Cancelled,
+    /// It has opened the conversation, and the prompt waits for [`Dialect::go_on`].
+    Opened,
+    Asks(Box<Permission>),
 }
 
 /// Speaks for the user during one life of the agent. It does no I/O: each method adds the lines to
@@ -14,6 +20,8 @@ pub(super) enum Verdict {
 pub(super) trait Dialect {
     /// Begins a turn. A new `session` is a new conversation; one from an earlier life goes on.
     fn prompt(&mut self, session: &str, text: &str, out: &mut Vec<String>);
+
+    fn go_on(&mut self, _out: &mut Vec<String>) {}
 
     fn cancel(&mut self, out: &mut Vec<String>);
 

@@ -1,5 +1,6 @@
 //! Plays the provider, the user and the tools to an agent.
 
+mod acp;
 mod dialect;
 mod endpoint;
 mod environment;
@@ -25,6 +26,7 @@ use tempfile::TempDir;
 pub(crate) use upgrade::upgrade;
 
 use self::{
+    acp::{Acp, SessionIds},
     dialect::{Dialect, Worker},
     program::Program,
     run::{Ending, Outcome, Run},
@@ -43,6 +45,11 @@ const MAX_KNOWN_TOOLS: usize = 1024;
 const MAX_TRIED: usize = 64;
 /// A worker and its folder keep every conversation, so they are renewed after this many.
 const MAX_SESSIONS: u64 = 2_000;
+/// A coding agent keeps far more for each, such as a connection to the tools.
+const MAX_ACP_SESSIONS: u64 = 40;
+/// How long an ACP agent has to be idle before a new conversation's first prompt: at first, and
+/// once it has shown that it registers its tools late.
+const OPENING_QUIET: [Duration; 2] = [Duration::from_millis(15), Duration::from_secs(2)];
 
 /// An agent, and how it is driven.
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,19 +61,16 @@ pub(crate) struct Subject {
     pub worker: bool,
     #[serde(default)]
     pub cancel: bool,
+    #[serde(default)]
+    pub acp: bool,
     pub max_requests: u64,
     /// Codes that do not end a run.
     pub allow: Vec<String>,
 }
 
 impl Subject {
-    /// How to talk to it, unless it does one task of its own.
-    fn dialect(&self) -> Option<Box<dyn Dialect>> {
-        self.worker.then(|| Box::new(Worker::default()) as _)
-    }
-
     pub fn converses(&self) -> bool {
-        self.worker
+        self.worker || self.acp
     }
 }
 
@@ -89,6 +93,8 @@ pub(crate) struct Agent<'a> {
     dialect: Option<Box<dyn Dialect>>,
     folder: Option<TempDir>,
     sessions: u64,
+    session_ids: SessionIds,
+    opening_quiet: Duration,
     /// The latest tries at shrinking, since the next round of tries repeats many.
     tried: VecDeque<(Script, Trial<Script>)>,
     /// Inputs are slow to make, so each definition's are kept from run to run.
@@ -107,13 +113,17 @@ impl<'a> Agent<'a> {
             dialect: None,
             folder: None,
             sessions: 0,
+            session_ids: SessionIds::default(),
+            opening_quiet: OPENING_QUIET[0],
             tried: VecDeque::new(),
             known_tools: BTreeMap::new(),
         }
     }
 
     fn new_session(&mut self) -> anyhow::Result<String> {
-        if !self.subject.converses() || self.sessions % MAX_SESSIONS == 0 {
+        let limit = if self.subject.acp { MAX_ACP_SESSIONS } else { MAX_SESSIONS };
+        self.session_ids.take();
+        if !self.subject.converses() || self.sessions.is_multiple_of(limit) {
             self.stop();
             self.folder = Some(TempDir::new().context("cannot make a folder for sessions")?);
         }
@@ -127,8 +137,16 @@ impl<'a> Agent<'a> {
             Some(program) => program,
             None => {
                 let folder = self.folder.as_ref().context("no folder for sessions")?.path();
-                self.dialect = self.subject.dialect();
-                Program::start(&self.subject.command, self.dialect.is_some(), folder, self.timeout)?
+                let Subject { command, worker, acp, .. } = self.subject;
+                let program = Program::start(command, *worker || *acp, folder, self.timeout)?;
+                self.dialect = worker.then(|| Box::new(Worker::default()) as _);
+                if *acp {
+                    let work = folder.join("work");
+                    std::fs::create_dir_all(&work).context("cannot make a working folder")?;
+                    let ids = self.session_ids.clone();
+                    self.dialect = Some(Box::new(Acp::new(work, program.tools_url(), ids)));
+                }
+                program
             }
         };
         Ok(self.program.insert(program))
@@ -155,8 +173,8 @@ impl<'a> Agent<'a> {
         let vet = |tool: &Tool| {
             let consent = &self.subject.consent;
             let is_stock = tools::is_stock(&tool.name);
-            let is_allowed =
-                Document::parse(&tool.definition).is_ok_and(|it| consent.allows(it.root()));
+            let is_allowed = (is_stock || !self.subject.acp)
+                && Document::parse(&tool.definition).is_ok_and(|it| consent.allows(it.root()));
             let offered = is_allowed.then(|| Offered::new(tool)).flatten();
             let mut seen = lock(&self.shared.seen);
             seen.offered.insert(tool.name.clone());
@@ -190,6 +208,15 @@ impl<'a> Agent<'a> {
         Ok(())
     }
 
+    /// Takes one turn, to see whether the tools are there in time for it.
+    fn wait_longer_if_tools_are_late(&mut self) -> anyhow::Result<()> {
+        self.run(&mut Saved::new(&[]), false)?;
+        if !lock(&self.shared.seen).may_call {
+            self.opening_quiet = OPENING_QUIET[1];
+        }
+        Ok(())
+    }
+
     /// Says why the agent cannot be driven, if its first run shows that.
     fn vet(&self, outcome: &Outcome) -> anyhow::Result<()> {
         let trial = &outcome.trial;
@@ -200,6 +227,7 @@ impl<'a> Agent<'a> {
             && trial.find(Invariant::NeverEnds.explain().code).is_some()
         {
             let cause = match self.subject.converses() {
+                true if self.subject.acp => "the agent did not answer a plain session/prompt",
                 true => {
                     "the agent did not end a plain turn. It has to print a line with its session and an answer or an error, and flush it"
                 }
@@ -210,6 +238,10 @@ impl<'a> Agent<'a> {
             return Err(unusable(cause, &trial.stderr));
         }
         if !may_call && trial.violations.is_empty() {
+            if self.subject.acp {
+                let cause = "samploop's tools never reached the model. The agent has to take the mcpServers of session/new, and offer their tools without a search";
+                return Err(unusable(cause, &trial.stderr));
+            }
             ensure!(offered.is_empty(), self.subject.consent.refusal(&offered));
             let cause = "the agent never offered the model a tool that it can call. Give it a task with function tools";
             return Err(unusable(cause, &trial.stderr));
@@ -226,6 +258,7 @@ impl<'a> Agent<'a> {
             _ => "the agent ended without a request to a model".into(),
         };
         let task = match self.subject.converses() {
+            true if self.subject.acp => "speak ACP on its standard input and output",
             true => r#"take a turn for each line {"session":…,"prompt":…} of its input"#,
             false => "take its task from its arguments, as it gets no input",
         };
@@ -248,6 +281,9 @@ impl Tester for Agent<'_> {
     type Script = Script;
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
+        if self.subject.acp && self.sessions == 0 {
+            self.wait_longer_if_tools_are_late()?;
+        }
         let aim = lock(&self.shared.seen).aim.clone();
         let scenario = aim.scenario(choices, self.place);
         let powers = Powers { converses: self.subject.converses(), cancels: self.subject.cancel };

@@ -18,6 +18,7 @@ use crate::{
     subjects::outside::{
         activity::{Activity, BLIND_WAIT_MS},
         process::Process,
+        tools,
     },
 };
 
@@ -64,6 +65,10 @@ impl Program {
             (Process::spawn(command, &variables)?, None)
         };
         Ok(Self { process, input, endpoint, activity: None, timeout, has_asked: false })
+    }
+
+    pub fn tools_url(&self) -> String {
+        format!("{}{}", self.endpoint.url, tools::PATH)
     }
 
     /// If it has gone, the next wait says so.

@@ -9,12 +9,13 @@ use tokio::sync::oneshot;
 
 use super::{Ending, Run, timeline};
 use crate::{
-    actors::hosted::{CANCELS, KILLS, Response, result},
+    actors::hosted::{CANCELS, KILLS, OF_PERMISSIONS, Response, result},
     engine::{Event, Lane},
     formats::Request,
     mark::{Mark, MarkSet},
     subjects::outside::{
         agent::{
+            acp::{Decision, Permission},
             endpoint::{Responder, Stream},
             program::Next,
         },
@@ -47,7 +48,10 @@ pub(super) struct Held {
     is_paced: bool,
     is_reversed: bool,
     /// Whether something has happened in this round that lets the agent stop waiting.
-    is_disturbed: bool,
+    pub is_disturbed: bool,
+    pub denies_all: bool,
+    /// Whether the agent has been idle since a cancel.
+    pub has_heard_cancel: bool,
     pub is_after_the_end: bool,
 }
 
@@ -55,11 +59,15 @@ pub(super) struct Held {
 pub(super) enum Pause {
     Request(Mark, Box<Request>, Responder),
     Stream(Mark, Stream),
+    /// With the calls that it may be for.
+    Permission(Mark, Box<Permission>, Vec<usize>),
+    /// The first prompt of a conversation waits for the agent to have its tools.
+    Prompt,
 }
 
 /// Whether the fault happens after its reply, if at all.
 pub(super) fn comes_later(mark: Mark) -> bool {
-    OF_RESULTS.contains(&mark) || is_interruption(mark)
+    OF_RESULTS.contains(&mark) || OF_PERMISSIONS.contains(&mark) || is_interruption(mark)
 }
 
 fn is_interruption(mark: Mark) -> bool {
@@ -73,6 +81,7 @@ impl Held {
         self.is_paced =
             calls > 1 && (fails || self.is_reversed) || faults.iter().any(is_interruption);
         self.is_disturbed = false;
+        self.denies_all = faults.contains(Mark::DenyAll);
     }
 
     fn is_empty(&self) -> bool {
@@ -96,6 +105,7 @@ impl Run<'_, '_> {
             responder.send(ToolResult::Text("Done.".into())).ok();
             return;
         };
+        self.judge_start(number);
         let tool = &self.observer.calls[number].sent.tool;
         lock(&self.agent.shared.seen).aim.served.insert(tool.clone(), tools::is_stock(tool));
         self.held.calls.push((number, responder));
@@ -108,6 +118,7 @@ impl Run<'_, '_> {
     pub(super) fn quiet_before_release(&self) -> Option<Duration> {
         (!self.held.is_empty()).then(|| match self.interruption() {
             _ if self.turn.is_cancelled => GRACE,
+            _ if matches!(self.held.pause, Some(Pause::Prompt)) => self.agent.opening_quiet,
             Some(_) => QUIET,
             None => Duration::ZERO,
         })
@@ -117,8 +128,11 @@ impl Run<'_, '_> {
     fn interruption(&self) -> Option<Mark> {
         let mark = match (&self.held.pause, &self.held.calls[..]) {
             (Some(Pause::Request(mark, ..) | Pause::Stream(mark, _)), _) => *mark,
+            (Some(Pause::Permission(mark, ..)), []) => *mark,
             (None, [(number, _)]) => {
-                *self.marks_of(*number).iter().find(|&&it| is_interruption(it))?
+                let is_in_tool =
+                    |mark: &&Mark| matches!(mark, Mark::CancelInTool | Mark::KillInTool);
+                *self.marks_of(*number).iter().find(is_in_tool)?
             }
             _ => return None,
         };
@@ -140,7 +154,13 @@ impl Run<'_, '_> {
 
     /// Lets one thing go, or cancels or kills.
     pub(super) fn release(&mut self) -> Option<Ending> {
-        match (self.interruption(), self.held.pause.is_some()) {
+        self.held.has_heard_cancel = self.turn.is_cancelled;
+        // The siblings of a call that waits for permission finish first.
+        let is_paused = match self.held.pause {
+            Some(Pause::Permission(..)) => self.held.calls.is_empty(),
+            _ => self.held.pause.is_some(),
+        };
+        match (self.interruption(), is_paused) {
             (Some(mark), _) if KILLS.contains(&mark) => {
                 self.kill(mark);
                 return Some(Ending::Killed);
@@ -150,6 +170,9 @@ impl Run<'_, '_> {
                     (true, 0, true);
                 self.agent.say(|dialect, out| dialect.cancel(out));
                 self.trial.input(Event::note(Lane::User, Lane::Agent, "cancels").marked([mark]));
+                if matches!(self.held.pause, Some(Pause::Permission(..))) {
+                    self.resume();
+                }
             }
             (None, true) => self.resume(),
             (None, false) => {
@@ -179,6 +202,12 @@ impl Run<'_, '_> {
             Some(Pause::Request(..)) if self.held.is_after_the_end => {}
             Some(Pause::Request(_, request, responder)) => {
                 self.reply(&request, &Response::default(), MarkSet::default(), responder, false);
+            }
+            Some(Pause::Permission(_, permission, calls)) => {
+                self.decide(&permission, calls, Decision::Cancelled);
+            }
+            Some(Pause::Prompt) => {
+                self.agent.say(|dialect, out| dialect.go_on(out));
             }
             None => {}
         }

@@ -1,6 +1,7 @@
 //! One run: a conversation of one or more turns.
 
 mod held;
+mod permissions;
 mod requests;
 mod suspicion;
 mod timeline;
@@ -10,7 +11,10 @@ use std::{rc::Rc, time::Instant};
 use anyhow::bail;
 pub(super) use suspicion::{Progress, Suspicion};
 
-use self::held::Held;
+use self::{
+    held::{Held, Pause},
+    permissions::Permissions,
+};
 use super::{
     Agent, Script,
     dialect::Verdict,
@@ -65,6 +69,7 @@ struct Turn {
     failing_since: Option<Instant>,
     faults: MarkSet,
     is_cancelled: bool,
+    ended_as_cancelled: bool,
 }
 
 pub(super) struct Run<'a, 's> {
@@ -77,6 +82,7 @@ pub(super) struct Run<'a, 's> {
     trial: Trial<Script>,
     turn: Turn,
     held: Held,
+    permissions: Permissions,
     /// Those of the last request that had any.
     tools: Vec<Rc<Offered>>,
     endings: Vec<Ending>,
@@ -102,6 +108,7 @@ impl<'a, 's> Run<'a, 's> {
             trial: Trial::default(),
             turn: Turn::default(),
             held: Held::default(),
+            permissions: Permissions::default(),
             tools: Vec::new(),
             endings: Vec::new(),
             suspicion: None,
@@ -127,6 +134,7 @@ impl<'a, 's> Run<'a, 's> {
             self.kill(Mark::KillBetweenTurns);
         }
         self.turn = Turn::default();
+        self.permissions.begin_turn();
         let text = prompt_in(&self.session, text);
         self.observer.began(&text);
         self.agent.start()?;
@@ -160,17 +168,21 @@ impl<'a, 's> Run<'a, 's> {
     /// Returns how the turn has ended, if it has.
     fn handle(&mut self, next: Next) -> anyhow::Result<Option<Ending>> {
         Ok(match next {
-            Next::Arrival(Arrival::Request(asked)) => self.request(asked)?,
+            Next::Arrival(Arrival::Request(asked)) => {
+                let before = self.turn.requests;
+                let ending = self.request(asked)?;
+                if self.turn.requests > before {
+                    self.judge_after_cancel("asks the model again");
+                }
+                ending
+            }
             Next::Arrival(Arrival::Tool(call)) => {
                 self.tool_started(call);
                 None
             }
             Next::Arrival(Arrival::Line(line)) => {
                 let verdict = self.agent.say(|dialect, out| dialect.hear(&line, out)).flatten();
-                verdict.map(|verdict| match verdict {
-                    Verdict::Answer(_) => Ending::Answered,
-                    Verdict::Error(error) => Ending::Failed(error),
-                })
+                verdict.and_then(|verdict| self.heard(verdict))
             }
             Next::Arrival(Arrival::Stray(stray)) => {
                 lock(&self.agent.shared.seen).note_stray(stray);
@@ -186,6 +198,20 @@ impl<'a, 's> Run<'a, 's> {
         })
     }
 
+    fn heard(&mut self, verdict: Verdict) -> Option<Ending> {
+        match verdict {
+            Verdict::Answer(_) => return Some(Ending::Answered),
+            Verdict::Error(error) => return Some(Ending::Failed(error)),
+            Verdict::Cancelled => {
+                self.turn.ended_as_cancelled = true;
+                return Some(Ending::Failed("cancelled".into()));
+            }
+            Verdict::Opened => self.held.pause = Some(Pause::Prompt),
+            Verdict::Asks(permission) => self.permission_asked(permission),
+        }
+        None
+    }
+
     fn end(&mut self, ending: Ending) -> anyhow::Result<()> {
         let converses = self.agent.subject.converses();
         if self.trial.sampling_requests == 0 {
@@ -194,6 +220,9 @@ impl<'a, 's> Run<'a, 's> {
         let (to, gist) = match &ending {
             Ending::Answered if converses => (Lane::User, "answers".into()),
             Ending::Answered => (Lane::Agent, "exits with success".into()),
+            Ending::Failed(_) if self.turn.ended_as_cancelled => {
+                (Lane::User, "ends as cancelled".into())
+            }
             Ending::Failed(error) if converses => (Lane::User, format!("fails: {error}")),
             Ending::Failed(status) => (Lane::Agent, format!("fails ({status})")),
             Ending::Exited => (Lane::Agent, "exits".into()),
@@ -208,6 +237,7 @@ impl<'a, 's> Run<'a, 's> {
             self.trial.output(Event::note(Lane::Agent, to, gist).marked(own_error));
         }
         self.judge_ending(&ending);
+        self.judge_cancelled_turn(&ending);
         if self.agent.is_searching {
             lock(&self.agent.shared.seen).note_ending(&ending, self.turn.is_cancelled);
         }
