@@ -48,7 +48,8 @@ fn run(words: &[String], folder: &Path) -> (Option<i32>, String) {
     }
     let output =
         Command::new(binary).args(words).current_dir(folder).stdin(Stdio::null()).output().unwrap();
-    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code(), text.replace(&*root().join("").to_string_lossy(), ""))
 }
 
 #[test]
@@ -62,10 +63,9 @@ fn every_command_parses_and_those_that_stand_alone_run() {
             };
             if !words.iter().any(needs_more) {
                 let (status, output) = run(&words, folder.path());
-                assert!(
-                    matches!(status, Some(0 | 1)) && output.starts_with(&shown),
-                    "{page:?}: {words:?}\n{output}"
-                );
+                // A page may show a refusal on purpose.
+                let is_expected = matches!(status, Some(0 | 1)) || shown.contains("error: ");
+                assert!(is_expected && output.starts_with(&shown), "{page:?}: {words:?}\n{output}");
                 ran += 1;
             }
         }

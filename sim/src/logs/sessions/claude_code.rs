@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, io};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use samploop::{
     admit::Level,
     protocol::{Json, Kind},
@@ -28,6 +28,8 @@ pub(super) fn wrote(entry: Json<'_>) -> bool {
 #[derive(Default)]
 pub(super) struct ClaudeCode {
     tree: Tree,
+    /// Numbers the replies, by their ids.
+    replies: FxHashMap<Id, u32>,
     /// The latest message of the conversation itself, and whether it reports a failed request.
     leaf: Option<(usize, bool)>,
     /// The same of a subagent's, which may be all that the file holds.
@@ -98,7 +100,11 @@ impl Producer for ClaudeCode {
         let failed = entry.get("isApiErrorMessage").is_true();
         let mut node = Node { parent: id(parent), message: None };
         if let Some(role) = role.filter(|_| !failed) {
-            let reply = id(reply).unwrap_or(uuid).get();
+            let next = self.replies.len() as u32;
+            let reply = match role {
+                Role::Assistant => *self.replies.entry(id(reply).unwrap_or(uuid)).or_insert(next),
+                _ => 0,
+            };
             node.message = Some(store.put(&outer.part(message, None), role, reply)?);
         }
         let is_side = entry.get("isSidechain").is_true();
@@ -220,7 +226,7 @@ fn with_parallel_results(tree: &Tree, path: &[usize]) -> Vec<Stored> {
         }
     }
 
-    let mut beside: BTreeMap<u64, Vec<Stored>> = BTreeMap::new();
+    let mut beside: BTreeMap<u32, Vec<Stored>> = BTreeMap::new();
     for index in 0..tree.nodes.len() {
         let Some(result) = with_role(index, Role::Result).filter(|_| !is_taken[index]) else {
             continue;

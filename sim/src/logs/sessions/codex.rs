@@ -18,7 +18,7 @@ pub(super) struct Codex {
     /// Where in `items` each of the user's turns starts.
     turns: Vec<usize>,
     /// Numbers the replies. One lasts until its calls have their outputs, or the user speaks.
-    reply: u64,
+    reply: u32,
     unanswered: usize,
     has_start: bool,
     failed: bool,
@@ -96,7 +96,8 @@ impl Codex {
         let after_assistant = self.items.last().is_some_and(|last| last.role == Role::Assistant);
         match role {
             Role::Assistant => {
-                self.reply += u64::from(self.unanswered == 0 && !after_assistant);
+                let is_new = self.unanswered == 0 && !after_assistant;
+                self.reply = self.reply.wrapping_add(is_new.into());
                 self.unanswered += usize::from(call.as_str().is_some());
                 self.failed = false;
             }

@@ -75,7 +75,8 @@ impl Producer for Pi {
             }
             "message" => {
                 let message = entry.get("message");
-                node.message = keep(store, &outer.part(message, None), message, own)?;
+                node.message =
+                    keep(store, &outer.part(message, None), message, self.entries as u32)?;
             }
             "custom_message" | "branch_summary" => {
                 node.message = Some(store.put(&outer.part(entry, None), Role::User, 0)?);
@@ -110,6 +111,7 @@ impl Producer for Pi {
         let edits = live.iter().filter_map(|index| self.edits.get(index));
         let left_out: BTreeMap<_, _> = edits.map(|&(id, is_out)| (tree.find(id), is_out)).collect();
         let sent = live.iter().filter(|&&index| left_out.get(&Some(index)) != Some(&true));
+        messages.reserve_exact(live.len());
         messages.extend(sent.filter_map(|&index| tree.nodes[index].message));
 
         let is_said =
@@ -160,7 +162,7 @@ impl Compaction {
             entry.fields(["firstKeptEntryId", "firstKeptEntryIndex", "retainedTail"]);
         let number = number.as_i64().and_then(|number| u64::try_from(number).ok());
         let mut retained = Vec::new();
-        for (reply, (message, text)) in (0..).map(id_of_number).zip(outer.parts(tail.items())) {
+        for (reply, (message, text)) in (1..u32::MAX).rev().zip(outer.parts(tail.items())) {
             retained.extend(keep(store, &text, message, reply)?);
         }
         Ok(Self { first_kept: id(first).or(number.map(id_of_number)), retained })
@@ -172,7 +174,7 @@ fn keep(
     store: &mut Store,
     text: &Message<'_>,
     message: Json<'_>,
-    reply: Id,
+    reply: u32,
 ) -> io::Result<Option<Stored>> {
     let [role, stop, excluded] = message.fields(["role", "stopReason", "excludeFromContext"]);
     let role = match &*role.as_str().unwrap_or_default() {
@@ -183,7 +185,7 @@ fn keep(
         _ if excluded.is_true() => return Ok(None),
         _ => Role::User,
     };
-    store.put(text, role, reply.get()).map(Some)
+    store.put(text, role, reply).map(Some)
 }
 
 fn is_in_round(message: Json<'_>) -> bool {

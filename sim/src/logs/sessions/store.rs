@@ -24,7 +24,7 @@ pub(super) struct Stored {
     position: u64,
     pub role: Role,
     /// The same for all the assistant's messages that make up one reply.
-    pub reply: u64,
+    pub reply: u32,
 }
 
 pub(super) struct Store {
@@ -47,7 +47,7 @@ impl Default for Store {
 }
 
 impl Store {
-    pub fn put(&mut self, message: &Message<'_>, role: Role, reply: u64) -> io::Result<Stored> {
+    pub fn put(&mut self, message: &Message<'_>, role: Role, reply: u32) -> io::Result<Stored> {
         let Message { text, start, .. } = message;
         let header = [start.line, start.column as u64, text.len() as u64].map(u64::to_le_bytes);
         self.file.write_all(header.as_flattened())?;

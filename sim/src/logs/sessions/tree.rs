@@ -46,7 +46,8 @@ impl Tree {
 
     /// The nodes from the earliest ancestor of `leaf` down to it. A damaged file may have a cycle.
     pub fn path(&self, leaf: Option<usize>) -> Vec<usize> {
-        let (mut path, mut seen) = (Vec::new(), vec![false; self.nodes.len()]);
+        let (mut path, mut seen) =
+            (Vec::with_capacity(self.nodes.len()), vec![false; self.nodes.len()]);
         let mut next = leaf;
         while let Some(index) = next.filter(|&index| !seen[index]) {
             seen[index] = true;

@@ -144,6 +144,8 @@ impl Judge<'_, '_> {
         let roots = documents.iter().map(|it| it.as_ref().map_or(Json::ABSENT, Document::root));
         let roots: Vec<_> = roots.collect();
         let mut written = Written::default();
+        // Growing by steps would hold a large message twice over.
+        written.json.reserve(window.iter().map(|(_, text)| text.len() + 128).sum());
         let format = self.producer.write(&roots, &mut written);
         let Ok(array) = Document::parse(&written.json) else {
             return self.traffic.lose(Problem::new(start.line, TOO_DEEP));
