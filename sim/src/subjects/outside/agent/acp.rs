@@ -143,7 +143,7 @@ impl Acp {
             "session/prompt" => Some(match result["stopReason"].as_str() {
                 Some("end_turn") => Verdict::Answer(String::new()),
                 Some("cancelled") => Verdict::Cancelled,
-                _ => Verdict::Error(format!("its stopReason is {}", result["stopReason"])),
+                _ => Verdict::Stopped(format!("its stopReason is {}", result["stopReason"])),
             }),
             "initialize" if result["protocolVersion"] != VERSION => {
                 let version = &result["protocolVersion"];

@@ -10,6 +10,8 @@ pub(super) enum Verdict {
     Answer(String),
     Error(String),
     Cancelled,
+    /// It has chosen to stop, for this reason.
+    Stopped(String),
     /// It has opened the conversation, and the prompt waits for [`Dialect::go_on`].
     Opened,
     Asks(Box<Permission>),

@@ -173,8 +173,12 @@ impl<'a> Agent<'a> {
         let vet = |tool: &Tool| {
             let consent = &self.subject.consent;
             let is_stock = tools::is_stock(&tool.name);
-            let is_allowed = (is_stock || !self.subject.acp)
-                && Document::parse(&tool.definition).is_ok_and(|it| consent.allows(it.root()));
+            let is_allowed = if is_stock {
+                !consent.skip_tool.contains(&tool.name)
+            } else {
+                let definition = Document::parse(&tool.definition);
+                !self.subject.acp && definition.is_ok_and(|it| consent.allows(it.root()))
+            };
             let offered = is_allowed.then(|| Offered::new(tool)).flatten();
             let mut seen = lock(&self.shared.seen);
             seen.offered.insert(tool.name.clone());

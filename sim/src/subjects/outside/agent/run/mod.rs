@@ -70,6 +70,10 @@ struct Turn {
     faults: MarkSet,
     is_cancelled: bool,
     ended_as_cancelled: bool,
+    /// Whether the agent has said that it met a limit of its own.
+    chose_to_stop: bool,
+    /// Whether its last request was for something else than the turn, such as a check for loops.
+    asked_aside: bool,
 }
 
 pub(super) struct Run<'a, 's> {
@@ -171,7 +175,8 @@ impl<'a, 's> Run<'a, 's> {
             Next::Arrival(Arrival::Request(asked)) => {
                 let before = self.turn.requests;
                 let ending = self.request(asked)?;
-                if self.turn.requests > before {
+                self.turn.asked_aside = self.turn.requests == before;
+                if !self.turn.asked_aside {
                     self.judge_after_cancel("asks the model again");
                 }
                 ending
@@ -205,6 +210,10 @@ impl<'a, 's> Run<'a, 's> {
             Verdict::Cancelled => {
                 self.turn.ended_as_cancelled = true;
                 return Some(Ending::Failed("cancelled".into()));
+            }
+            Verdict::Stopped(reason) => {
+                self.turn.chose_to_stop = true;
+                return Some(Ending::Failed(reason));
             }
             Verdict::Opened => self.held.pause = Some(Pause::Prompt),
             Verdict::Asks(permission) => self.permission_asked(permission),

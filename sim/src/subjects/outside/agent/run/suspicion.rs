@@ -86,6 +86,10 @@ impl Run<'_, '_> {
             Ending::Exited => {
                 self.blame_for(Invariant::Crash, "the worker exits in the middle of a conversation")
             }
+            // It got plain text where it may have wanted JSON, and may be backing off.
+            Ending::Silent
+                if self.agent.subject.acp && self.turn.asked_aside && self.turn.requests > 1 => {}
+            Ending::Failed(_) if self.turn.chose_to_stop => self.learn_limits(),
             Ending::Silent if PROVIDER_FAILURES.iter().any(|&mark| last.contains(mark)) => {
                 lock(&self.agent.shared.seen)
                     .aim
