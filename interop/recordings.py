@@ -23,7 +23,8 @@ from typing import Any
 import yaml
 
 ENDPOINT = re.compile(
-    r"(/v1/messages|/chat/completions|/responses|[gG]enerateContent|/converse(-stream)?)([?#]|$)"
+    r"(/v1/messages|/chat/completions|/responses|/converse(-stream)?"
+    r"|(:g|streamG)enerateContent)([?#]|$)"
 )
 RESULT_IDS = ("tool_call_id", "tool_use_id", "toolUseId", "call_id", "id")
 
@@ -39,7 +40,7 @@ class Loader(yaml.CSafeLoader):
     """Reads Ruby's binary strings, and passes over objects of a program's own."""
 
 
-Loader.add_constructor("!binary", yaml.SafeLoader.construct_yaml_binary)
+Loader.add_constructor("!binary", lambda _loader, node: base64.b64decode(node.value))
 Loader.add_constructor(None, lambda _loader, _node: None)
 
 

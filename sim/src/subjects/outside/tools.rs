@@ -16,6 +16,8 @@ use tokio::sync::oneshot;
 
 pub(crate) const VARIABLE: &str = "SAMPLOOP_TOOLS_URL";
 pub(crate) const PATH: &str = "/tools";
+/// The same MCP server, for agents that add this ending to any URL that lacks it.
+pub(crate) const MCP_PATH: &str = "/mcp";
 
 /// Each with its description, and the name and type of its one argument. The prefix keeps a
 /// subject's own tool from passing for one of these, which need no consent.
@@ -61,7 +63,10 @@ pub(crate) fn router(hook: impl Fn(Call) + Send + Sync + 'static) -> Router {
             _ => (StatusCode::INTERNAL_SERVER_ERROR, String::new()),
         }
     };
-    Router::new().route_service(PATH, mcp).route("/tools/{name}", post(body_of_tool))
+    Router::new()
+        .route_service(PATH, mcp.clone())
+        .route_service(MCP_PATH, mcp)
+        .route("/tools/{name}", post(body_of_tool))
 }
 
 fn stock_route(

@@ -68,7 +68,7 @@ impl Program {
     }
 
     pub fn tools_url(&self) -> String {
-        format!("{}{}", self.endpoint.url, tools::PATH)
+        format!("{}{}", self.endpoint.url, tools::MCP_PATH)
     }
 
     /// If it has gone, the next wait says so.
