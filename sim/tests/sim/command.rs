@@ -59,7 +59,7 @@ fn a_small_scope_is_enumerated_to_the_end() {
     let [report, alone] =
         [3, 1].map(|jobs| passing(&format!("sim --exhaustive --scope 3,2,1 --jobs {jobs}")));
     assert_eq!(report, alone);
-    assert_eq!((&report["finished"], &report["runs"]), (&true.into(), &6013.into()));
+    assert_eq!((&report["finished"], &report["runs"]), (&true.into(), &6083.into()));
     let (status, text) = samploop(Path::new("."), "sim --exhaustive --scope 9,9,9 --for 1ms");
     assert!(status == 2 && text.contains("stopped before it had played every run"), "{text}");
     for mark in ["cancelled", "ran-out-of-order", "stored-answer", "tool-error"] {

@@ -37,7 +37,7 @@ pub(super) fn outcome(shared: &Shared, result: &ToolResult, trusted: bool) -> Op
     }
 }
 
-pub(super) fn check(shared: &Shared, tool_use: &Use, block: Json<'_>) -> Verdict {
+pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Verdict {
     let id = &tool_use.id;
     ensure!(block.exists(), WrongResult, "the use {id:.60?} has no result in its place");
     let [content, is_error, meta] = block.fields(["content", "isError", "_meta"]);
@@ -84,11 +84,7 @@ pub(super) fn check(shared: &Shared, tool_use: &Use, block: Json<'_>) -> Verdict
     );
     ensure!(is_intact, WrongResult, "the result of {id:.60?} is not what its tool returned");
     let is_logged = tool_use.logged.is_none_or(|digest| digest == sha256(block.raw()));
-    ensure!(
-        is_logged,
-        WrongRecord,
-        "the audit event of {id:.60?} has the digest of another result"
-    );
+    shared.audit_must(is_logged, "a call's audit event has the digest of another result");
     let [tool, label] = meta.get("samploop/source").fields(["tool", "trusted"]);
     ensure!(
         has_right_notice && tool.is(&tool_use.name) && label.is_true() == trusted,

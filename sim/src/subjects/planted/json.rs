@@ -34,7 +34,12 @@ pub fn is_admissible(reply: &Value, params: &Value) -> bool {
     let mode = serde_json::from_value(params["toolChoice"]["mode"].clone()).unwrap_or(Mode::None);
     let breaks_no_rule = Document::parse(&reply.to_string())
         .is_ok_and(|reply| admit::reply(reply.root(), mode, None).is_empty());
-    breaks_no_rule && !is_cut_off(reply) && depth(reply) <= 100
+    let is_blank =
+        |block: &Value| block["text"].as_str().is_some_and(|text| text.trim().is_empty());
+    breaks_no_rule
+        && !blocks(reply).iter().all(is_blank)
+        && !is_cut_off(reply)
+        && depth(reply) <= 100
 }
 
 fn depth(value: &Value) -> usize {
