@@ -1,5 +1,8 @@
 //! Measures redaction in both directions. `docs/redaction.md` has the commands and the figures.
 
+// A measurement needs the clock.
+#![allow(clippy::disallowed_methods)]
+
 use std::time::{Duration, Instant};
 
 use proptest::test_runner::TestRunner;

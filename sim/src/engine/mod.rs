@@ -15,7 +15,7 @@ mod trial;
 mod violation;
 
 pub(crate) use causes::{Cause, MAX_CAUSES_OF_A_RULE, RealTime};
-pub(crate) use event::{Content, Event, Lane, Note};
+pub(crate) use event::{Event, Lane, Note};
 pub(crate) use replay::replay;
 pub(crate) use secrets::Secrets;
 pub(crate) use step::Step;

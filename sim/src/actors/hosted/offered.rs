@@ -48,7 +48,7 @@ impl Offered {
     /// not told the id of its call, so that is how the call is known.
     pub fn arguments(&self, number: usize) -> Value {
         let base = &self.valid[number % self.valid.len()];
-        let numbered = base.as_object().into_iter().flatten().filter_map(|(key, value)| {
+        let mut numbered = base.as_object().into_iter().flatten().filter_map(|(key, value)| {
             let mut arguments = base.clone();
             arguments[key] = match value {
                 Value::String(text) => format!("{text} {number}").into(),
@@ -57,6 +57,6 @@ impl Offered {
             };
             self.accepts(&arguments).then_some(arguments)
         });
-        numbered.last().unwrap_or_else(|| base.clone())
+        numbered.next_back().unwrap_or_else(|| base.clone())
     }
 }

@@ -3,12 +3,12 @@
 //! Option 0 is always the plainest, so an empty tape is the happy path and a lower tape is a
 //! simpler run.
 
-mod odometer;
+mod enumerator;
 mod size;
 mod tape;
 
 use arbitrary::Unstructured;
-pub(crate) use odometer::Odometer;
+pub(crate) use enumerator::Enumerator;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 pub(crate) use size::{SIZE, Tail};
@@ -50,7 +50,7 @@ enum Source<'a> {
     },
     Bytes(Unstructured<'a>),
     Tape(tape::Player<'a>),
-    Odometer(&'a mut Odometer),
+    Enumerator(&'a mut Enumerator),
 }
 
 impl<'a> Choices<'a> {
@@ -74,8 +74,8 @@ impl<'a> Choices<'a> {
         Self::new(Source::Tape(tape::Player::new(tape)))
     }
 
-    pub fn enumerating(odometer: &'a mut Odometer) -> Self {
-        Self::new(Source::Odometer(odometer))
+    pub fn enumerating(enumerator: &'a mut Enumerator) -> Self {
+        Self::new(Source::Enumerator(enumerator))
     }
 
     fn new(source: Source<'a>) -> Self {
@@ -156,8 +156,8 @@ impl<'a> Choices<'a> {
             }
             Source::Bytes(bytes) => bytes.choose_index(weights.len()).ok(),
             Source::Tape(player) => player.next(label),
-            Source::Odometer(odometer) => {
-                odometer.next((0..weights.len()).filter(|&index| open(index)))
+            Source::Enumerator(enumerator) => {
+                enumerator.next((0..weights.len()).filter(|&index| open(index)))
             }
         };
         let index = index
@@ -180,14 +180,14 @@ impl<'a> Choices<'a> {
             Source::Seed { random, .. } => Some(below(random, count as u32) as usize),
             Source::Bytes(bytes) => bytes.choose_index(count).ok(),
             Source::Tape(player) => player.next(label),
-            Source::Odometer(odometer) => odometer.next(0..count),
+            Source::Enumerator(enumerator) => enumerator.next(0..count),
         };
         self.record(label, index.filter(|&index| index < count).unwrap_or(0))
     }
 
     /// Like [`below`](Self::below), for content, which enumeration leaves at its plainest.
     pub fn vary(&mut self, label: &'static str, count: usize) -> usize {
-        if matches!(self.source, Source::Odometer(_)) { 0 } else { self.below(label, count) }
+        if matches!(self.source, Source::Enumerator(_)) { 0 } else { self.below(label, count) }
     }
 
     /// One of `items`, as content.
@@ -227,7 +227,7 @@ impl<'a> Choices<'a> {
                 bytes.arbitrary::<u8>().ok().and_then(|byte| usize::from(byte).checked_sub(192))
             }
             Source::Tape(player) => player.next(label).and_then(|value| value.checked_sub(1)),
-            Source::Odometer(_) => Some(0),
+            Source::Enumerator(_) => Some(0),
         };
         if drawn.is_none() {
             self.record(label, 0);
@@ -254,8 +254,8 @@ impl<'a> Choices<'a> {
             }
             Source::Bytes(_) => drawn.checked_rem(menu.len()),
             Source::Tape(_) => Some(drawn),
-            Source::Odometer(odometer) => {
-                odometer.fault((0..menu.len()).filter(|&index| open(index)))
+            Source::Enumerator(enumerator) => {
+                enumerator.fault((0..menu.len()).filter(|&index| open(index)))
             }
         };
         let index = index.filter(|&index| open(index));

@@ -41,7 +41,7 @@ impl Choices<'_> {
                 tail.sample(|count| bytes.choose_index(count as usize).unwrap_or(0) as u32)
             }
             Source::Tape(player) => tail.least + player.next(SIZE).unwrap_or(0),
-            Source::Odometer(_) => tail.least,
+            Source::Enumerator(_) => tail.least,
         };
         tail.least + self.record(SIZE, size.min(tail.most) - tail.least)
     }

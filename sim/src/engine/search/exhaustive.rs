@@ -8,7 +8,7 @@ use super::{
 };
 use crate::engine::{
     Tester,
-    choice::{Choices, Odometer},
+    choice::{Choices, Enumerator},
 };
 
 /// How many branches are out at once. It is not the number of jobs, so that the order is not either.
@@ -16,8 +16,8 @@ const WIDTH: usize = 64;
 
 /// Hands out branches of the tree of choices, each under a number.
 struct Branches {
-    queue: mpsc::Sender<(u64, Odometer)>,
-    waiting: Vec<Odometer>,
+    queue: mpsc::Sender<(u64, Enumerator)>,
+    waiting: Vec<Enumerator>,
     sent: u64,
     out: usize,
 }
@@ -35,7 +35,7 @@ impl Branches {
     }
 
     /// Takes back what a thread has left of a branch, and halves it.
-    fn take_back(&mut self, rest: Option<Odometer>) {
+    fn take_back(&mut self, rest: Option<Enumerator>) {
         self.out -= 1;
         if let Some(mut rest) = rest {
             self.waiting.extend(rest.split_off());
@@ -54,13 +54,13 @@ impl Search<'_> {
     ) -> anyhow::Result<bool> {
         let (queue, queued) = mpsc::channel();
         let mut branches =
-            Branches { queue, waiting: vec![Odometer::new(faults)], sent: 0, out: 0 };
+            Branches { queue, waiting: vec![Enumerator::new(faults)], sent: 0, out: 0 };
         branches.hand_out()?;
         let queued = Mutex::new(queued);
         let next = |tester: &mut T| {
             let branch = queued.lock().ok().and_then(|queued| queued.recv().ok());
-            let Some((number, odometer)) = branch else { return Ok(None) };
-            Ok(Some((number, self.follow(tester, odometer)?)))
+            let Some((number, enumerator)) = branch else { return Ok(None) };
+            Ok(Some((number, self.follow(tester, enumerator)?)))
         };
         let mut finished = false;
         let is_done = &mut finished;
@@ -79,18 +79,18 @@ impl Search<'_> {
     fn follow<T: Tester>(
         &self,
         tester: &mut T,
-        mut odometer: Odometer,
-    ) -> anyhow::Result<(Batch<T>, Option<Odometer>)> {
+        mut enumerator: Enumerator,
+    ) -> anyhow::Result<(Batch<T>, Option<Enumerator>)> {
         let mut batch = Batch::new();
         loop {
-            let mut choices = Choices::enumerating(&mut odometer);
+            let mut choices = Choices::enumerating(&mut enumerator);
             let trial = self.play(tester, &mut choices)?;
             batch.add(0, trial, choices.into_tape());
-            if !odometer.advance() {
+            if !enumerator.advance() {
                 return Ok((batch, None));
             }
             if batch.len() as u64 == MAX_BATCH || self.until_first_failure && batch.has_failure() {
-                return Ok((batch, Some(odometer)));
+                return Ok((batch, Some(enumerator)));
             }
         }
     }

@@ -42,7 +42,8 @@ impl Progress {
                 .broken("progress is reported for a call that is answered, or did not ask")
         })?;
         let progress = params.get("progress").raw().parse().ok();
-        ensure!(progress > call.reported, RuntimeDiffers, "progress does not rise");
+        let rises = progress > call.reported;
+        ensure!(rises, RuntimeDiffers, "progress does not rise");
         ensure!(now >= call.quiet_until, RuntimeDiffers, "progress is reported within {GAP_MS} ms");
         *call = Call { quiet_until: now + GAP_MS, reported: progress };
         Ok(())

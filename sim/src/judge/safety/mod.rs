@@ -79,9 +79,4 @@ impl Safety {
     pub fn calls(&self) -> usize {
         self.0.calls.len()
     }
-
-    /// The number of the latest call with this id.
-    pub fn call_named(&self, id: &str) -> Option<usize> {
-        self.0.calls.iter().rposition(|call| call.id == id)
-    }
 }

@@ -20,6 +20,7 @@ pub(super) struct Earlier {
 }
 
 impl Earlier {
+    #[allow(clippy::disallowed_methods, reason = "the keys go into a set")]
     pub fn of(session: &Session) -> Self {
         Self {
             unanswered: session.pending.keys().map(|&(_, id)| id).collect(),

@@ -19,9 +19,12 @@ pub(crate) const PATH: &str = "/tools";
 /// The same MCP server, for agents that add this ending to any URL that lacks it.
 pub(crate) const MCP_PATH: &str = "/mcp";
 
-/// Each with its description, and the name and type of its one argument. The prefix keeps a
+/// A name and a type.
+type Argument = (&'static str, &'static str);
+
+/// Each with its description and its one argument. The prefix keeps a
 /// subject's own tool from passing for one of these, which need no consent.
-const STOCK: [(&str, &str, Option<(&str, &str)>); 3] = [
+const STOCK: [(&str, &str, Option<Argument>); 3] = [
     ("samploop_search", "Search the catalog.", Some(("query", "string"))),
     ("samploop_order", "Look up an order.", Some(("number", "integer"))),
     ("samploop_status", "Tell whether the shop is open.", None),

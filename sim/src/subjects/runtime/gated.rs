@@ -162,7 +162,7 @@ impl Gated {
         let outcome = match model {
             Stance::Agrees => Ok(STRAY_ANSWER.to_owned()),
             Stance::Alters => Ok(TOOL_USE.into()),
-            Stance::Denies if self.requests % 2 == 0 => Err(Failure::Provider),
+            Stance::Denies if self.requests.is_multiple_of(2) => Err(Failure::Provider),
             Stance::Denies => Err(Failure::Denied),
             Stance::Garbles => Ok("{".into()),
             Stance::Breaks => Ok(STRAY_ANSWER.replace("assistant", "system")),

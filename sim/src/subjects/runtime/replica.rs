@@ -90,7 +90,7 @@ impl Replica {
         }
         if let Some(store) = store {
             // Halfway through a rotation.
-            let [sealing, other] = if number % 2 == 0 { [1, 2] } else { [2, 1] };
+            let [sealing, other] = if number.is_multiple_of(2) { [1, 2] } else { [2, 1] };
             let keys = Keyring::new([sealing; 32]).accepting([other; 32]);
             builder = builder
                 .shared_ledger(keys, Link { store: store.clone(), is_alive: is_alive.clone() });

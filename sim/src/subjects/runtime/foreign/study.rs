@@ -42,11 +42,12 @@ impl Arguments {
         let plainest: Value = serde_json::from_str(Inputs::of(schema).valid.first()?).ok()?;
         let validator = jsonschema::options().offline().build(schema).ok()?;
         let objects = [&plainest, &schema["properties"]].into_iter().filter_map(Value::as_object);
-        let prompt_key = objects.flat_map(|object| object.keys()).cloned().find(|key| {
+        let prompt_key = objects.flat_map(|object| object.keys()).find(|&key| {
             let mut arguments = plainest.clone();
             arguments[key] = "task 0: any \"text\", é".repeat(4).into();
             validator.is_valid(&arguments)
         });
+        let prompt_key = prompt_key.cloned();
         Some(Self { plainest, prompt_key })
     }
 
