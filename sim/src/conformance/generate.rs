@@ -151,8 +151,12 @@ impl Source<'_, '_> {
 
     fn params(&mut self) -> Value {
         let mut messages = vec![json!({ "role": "user", "content": self.several(1, Self::block) })];
-        for _ in 0..self.below(5) {
+        for _ in 0..4 {
+            // Each row says whether it is there, so that shrinking can take any one away.
             self.0.row("message", 0);
+            if !self.0.chance("another message", 75) {
+                break;
+            }
             match self.below(6) {
                 0..4 => self.round(&mut messages),
                 4 => messages.push(json!({ "role": "user", "content": self.block() })),
