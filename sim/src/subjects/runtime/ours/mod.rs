@@ -161,7 +161,10 @@ impl OnRuntime {
             lock(store).expire();
         }
         self.judge()?;
-        self.promises.settled(now)?;
+        // A report that is held back rightly lapses when a nested loop gets its reply.
+        if self.setup.tools.iter().all(|tool| tool.nested.is_none()) {
+            self.promises.settled(now)?;
+        }
         self.twin.as_ref().map_or(Ok(()), |(_, lockstep)| lockstep.settled(now, self.is_reading))
     }
 
