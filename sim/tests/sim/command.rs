@@ -40,7 +40,7 @@ fn the_digest_depends_on_the_seeds_alone() {
         [1, 3].map(|jobs| passing(&format!("sim --seeds 1500 --jobs {jobs}"))["digest"].clone());
     assert_eq!(digests[0], digests[1]);
     assert_ne!(digests[0], passing("sim --seeds 1500 --start 1")["digest"]);
-    assert_eq!(digests[0], "f56144f49d60c91ba107c3e390c098b3971744c9d3ec052052050ca09dadc8be");
+    assert_eq!(digests[0], "400773f749f68ec0a898244d932e83221e60c207a72c519b42619c0ee107775d");
 }
 
 #[test]

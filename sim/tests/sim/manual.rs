@@ -59,7 +59,8 @@ fn every_command_parses_and_those_that_stand_alone_run() {
         for (words, shown) in commands(&text) {
             assert_eq!(samploop_sim::cli::objection(&words), None, "{page:?}: {words:?}");
             let needs_more = |word: &String| {
-                word.starts_with("corpus/drive") || NOT_RUN.iter().any(|sign| word.contains(sign))
+                ["corpus/drive", "failures/"].iter().any(|folder| word.starts_with(folder))
+                    || NOT_RUN.iter().any(|sign| word.contains(sign))
             };
             if !words.iter().any(needs_more) {
                 let (status, output) = run(&words, folder.path());

@@ -68,7 +68,8 @@ fn unanswered(id: &str) -> Value {
 #[test]
 fn a_page_shows_a_failure_a_passing_replay_or_what_was_reached() {
     let folder = tempfile::tempdir().unwrap();
-    let failed = page(folder.path(), &PLANTED, 1);
+    let file = crate::corpus_dir("regressions/drop-failed-result.json");
+    let failed = page(folder.path(), &["replay", file.to_str().unwrap()], 1);
     assert_holds(&failed, &["missing-tool-result", "injected: ", "<meter", "samploop replay "]);
     assert_eq!(failed.matches(r#"<details class="faulty""#).count(), 1);
 

@@ -16,8 +16,33 @@ pub(super) fn of(tape: &Tape, steps: usize) -> Vec<Tape> {
     let mut edits = other_servers(tape);
     if steps > SHORT {
         edits.extend(tighter_ceilings(tape));
+        edits.extend(each_run_alone(tape).flat_map(|alone| tighter_ceilings(&alone)));
     }
     edits
+}
+
+/// The tape of each of several runs without the others. They share one series for their order, so
+/// removing one changes the rest, unless those are cut short in the same edit.
+fn each_run_alone(tape: &Tape) -> impl Iterator<Item = Tape> {
+    const SHARED: [&str; 4] = ["scenario", "conditions", "connection", "order"];
+    let is_extra_run = |entry: &Entry| matches!(entry, Entry::Pick { label: "one more run", .. });
+    let is_call = |entry: &&Entry| matches!(entry, Entry::Row { topic: "call", .. });
+    let runs = tape.0.iter().filter(is_call).count();
+    (0..runs).filter(move |_| runs > 1).map(move |run| {
+        let mut alone = Vec::new();
+        for row in tape.rows() {
+            match *row {
+                [Entry::Row { topic, .. }, ..] if SHARED.contains(&topic) => alone.extend(row),
+                [Entry::Row { topic, owner }, ref picks @ ..] if owner == run => {
+                    alone.push(Entry::Row { topic, owner: 0 });
+                    alone.extend(picks);
+                }
+                _ => {}
+            }
+        }
+        alone.retain(|entry| !is_extra_run(entry));
+        Tape(alone)
+    })
 }
 
 /// Another server can make for fewer steps, as a tighter budget does. The rounds that led up to the

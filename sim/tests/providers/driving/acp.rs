@@ -145,7 +145,9 @@ impl Agent {
         }
         let (server, params) = (self.server.clone(), json!({ "name": name, "arguments": input }));
         let result = self.work(move || mcp(&server, "tools/call", params))?;
-        Some(result["content"][0]["text"].as_str().unwrap_or("Done.").into())
+        let blocks = result["content"].as_array().into_iter().flatten();
+        let texts: Vec<_> = blocks.filter_map(|block| block["text"].as_str()).collect();
+        Some(if texts.is_empty() { "Done.".into() } else { texts.join("\n") })
     }
 
     /// Returns the stop reason. A round enters the history only with all its results.
