@@ -65,7 +65,11 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
         Report { findings: findings.cloned().collect(), recognised: Vec::new(), stop: None }
     };
     same("directions", &until_unsure(&plain), &until_unsure(&directed))?;
-    consistent(&lines, &plain.findings, &STRICT)
+    // From a message that the audit refuses, as when sessions overlap, there is no verdict to check.
+    let is_refused =
+        |(line, seen): (&&str, &Option<bool>)| seen.is_none() && Document::parse(line).is_ok();
+    let judged = lines.iter().zip(&plain.recognised).position(is_refused).unwrap_or(lines.len());
+    consistent(&lines[..judged], &plain.findings, &STRICT)
 }
 
 fn read(audit: &mut Audit, lines: &[&str], senders: &[Party], as_text: bool) -> Report {

@@ -89,8 +89,9 @@ impl Seen {
             let same = self.calls.iter().enumerate().filter(|(_, call)| call.tool == tool);
             let ranked = same.filter(|(_, call)| is_same(call)).max_by_key(|&(index, call)| {
                 let shared_id = if id.starts_with(&*call.id) { call.id.len() } else { 0 };
-                let may_run = call.bar.is_none() && call.approved != Some(false);
-                (call.is_open(), call.round, may_run, shared_id, std::cmp::Reverse(index))
+                // A denied call is over, even if its result went to a nested loop unseen.
+                let is_open = (call.is_open(), call.approved != Some(false));
+                (is_open, call.round, call.bar.is_none(), shared_id, std::cmp::Reverse(index))
             });
             ranked.map(|(index, _)| index)
         };
