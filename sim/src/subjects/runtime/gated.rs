@@ -69,7 +69,8 @@ impl Gated {
             },
         };
         let board = Board::default();
-        let client = client(&board, limits.clone(), gating.has_review);
+        // Made inside the executor, or its clock would start from the real time.
+        let client = executor.settle_after(|| client(&board, limits.clone(), gating.has_review));
         let (pipe, end) = Pipe::new(&board, usize::MAX);
         executor.settle_after(|| {
             tokio::spawn(async move {
