@@ -72,7 +72,9 @@ def test_the_manuals_worker_holds_conversations(drive):
     assert source[source.index("agent, histories") :] in (HERE / "../docs/agents.md").read_text()
     report = drive(subject("worker"), 12, "--worker")
     assert report["reached"]["reasoning"] and report["agent"]["turns"]["answered"]
-    assert not [code for code, it in report["failures"].items() if it["level"] == "must"]
+    # After a reply of only reasoning, the framework sends that back without its following item.
+    musts = {code: it["faults"] for code, it in report["failures"].items() if it["level"] == "must"}
+    assert musts == {"reasoning-dropped": ["only-reasoning"]}
 
 
 def test_a_window_that_cuts_a_pair_is_caught_in_a_framework(drive):

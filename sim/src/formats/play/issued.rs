@@ -133,13 +133,7 @@ impl Issued {
                 }
                 _ => {}
             }
-            let Some(follower) = &item.follower else {
-                // The reply ended with it, and no recorded traffic shows whether OpenAI minds then.
-                let unfollowed =
-                    judge.findings.iter_mut().filter(|it| it.message == WITHOUT_FOLLOWER);
-                unfollowed.filter(|it| it.offset == at).for_each(|it| it.level = Level::Should);
-                continue;
-            };
+            let Some(follower) = &item.follower else { continue };
             let next = source.messages.get(index + 1).filter(|&&next| may_follow(next));
             match next.map(|next| next.get("id").as_str()) {
                 Some(Some(next_id)) if next_id == *follower => {}
