@@ -227,10 +227,11 @@ impl<'a> Agent<'a> {
         let seen = lock(&self.shared.seen);
         let (may_call, offered) = (seen.may_call, Vec::from_iter(seen.offered.iter().cloned()));
         drop(seen);
-        // Silence after a call is a tool that hangs, which is a failure like any other.
+        // Silence after the first calls is a tool that hangs, which is a failure like any other.
         let was_called = trial.script.inputs.last().is_some_and(|last| !last.calls().is_empty());
+        let tool_hangs = was_called && trial.sampling_requests == 1;
         if outcome.last_ending == Ending::Silent
-            && !was_called
+            && !tool_hangs
             && trial.find(Invariant::NeverEnds.explain().code).is_some()
         {
             let cause = match self.subject.converses() {
