@@ -6,6 +6,7 @@ mod calls;
 mod config;
 mod event;
 mod failure;
+mod layout;
 mod record;
 mod reply;
 mod request;

@@ -123,8 +123,8 @@ impl Run {
 
     /// Continues from [`suspend`](Self::suspend), in this process or another.
     pub fn resume(config: Arc<Loop>, bytes: &[u8]) -> Result<Self, ResumeError> {
-        let [State::VERSION, state @ ..] = bytes else { return Err(ResumeError) };
-        let state = postcard::from_bytes(state).ok().filter(State::is_plausible);
+        let [version, state @ ..] = bytes else { return Err(ResumeError) };
+        let state = State::read(*version, state).filter(State::is_plausible);
         state.map(|state| Self::from_state(config, state)).ok_or(ResumeError)
     }
 

@@ -1,4 +1,4 @@
-//! Everything that a run remembers. Its layout is a stored format: see [`State::VERSION`].
+//! Everything that a run remembers. Its layout is a stored format: see [`layout`](super::layout).
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -144,18 +144,6 @@ impl Turn {
 }
 
 impl State {
-    /// Raise it with any change to these types, and keep reading the earlier layouts.
-    pub const VERSION: u8 = 1;
-
-    /// Room for the serialised state of most runs.
-    pub fn expected_bytes(&self) -> usize {
-        self.frame.history.len() + 1024
-    }
-
-    pub fn append_to(&self, bytes: Vec<u8>) -> Option<Vec<u8>> {
-        postcard::to_io(self, bytes).ok()
-    }
-
     /// Whether no count is about to overflow and no cursor is outside its turn.
     pub(super) fn is_plausible(&self) -> bool {
         let Counters { requests, retries, tool_calls, refused_calls, bytes_out, .. } =

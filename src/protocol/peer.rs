@@ -73,7 +73,7 @@ impl fmt::Display for Revision {
     }
 }
 
-/// The client capabilities that bear on sampling.
+/// The client capabilities that bear on a loop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capabilities {
     /// `sampling`
@@ -82,20 +82,31 @@ pub struct Capabilities {
     pub tools: bool,
     /// `sampling.context`
     pub context: bool,
+    /// `elicitation`, with forms
+    #[serde(default)]
+    pub elicitation: bool,
 }
 
 impl Capabilities {
     /// `sampling` alone.
-    pub const BASIC: Self = Self { sampling: true, tools: false, context: false };
+    pub const BASIC: Self =
+        Self { sampling: true, tools: false, context: false, elicitation: false };
     /// `sampling` and `sampling.tools`.
     pub const TOOLS: Self = Self { tools: true, ..Self::BASIC };
 
     /// Reads a client's capabilities. Only an object declares one; `true` does not.
     pub fn read(capabilities: Json<'_>) -> Self {
-        let sampling = capabilities.get("sampling");
+        let [sampling, elicitation] = capabilities.fields(["sampling", "elicitation"]);
+        let [form, url] = elicitation.fields(["form", "url"]);
         let [tools, context] = sampling.fields(["tools", "context"]);
         let declared = |value: Json<'_>| value.kind() == Kind::Object;
-        Self { sampling: declared(sampling), tools: declared(tools), context: declared(context) }
+        Self {
+            sampling: declared(sampling),
+            tools: declared(tools),
+            context: declared(context),
+            // A client that names no mode has forms.
+            elicitation: declared(form) || (declared(elicitation) && !declared(url)),
+        }
     }
 }
 

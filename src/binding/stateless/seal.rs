@@ -1,4 +1,4 @@
-//! `requestState`: `v1.`, then unpadded URL-safe base64 of a key id, a nonce, the state encrypted
+//! `requestState`: `v2.`, then unpadded URL-safe base64 of a key id, a nonce, the state encrypted
 //! with XAES-256-GCM, and its tag.
 
 use std::fmt;
@@ -15,8 +15,9 @@ use crate::{
     protocol::{Digest, Hex},
 };
 
-const PREFIX: &str = "v1.";
-const _: () = assert!(State::VERSION == 1, "the prefix names the state's layout");
+/// The prefix of each layout of the state, from 1.
+const PREFIXES: [&str; State::VERSION as usize] = ["v1.", PREFIX];
+const PREFIX: &str = "v2.";
 
 /// With the history beside it, a message stays well below the 10 MiB that TypeScript peers refuse.
 pub(super) const MAX_BYTES: usize = 4 << 20;
@@ -96,7 +97,9 @@ impl Keyring {
 
     /// The state and the origin that it is bound to.
     pub(super) fn open(&self, sealed: &str) -> Option<(Digest, State)> {
-        let encoded = sealed.strip_prefix(PREFIX).filter(|_| sealed.len() <= MAX_BYTES)?;
+        let (version, prefix) =
+            (1..).zip(PREFIXES).find(|(_, prefix)| sealed.starts_with(prefix))?;
+        let encoded = sealed.strip_prefix(prefix).filter(|_| sealed.len() <= MAX_BYTES)?;
         let mut bytes = URL_SAFE_NO_PAD.decode_to_vec(encoded).ok()?;
         let (id, rest) = bytes.split_first_chunk_mut::<4>()?;
         let (nonce, rest) = rest.split_first_chunk_mut::<24>()?;
@@ -105,13 +108,13 @@ impl Keyring {
         key.cipher
             .decrypt_inout_detached(
                 &(*nonce).into(),
-                PREFIX.as_bytes(),
+                prefix.as_bytes(),
                 (&mut *body).into(),
                 &(*tag).into(),
             )
             .ok()?;
         let (origin, state) = body.split_first_chunk()?;
-        Some((Hex(*origin), postcard::from_bytes(state).ok()?))
+        Some((Hex(*origin), State::read(version, state)?))
     }
 }
 

@@ -163,12 +163,14 @@ async fn stop(context: &Context) -> Stop {
 
 fn peer_of(context: &Context) -> Peer {
     let revision = context.protocol_version().and_then(|version| Revision::parse(version.as_str()));
-    let sampling = context.client_capabilities().and_then(|capabilities| capabilities.sampling);
-    let capabilities = sampling.map_or_else(Capabilities::default, |sampling| Capabilities {
-        sampling: true,
-        tools: sampling.tools.is_some(),
-        context: sampling.context.is_some(),
-    });
+    let declared = context.client_capabilities().unwrap_or_default();
+    let (sampling, elicitation) = (declared.sampling.as_ref(), declared.elicitation.as_ref());
+    let capabilities = Capabilities {
+        sampling: sampling.is_some(),
+        tools: sampling.is_some_and(|sampling| sampling.tools.is_some()),
+        context: sampling.is_some_and(|sampling| sampling.context.is_some()),
+        elicitation: elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()),
+    };
     Peer { revision: revision.unwrap_or(Revision::V2024_11_05), capabilities }
 }
 

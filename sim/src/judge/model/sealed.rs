@@ -11,7 +11,7 @@ pub(super) type Header = [u8; 28];
 /// `headers` are those of the earlier states, and get this one's.
 pub(super) fn check(state: Json<'_>, prompt: &str, headers: &mut Vec<Header>) -> Verdict {
     let state = state.as_str().unwrap_or_default();
-    let encoded = state.strip_prefix("v1.").unwrap_or_default();
+    let encoded = state.strip_prefix("v2.").unwrap_or_default();
     let bytes = base64_simd::URL_SAFE_NO_PAD.decode_to_vec(encoded).unwrap_or_default();
     let Some(header) = bytes.first_chunk() else {
         return Err(Invariant::StateMisused.broken("requestState is not in its documented form"));
