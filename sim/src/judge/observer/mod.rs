@@ -254,14 +254,18 @@ impl Observer {
             ),
             Aside::Repeat { run, request } => {
                 let again = embedded_request(result);
-                // The stored answer can overtake the response of the attempt that stored it.
-                let overtaken = self.runs.iter_mut().find(|known| {
-                    known.number == run && known.requests == request && known.call.is_some()
+                // The stored answer can overtake the response of the attempt that stored it, or
+                // stand in for one that was cancelled too late.
+                let unanswered = self.runs.iter_mut().find(|known| {
+                    let is_owed = known.call.is_some() || known.may_have_stored;
+                    known.number == run && known.requests == request && is_owed
                 });
-                if let Some(((key, params, state), overtaken)) = again.zip(overtaken) {
-                    let first = overtaken.call.take().unwrap_or_default();
-                    self.asides.push((first, Aside::Repeat { run, request }));
-                    return overtaken.request(key, params, state).map(Some);
+                if let Some(((key, params, state), unanswered)) = again.zip(unanswered) {
+                    match unanswered.call.take() {
+                        Some(first) => self.asides.push((first, Aside::Repeat { run, request })),
+                        None => unanswered.resume(),
+                    }
+                    return unanswered.request(key, params, state).map(Some);
                 }
                 return Ok(again.map(|(id, params, state)| Sampling {
                     run,

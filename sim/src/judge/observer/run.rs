@@ -33,6 +33,8 @@ pub(super) struct Run {
     pub call: Option<CompactString>,
     /// Whether the process that was working on it may have crashed.
     pub may_be_lost: bool,
+    /// Whether it was told to stop while no tool ran, so that its turn may have been over.
+    pub may_have_stored: bool,
     pub requests: u64,
     pub handles: SmallVec<[u64; 4]>,
     /// What became of each call, if anybody wants to know.
@@ -75,6 +77,7 @@ impl Run {
             stamp: String::new(),
             call: Some(call.raw().into()),
             may_be_lost: false,
+            may_have_stored: false,
             requests: 0,
             handles: SmallVec::new(),
             outcomes: (!setup.is_stock).then(Vec::new),
@@ -108,8 +111,15 @@ impl Run {
 
     pub fn stop(&mut self) {
         if self.call.take().is_some() {
+            self.may_have_stored = !self.safety.has_running_call();
             self.note(Fact::Stopped);
         }
+    }
+
+    /// The client has asked for the answer of the retry that it cancelled, and so goes on.
+    pub fn resume(&mut self) {
+        self.may_have_stored = false;
+        self.note(Fact::Began);
     }
 
     pub fn retry(

@@ -69,6 +69,10 @@ impl Safety {
         self.0.promises.answers
     }
 
+    pub fn has_running_call(&self) -> bool {
+        self.0.calls.iter().any(Call::is_running)
+    }
+
     /// The tool of the call of this number, if it is one that was offered and the call has not run.
     pub fn tool_if_refused(&self, call: usize) -> Option<&str> {
         let call = self.0.calls.get(call).filter(|call| call.is_open() && call.terms.observed)?;
