@@ -41,10 +41,13 @@ pub(crate) use generate::exchange;
 pub use generate::generate;
 pub use obstacles::obstacles;
 use samploop::{
+    admit::Level,
     protocol::Document,
     provider::{Api, Incoming, Outgoing, Response},
 };
 pub use search::run;
+
+pub use crate::engine::Violation;
 
 /// Named so that OpenAI's own limits hold.
 const MODEL: &str = "gpt-5";
@@ -103,7 +106,7 @@ pub enum Pass {
     Skipped,
 }
 
-/// What an adapter did wrong.
+/// What an adapter did wrong. [`Violation::is`] takes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// It refused a transcript that the format can hold.
@@ -118,24 +121,25 @@ pub enum Fault {
     ReasoningLost,
 }
 
-/// A fault, and the transcript that shows it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Violation {
-    pub api: Api,
-    pub fault: Fault,
-    pub detail: String,
-    pub transcript: String,
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { api, fault, detail, transcript } = self;
-        write!(formatter, "{api}: {fault:?}: {detail}\n  transcript: {transcript}")
+impl AsRef<str> for Fault {
+    /// The code of its [`Violation`].
+    fn as_ref(&self) -> &str {
+        match self {
+            Self::Refused => "adapter-refused",
+            Self::Invalid => "adapter-invalid",
+            Self::Changed => "adapter-changed",
+            Self::Laundered => "adapter-laundered",
+            Self::ReasoningLost => "adapter-reasoning-lost",
+        }
     }
 }
 
-impl std::error::Error for Violation {}
+impl Fault {
+    fn violation(self, api: Api, detail: &str, transcript: &str) -> Violation {
+        let message = format!("{api}: {detail}\n  transcript: {transcript}");
+        Violation::new(self.as_ref(), Level::Must, message)
+    }
+}
 
 type Judged<T> = Result<T, (Fault, String)>;
 
@@ -145,12 +149,8 @@ pub fn check(adapter: &impl Adapter, transcript: &str) -> Result<Pass, Violation
     let Ok(document) = Document::parse(transcript) else { return Ok(Pass::Skipped) };
     let root = document.root();
     let trip = if root.get("role").exists() { reply::trip } else { request::trip };
-    trip(adapter, root).map_err(|(fault, detail)| Violation {
-        api: adapter.api(),
-        fault,
-        detail,
-        transcript: transcript.into(),
-    })
+    trip(adapter, root)
+        .map_err(|(fault, detail)| fault.violation(adapter.api(), &detail, transcript))
 }
 
 /// Checks every built-in adapter on any `text`, and also has each read it as a provider's request
@@ -161,7 +161,7 @@ pub fn check_built_in(text: &str) -> Result<(), Violation> {
         let read = [api.params(text), api.result(&reply::question(&[]), text)];
         if let Some(bad) = read.into_iter().flatten().find(|json| Document::parse(json).is_err()) {
             let detail = format!("it was read as {bad}, which is not JSON");
-            return Err(Violation { api, fault: Fault::Invalid, detail, transcript: text.into() });
+            return Err(Fault::Invalid.violation(api, &detail, text));
         }
     }
     Ok(())

@@ -2,17 +2,15 @@
 
 use std::sync::mpsc;
 
-use samploop::admit::Level;
-
-use super::{Adapter, Fault, Pass, Violation, check, generate::transcript};
+use super::{Adapter, Pass, Violation, check, generate::transcript};
 use crate::engine::{
-    self, Tester, Trial,
+    Tester, Trial,
     choice::Choices,
     search::{Runs, Search, Seeds},
 };
 
 /// A transcript, and where to say what the adapter did wrong with it.
-type Question = (String, mpsc::Sender<Option<Fault>>);
+type Question = (String, mpsc::Sender<Option<Violation>>);
 
 /// An adapter need not be `Sync`, so it stays on the caller's thread and is asked from the search's.
 struct Asker(mpsc::Sender<Question>);
@@ -35,8 +33,8 @@ impl Asker {
         self.0.send((script.clone(), answerer))?;
         // Shrinking prefers fewer steps, which here are bytes.
         let mut trial = Trial { unkept_steps: script.len(), script, ..Trial::default() };
-        if let Some(fault) = answer.recv()? {
-            trial.blame(engine::Violation::new(format!("{fault:?}"), Level::Must, ""));
+        if let Some(violation) = answer.recv()? {
+            trial.blame(violation);
         }
         Ok(trial)
     }
@@ -45,29 +43,22 @@ impl Asker {
 /// Checks `adapter` on the first `cases` generated transcripts. Gives how each passed, or the first
 /// violation, with its transcript shrunk.
 pub fn run(adapter: &impl Adapter, cases: u64) -> Result<Vec<Pass>, Violation> {
-    let (mut passes, mut shortest) = (Vec::new(), None::<Violation>);
-    std::thread::scope(|scope| {
+    let (mut passes, mut first) = (Vec::new(), None);
+    let shrunk = std::thread::scope(|scope| {
         let (asker, questions) = mpsc::channel();
-        scope.spawn(move || {
+        let search = scope.spawn(move || {
             let runs = Runs::Seeds(Seeds::new(0, cases, 0, 1));
             let search = Search { jobs: 1, until_first_failure: true, ..Search::new(runs) };
-            // It fails only if the adapter panics, or does not repeat a violation that is on record.
-            search.run_quietly(|| Ok(Asker(asker.clone()))).ok();
+            search.run_quietly(|| Ok(Asker(asker.clone()))).ok()?.causes.pop()
         });
         for (transcript, answerer) in questions {
             let checked = check(adapter, &transcript);
-            answerer.send(checked.as_ref().err().map(|violation| violation.fault)).ok();
-            let is_better = |new: &Violation, old: &Violation| {
-                new.fault == old.fault && new.transcript.len() < old.transcript.len()
-            };
-            match checked {
-                Ok(pass) => passes.push(pass),
-                Err(new) if shortest.as_ref().is_none_or(|old| is_better(&new, old)) => {
-                    shortest = Some(new);
-                }
-                Err(_) => {}
-            }
+            passes.extend(checked.as_ref().ok());
+            first = first.take().or_else(|| checked.clone().err());
+            answerer.send(checked.err()).ok();
         }
+        search.join().ok()?
     });
-    shortest.map_or(Ok(passes), Err)
+    // An adapter that does not repeat itself leaves the search with nothing to shrink.
+    shrunk.map(|cause| cause.violation).or(first).map_or(Ok(passes), Err)
 }

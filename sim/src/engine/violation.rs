@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A broken rule or invariant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Violation {
-    /// Its stable name; `samploop explain` takes it.
+    /// Its stable name. `samploop explain` takes that of a rule or an invariant.
     pub code: String,
     /// How strong the rule is.
     pub level: Level,

@@ -179,10 +179,11 @@ impl Adapter for Broken {
 #[test]
 fn broken_adapters_are_caught() {
     use Api::*;
-    let caught = |fault, api, stage, change| {
+    let caught = |fault: Fault, api, stage, change| {
         let violation = conformance::run(&Broken(api, stage, change), 1000).unwrap_err();
-        assert_eq!(violation.fault, fault, "{violation}");
-        assert!(violation.transcript.len() < 700, "not shrunk: {violation}");
+        assert!(violation.is(fault), "{violation}");
+        let (_, transcript) = violation.message.split_once("transcript: ").unwrap();
+        assert!(transcript.len() < 700, "not shrunk: {violation}");
     };
     caught(Fault::Changed, Anthropic, Stage::Body, |it| it.replace(r#","is_error":true"#, ""));
     caught(Fault::Changed, OpenAi, Stage::Params, |it| it.replace("systemPrompt", "unread"));

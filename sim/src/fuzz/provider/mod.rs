@@ -16,13 +16,7 @@ use crate::{conformance, formats::Format};
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
     let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
-    conformance::check_built_in(text).map_err(|violation| {
-        crate::fuzz::broken(
-            "adapter",
-            format_args!("{} {:?}", violation.api, violation.fault),
-            violation.detail,
-        )
-    })?;
+    conformance::check_built_in(text)?;
     let document = Document::parse(text);
     let root = document.as_ref().map_or(Json::ABSENT, Document::root);
     for api in Api::ALL {
