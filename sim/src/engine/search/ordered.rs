@@ -24,6 +24,8 @@ pub(super) fn run<W, B: Send>(
     next: impl Fn(&mut W) -> anyhow::Result<Option<(u64, B)>> + Sync,
     take: impl FnMut(B) -> anyhow::Result<Then>,
 ) -> anyhow::Result<()> {
+    // Everyone else would wait for ever for the batch of a thread that has panicked.
+    let next = |worker: &mut W| crate::caught(|| next(worker)).map_err(anyhow::Error::msg)?;
     // In turns, so that a lone worker learns from each batch before it starts the next.
     if threads == 1 {
         let (mut worker, mut take) = (worker()?, take);
@@ -49,17 +51,23 @@ pub(super) fn run<W, B: Send>(
         for _ in 0..threads {
             let (sender, work) = (sender.clone(), &work);
             std::thread::Builder::new().spawn_scoped(scope, move || {
-                // Everyone else would wait for ever for the batch of a thread that has panicked.
-                let done = crate::caught(|| work(&sender)).map_err(anyhow::Error::msg);
-                if let Err(error) = done.flatten() {
+                if let Err(error) = work(&sender) {
                     sender.send(Err(error)).ok();
                 }
             })?;
         }
         drop(sender);
-        let (mut early, mut taken) = (BTreeMap::new(), 0);
+        let (mut early, mut taken, mut outcome) = (BTreeMap::new(), 0, Ok(()));
         for finished in receiver {
-            let (number, batch) = finished?;
+            let (number, batch) = match finished {
+                Ok(finished) => finished,
+                // The batches before it may hold failures, so they are still taken.
+                Err(error) => {
+                    stop.store(true, Relaxed);
+                    outcome = outcome.and(Err(error));
+                    continue;
+                }
+            };
             early.insert(number, batch);
             while let Some(batch) = early.remove(&taken) {
                 taken += 1;
@@ -70,7 +78,7 @@ pub(super) fn run<W, B: Send>(
                 }
             }
         }
-        Ok(())
+        outcome
     })
 }
 
@@ -81,14 +89,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_panic_in_one_thread_ends_the_work_as_an_error() {
-        let count = AtomicU64::new(0);
-        let next = |(): &mut ()| {
-            let number = count.fetch_add(1, Relaxed);
-            assert_ne!(number, 5, "the sixth batch");
-            Ok(Some((number, ())))
-        };
-        let error = run(2, || Ok(()), next, |()| Ok(Then::GoOn)).unwrap_err();
-        assert!(error.to_string().contains("the sixth batch"));
+    fn a_panic_ends_the_work_as_an_error_after_the_batches_before_it() {
+        for threads in [1, 2, 8] {
+            let count = AtomicU64::new(0);
+            let next = |(): &mut ()| {
+                let number = count.fetch_add(1, Relaxed);
+                assert_ne!(number, 5, "the sixth batch");
+                Ok(Some((number, number)))
+            };
+            let mut taken = Vec::new();
+            let take = |number| {
+                taken.push(number);
+                Ok(Then::GoOn)
+            };
+            let error = run(threads, || Ok(()), next, take).unwrap_err();
+            assert!(error.to_string().contains("the sixth batch"));
+            assert_eq!(taken, [0, 1, 2, 3, 4]);
+        }
     }
 }
