@@ -33,6 +33,11 @@ pub(crate) trait Tester {
         None
     }
 
+    /// `tape` without the `nth` of its large parts, such as one of several conversations.
+    fn without_part(&self, _tape: &Tape, _nth: usize) -> Option<Tape> {
+        None
+    }
+
     /// Edits of `tape`, a run of that many steps, for when no choice can be dropped or lowered.
     fn edits(&self, _tape: &Tape, _steps: usize) -> Vec<Tape> {
         Vec::new()

@@ -122,6 +122,10 @@ impl<T: Tester> tape::Judge for Shrinking<'_, T> {
         Some((choices.into_tape(), steps))
     }
 
+    fn without_part(&self, tape: &Tape, nth: usize) -> Option<Tape> {
+        self.tester.without_part(tape, nth)
+    }
+
     fn edits(&self, tape: &Tape, steps: usize) -> Vec<Tape> {
         self.tester.edits(tape, steps)
     }

@@ -13,6 +13,9 @@ pub(super) trait Judge {
     /// the number of steps.
     fn attempt(&mut self, tape: &Tape) -> Option<(Tape, usize)>;
 
+    /// See [`Tester::without_part`](crate::engine::Tester::without_part).
+    fn without_part(&self, tape: &Tape, nth: usize) -> Option<Tape>;
+
     /// What the subject suggests once nothing here helps.
     fn edits(&self, tape: &Tape, steps: usize) -> Vec<Tape>;
 
@@ -25,7 +28,7 @@ pub(super) fn shrink(tape: Tape, steps: usize, judge: &mut impl Judge) -> Tape {
     loop {
         let before = shrinker.cost;
         shrinker.lower_sizes();
-        shrinker.drop_owners();
+        shrinker.drop_parts();
         shrinker.skip_to_the_end();
         shrinker.reset_picks();
         shrinker.drop_rows();
@@ -115,31 +118,10 @@ impl<J: Judge> Shrinker<'_, J> {
         }
     }
 
-    /// Removes one run, and gives each later run the rows of the next.
-    fn drop_owners(&mut self) {
-        let is_extra_run =
-            |entry: &Entry| matches!(entry, Entry::Pick { label: "one more run", value: 1 });
-        for dropped in (0..=self.best.iter().filter(|entry| is_extra_run(entry)).count()).rev() {
-            let mut candidate = Vec::new();
-            for row in Tape(self.best.clone()).rows() {
-                match *row {
-                    [Entry::Row { topic: "scenario" | "connection", .. }, ..] => {
-                        candidate.extend(row)
-                    }
-                    [Entry::Row { topic, owner }, ref picks @ ..] if owner != dropped => {
-                        candidate.push(Entry::Row {
-                            topic,
-                            owner: owner - usize::from(owner > dropped),
-                        });
-                        candidate.extend(picks);
-                    }
-                    _ => {}
-                }
-            }
-            if let Some(index) = candidate.iter().position(is_extra_run) {
-                candidate.remove(index);
-                self.accept(candidate);
-            }
+    fn drop_parts(&mut self) {
+        let mut nth = 0;
+        while let Some(candidate) = self.judge.without_part(&Tape(self.best.clone()), nth) {
+            nth += usize::from(!self.accept(candidate.0));
         }
     }
 
@@ -225,6 +207,10 @@ mod tests {
         fn attempt(&mut self, tape: &Tape) -> Option<(Tape, usize)> {
             let mut choices = Choices::replaying(tape);
             (choices.size(TAIL) >= self.0).then(|| (choices.into_tape(), 1))
+        }
+
+        fn without_part(&self, _: &Tape, _: usize) -> Option<Tape> {
+            None
         }
 
         fn edits(&self, _: &Tape, _: usize) -> Vec<Tape> {

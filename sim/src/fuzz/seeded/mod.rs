@@ -95,6 +95,10 @@ impl Tester for Simulation {
         Ok(Some(failure(target, &const_hex::decode(hex)?, Marks::new()).unwrap_or_default()))
     }
 
+    fn without_part(&self, tape: &Tape, nth: usize) -> Option<Tape> {
+        self.world.without_part(tape, nth)
+    }
+
     fn edits(&self, tape: &Tape, steps: usize) -> Vec<Tape> {
         self.world.edits(tape, steps)
     }

@@ -12,6 +12,11 @@ use crate::{
 /// A handshake, a call, two rounds and the answer.
 const SHORT: usize = 8;
 
+/// The rows that belong to no one run.
+const SHARED_TOPICS: [&str; 4] = ["scenario", "conditions", "connection", "order"];
+
+const EXTRA_RUN: Entry = Entry::Pick { label: "one more run", value: 1 };
+
 pub(super) fn of(tape: &Tape, steps: usize) -> Vec<Tape> {
     let mut edits = other_servers(tape);
     if steps > SHORT {
@@ -21,28 +26,40 @@ pub(super) fn of(tape: &Tape, steps: usize) -> Vec<Tape> {
     edits
 }
 
+/// `tape` without its `nth` run from the end.
+pub(super) fn without_run(tape: &Tape, nth: usize) -> Option<Tape> {
+    let extra_runs = tape.0.iter().filter(|&&entry| entry == EXTRA_RUN).count();
+    let dropped = extra_runs.checked_sub(nth).filter(|_| extra_runs > 0)?;
+    let mut rest =
+        renumbered(tape, |run| (run != dropped).then(|| run - usize::from(run > dropped)));
+    rest.remove(rest.iter().position(|&entry| entry == EXTRA_RUN)?);
+    Some(Tape(rest))
+}
+
 /// The tape of each of several runs without the others. They share one series for their order, so
 /// removing one changes the rest, unless those are cut short in the same edit.
 fn each_run_alone(tape: &Tape) -> impl Iterator<Item = Tape> {
-    const SHARED: [&str; 4] = ["scenario", "conditions", "connection", "order"];
-    let is_extra_run = |entry: &Entry| matches!(entry, Entry::Pick { label: "one more run", .. });
     let is_call = |entry: &&Entry| matches!(entry, Entry::Row { topic: "call", .. });
     let runs = tape.0.iter().filter(is_call).count();
-    (0..runs).filter(move |_| runs > 1).map(move |run| {
-        let mut alone = Vec::new();
-        for row in tape.rows() {
-            match *row {
-                [Entry::Row { topic, .. }, ..] if SHARED.contains(&topic) => alone.extend(row),
-                [Entry::Row { topic, owner }, ref picks @ ..] if owner == run => {
-                    alone.push(Entry::Row { topic, owner: 0 });
-                    alone.extend(picks);
-                }
-                _ => {}
-            }
-        }
-        alone.retain(|entry| !is_extra_run(entry));
+    (0..runs).filter(move |_| runs > 1).map(move |kept| {
+        let mut alone = renumbered(tape, |run| (run == kept).then_some(0));
+        alone.retain(|&entry| entry != EXTRA_RUN);
         Tape(alone)
     })
+}
+
+/// Gives each run's rows to its new `number`, or drops them.
+fn renumbered(tape: &Tape, number: impl Fn(usize) -> Option<usize>) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for row in tape.rows() {
+        let [Entry::Row { topic, owner }, ref picks @ ..] = *row else { continue };
+        let owner = if SHARED_TOPICS.contains(&topic) { Some(owner) } else { number(owner) };
+        if let Some(owner) = owner {
+            entries.push(Entry::Row { topic, owner });
+            entries.extend(picks);
+        }
+    }
+    entries
 }
 
 /// Another server can make for fewer steps, as a tighter budget does. The rounds that led up to the

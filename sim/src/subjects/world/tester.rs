@@ -76,6 +76,10 @@ impl Tester for World {
         }
     }
 
+    fn without_part(&self, tape: &Tape, nth: usize) -> Option<Tape> {
+        edits::without_run(tape, nth)
+    }
+
     fn edits(&self, tape: &Tape, steps: usize) -> Vec<Tape> {
         edits::of(tape, steps)
     }
