@@ -37,5 +37,5 @@ pub use sim::{Failed, Sim};
 pub use subjects::{machine::Subject, runtime::Tools};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/simulate.md")]
-struct SimulatingGuide;
+#[doc = include_str!("../../docs/test-rust.md")]
+struct TestingGuide;
