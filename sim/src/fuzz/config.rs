@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use samploop::{
-    Action, Budget, Catalog, Ending, Event, Loop, Policy, Record, Run, Task, Tool,
+    Action, Catalog, Ending, Event, Loop, Policy, Record, Run, Task, Tool,
     policy::{PolicyError, Schema},
     protocol::{Document, Hex, Peer, Revision},
 };
 use serde_json::{Value, json};
 
-use super::{Verdict, Violation, events::admitted, violation::ensure};
+use super::{Verdict, Violation, events::admitted, payloads, reference, violation::ensure};
 
 /// A file is accepted exactly if it is sound, and then the policy is what it states.
 pub(super) fn policy(text: &str) -> Verdict {
@@ -47,6 +47,7 @@ pub(super) fn policy(text: &str) -> Verdict {
         "read again, {:?} becomes {twice:?}",
         policy.budget
     );
+    payloads::check(policy.clone(), text.len())?;
     let budget = policy.budget;
     let config = Loop::new(Catalog::default()).with_policy(policy);
     ensure!(config.policy().budget == budget, "policy-misread", "the loop keeps another policy");
@@ -59,10 +60,7 @@ fn is_plain(file: &Value) -> bool {
 }
 
 fn expected_policy(file: &Value) -> Option<Value> {
-    let mut policy = json!({
-        "name": "default", "owner": "the server's operator", "budget": Budget::default(),
-        "audit_payloads": false, "extra_stop_reasons": [],
-    });
+    let mut policy = reference::defaults::policy();
     let strings =
         |value: &Value| value.as_array().is_some_and(|it| it.iter().all(Value::is_string));
     let may_be_zero = "max_retries max_tool_calls max_calls_per_tool max_spend token_price";

@@ -11,6 +11,7 @@ mod config;
 pub mod events;
 pub mod mutate;
 pub mod parsers;
+mod payloads;
 mod provider;
 mod repeat;
 mod replay;

@@ -74,7 +74,9 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
     let Some(Peer { revision, capabilities }) = peer else {
         return Ok(());
     };
-    let mut limits = Limits { capabilities, ..Limits::default() };
+    let mut limits = Limits::default();
+    ensure!(reference::defaults::are_default(&limits), "gate-defaults", "they are {limits:?}");
+    limits.capabilities = capabilities;
     if strict.is_true() {
         (limits.allowed_tools, limits.max_tokens, limits.max_rounds) =
             (Some(vec!["sum".into()]), 100, 2);

@@ -3,6 +3,7 @@
 //! With its submodules, it is the project's one deliberate duplicate. Keep it obvious rather than fast.
 
 mod credentials;
+pub(crate) mod defaults;
 mod gate;
 mod ledger;
 pub(crate) mod provider;
