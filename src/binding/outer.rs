@@ -21,8 +21,11 @@ pub fn tool_result(record: &Record) -> String {
     if answer.fallback {
         result.raw(r#","samploop/fallback":true"#);
     }
-    result.raw(r#"},"content":"#).raw(&answer.content).raw("}");
-    result
+    result.raw(r#"},"content":"#).raw(&answer.content);
+    if let Some(structured) = &answer.structured {
+        result.raw(r#","structuredContent":"#).raw(structured);
+    }
+    result + "}"
 }
 
 pub(super) fn no_answer(run: RunId, reason: Ending, commits: &[Commit], stateless: bool) -> String {

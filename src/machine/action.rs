@@ -18,7 +18,7 @@ pub enum Action {
     Sample { request: Key, params: String },
     /// Cancel that request.
     CancelRequest(Key),
-    /// Ask the approver whether this commit may run.
+    /// Ask the approver whether this commit may run, or send its [elicitation](Call::elicitation).
     Approve(Call),
     /// Run a tool. Calls that are given together may overlap.
     Execute(Call),
@@ -50,13 +50,23 @@ pub struct Call {
     pub(super) tool: CompactString,
     pub(super) input: String,
     pub(super) principal: CompactString,
+    pub(super) untrusted: Vec<String>,
+    pub(super) elicitation: Option<String>,
 }
 
 impl Call {
     /// A call outside any run, for testing an authorizer.
     pub fn new(principal: &str, tool: &str, input: &str) -> Self {
-        let (run, key, id) = (crate::protocol::Hex([0; 16]), Key(0), CompactString::default());
-        Self { run, key, id, tool: tool.into(), input: input.into(), principal: principal.into() }
+        Self {
+            run: crate::protocol::Hex([0; 16]),
+            key: Key(0),
+            id: CompactString::default(),
+            tool: tool.into(),
+            input: input.into(),
+            principal: principal.into(),
+            untrusted: Vec::new(),
+            elicitation: None,
+        }
     }
 
     /// The same call under another key, and so with another idempotency key.
@@ -102,6 +112,22 @@ impl Call {
     /// Who the run acts for. It never comes from the model.
     pub fn principal(&self) -> &str {
         &self.principal
+    }
+
+    /// The run's id, as in its [`Record`].
+    pub fn run(&self) -> RunId {
+        self.run
+    }
+
+    /// For a commit, the tools whose [untrusted](super::Trust::untrusted) results came before it.
+    pub fn untrusted_sources(&self) -> &[String] {
+        &self.untrusted
+    }
+
+    /// In an [`Action::Approve`] that is for the client's user, the params of `elicitation/create`.
+    /// Send them under this call's key, and report back as for a sampling request.
+    pub fn elicitation(&self) -> Option<&str> {
+        self.elicitation.as_deref()
     }
 
     /// Unique to this call and the same on every replica, for a backend that drops repeats.

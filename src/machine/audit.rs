@@ -39,6 +39,17 @@ pub enum AuditEvent {
         tool_use_ids: Vec<CompactString>,
         reply: Option<Payload>,
     },
+    /// The reply to `request` was an answer that does not fit the task's type.
+    Misfit {
+        request: Key,
+    },
+    /// The user was asked about a commit.
+    Elicited {
+        request: Key,
+        tool_use_id: CompactString,
+        /// `None` if their client came back without an answer.
+        granted: Option<bool>,
+    },
     Checked {
         tool_use_id: CompactString,
         tool: CompactString,
@@ -76,7 +87,7 @@ pub enum Refusal {
     Unauthorized,
     /// A commit, after an untrusted result or another commit whose outcome is unknown.
     Withdrawn,
-    /// A commit, with no approver, or one who refused or did not answer in time.
+    /// A commit that nobody can approve, or that somebody refused or did not answer in time.
     NotApproved,
     Budget(Limit),
 }

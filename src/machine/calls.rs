@@ -3,7 +3,9 @@
 use std::{borrow::Cow, mem};
 
 use super::{
-    Action, AuditEvent, Call, Commit, Execution, Key, Payload, Refusal, Run, ToolResult, result,
+    Action, AuditEvent, Call, Commit, Execution, Key, Payload, Refusal, Run, ToolResult,
+    approval::Consent,
+    result,
     state::{Awaiting, Frame, Parent, Turn},
 };
 use crate::{
@@ -24,7 +26,7 @@ impl Run {
             if turn.running > 0 && (crowded || turn.alone || tool.is_some_and(Tool::runs_alone)) {
                 break;
             }
-            match self.start_next(turn, tool, None) {
+            match self.start_next(turn, tool, Consent::Unasked) {
                 Some(rest) => turn = rest,
                 None => return,
             }
@@ -50,20 +52,6 @@ impl Run {
         self.request();
     }
 
-    pub(super) fn approval(&mut self, call: Key, granted: bool) {
-        let Some(mut turn) =
-            self.take_turn(|turn| turn.approval.is_some() && turn.key(turn.next) == call)
-        else {
-            return;
-        };
-        turn.approval = None;
-        let config = self.config.clone();
-        let tool = turn.uses.get(turn.next).and_then(|next| config.catalog.get(&next.tool));
-        if let Some(turn) = self.start_next(turn, tool, Some(granted)) {
-            self.advance(turn);
-        }
-    }
-
     pub(super) fn tool_done(&mut self, call: Key, result: ToolResult) {
         let running = |turn: &Turn| {
             turn.index(call).filter(|&index| {
@@ -81,10 +69,8 @@ impl Run {
     pub(super) fn expire_calls(&mut self) {
         let Some(mut turn) = self.take_turn(|_| true) else { return };
         if turn.approval.is_some() {
-            let call = turn.key(turn.next);
-            self.actions.push_back(Action::Abort(call));
-            self.state.awaiting = Awaiting::Calls(turn);
-            return self.approval(call, false);
+            self.stop_asking(&turn);
+            return self.go_on(turn, Consent::Refused);
         }
         for index in turn.oldest..turn.next {
             match turn.uses.get(index).and_then(|tool_use| tool_use.expires) {
@@ -110,7 +96,7 @@ impl Run {
 
     pub(super) fn abort_calls(&mut self, turn: &Turn) {
         if turn.approval.is_some() {
-            self.actions.push_back(Action::Abort(turn.key(turn.next)));
+            self.stop_asking(turn);
         }
         for (index, tool_use) in
             turn.uses.iter().enumerate().filter(|(_, tool_use)| tool_use.expires.is_some())
@@ -129,7 +115,7 @@ impl Run {
         events.into_iter().for_each(|event| self.audit(event));
     }
 
-    fn take_turn(&mut self, wanted: impl FnOnce(&Turn) -> bool) -> Option<Turn> {
+    pub(super) fn take_turn(&mut self, wanted: impl FnOnce(&Turn) -> bool) -> Option<Turn> {
         match mem::take(&mut self.state.awaiting) {
             Awaiting::Calls(turn) if wanted(&turn) => Some(turn),
             other => {
@@ -141,15 +127,18 @@ impl Run {
 
     /// Refuses the turn's next use, asks for its approval or starts it. Returns the turn, unless
     /// a nested loop has put it on the stack.
-    fn start_next(
+    pub(super) fn start_next(
         &mut self,
         mut turn: Turn,
         tool: Option<&Tool>,
-        approved: Option<bool>,
+        consent: Consent,
     ) -> Option<Turn> {
+        let asks = self.close_question();
         let (index, key) = (turn.next, turn.key(turn.next));
         let Some(next) = turn.uses.get_mut(index) else { return Some(turn) };
         let (id, name, input) = (next.id.clone(), next.tool.clone(), mem::take(&mut next.input));
+        let commits = tool.is_some_and(Tool::is_commit);
+        let untrusted = self.state.trust.untrusted.iter().take_while(|_| commits);
         let call = Call {
             run: self.state.id,
             key,
@@ -157,17 +146,17 @@ impl Run {
             tool: name,
             input,
             principal: self.state.principal.clone(),
+            untrusted: untrusted.cloned().collect(),
+            elicitation: None,
         };
-        let budget = &self.config.policy.budget;
-        let verdict = self.check(&call, tool, approved);
-        if verdict.as_ref().is_ok_and(|tool| tool.is_commit()) && approved.is_none() {
+        let verdict = self.check(&call, tool, consent);
+        if verdict.is_ok() && commits && consent != Consent::Given {
             next.input.clone_from(&call.input);
-            turn.approval = Some(self.state.now.saturating_add(budget.request_timeout_ms));
-            self.actions.push_back(Action::Approve(call));
+            self.ask(&mut turn, call, consent, asks);
             return Some(turn);
         }
 
-        let expires = self.state.now.saturating_add(budget.call_timeout_ms);
+        let expires = self.state.now.saturating_add(self.config.policy.budget.call_timeout_ms);
         turn.next += 1;
         self.audit(AuditEvent::Checked {
             tool_use_id: call.id.clone(),
@@ -192,7 +181,7 @@ impl Run {
         turn.alone = tool.runs_alone();
         if tool.traits().nested.is_none() {
             next.expires = Some(expires);
-            if tool.is_commit() {
+            if commits {
                 let (tool, idempotency_key) = (call.tool.to_string(), call.idempotency_key());
                 self.state.commits.push(Commit {
                     tool,
@@ -208,7 +197,7 @@ impl Run {
             .and_then(|input| Some(input.root().get("prompt").as_str()?.into_owned()));
         let frame = mem::replace(
             &mut self.state.frame,
-            Frame::new(String::new(), &prompt.unwrap_or_default(), Mode::Auto),
+            Frame::new(String::new(), &[], &prompt.unwrap_or_default(), Mode::Auto),
         );
         turn.oldest = index;
         self.state.parents.push(Parent { frame, turn, tool: call.tool });
@@ -222,7 +211,7 @@ impl Run {
         &self,
         call: &Call,
         tool: Option<&'t Tool>,
-        approved: Option<bool>,
+        consent: Consent,
     ) -> Result<&'t Tool, Refused> {
         let refuse = |refusal, why: &'static str| Err((refusal, why.into()));
         let Some(tool) = tool else {
@@ -235,7 +224,7 @@ impl Run {
                 format!("The input does not fit the tool's schema: {why}").into(),
             ));
         }
-        if self.is_withdrawn(tool) {
+        if self.state.trust.withdraws(tool) {
             return refuse(
                 Refusal::Withdrawn,
                 "This tool was withdrawn after an untrusted result or a change of unknown outcome.",
@@ -250,8 +239,8 @@ impl Run {
                 format!("This call would exceed the run's {}.", limit.name()).into(),
             ));
         }
-        if tool.is_commit() && !approved.unwrap_or(self.config.has_approver) {
-            return refuse(Refusal::NotApproved, "This call was not approved.");
+        if let Some(why) = self.disapproval(consent).filter(|_| tool.is_commit()) {
+            return refuse(Refusal::NotApproved, why);
         }
         Ok(tool)
     }
@@ -259,11 +248,12 @@ impl Run {
     fn limit_reached(&self, tool: &Tool) -> Option<Limit> {
         let (budget, state) = (&self.config.policy.budget, &self.state);
         let nested = tool.traits().nested.is_some();
+        // A tool's own ceiling replaces the policy's, and not the task's.
+        let max_calls = tool.max_calls.unwrap_or(budget.max_calls_per_tool);
+        let max_calls = max_calls.min(state.settings.ceiling(Limit::CallsPerTool.name()));
         if state.counters.tool_calls >= budget.max_tool_calls {
             Some(Limit::ToolCalls)
-        } else if state.calls_per_tool.get(tool.name()).map_or(0, |calls| *calls)
-            >= tool.max_calls.unwrap_or(budget.max_calls_per_tool)
-        {
+        } else if state.calls_per_tool.get(tool.name()).map_or(0, |calls| *calls) >= max_calls {
             Some(Limit::CallsPerTool)
         } else if nested && state.depth() >= budget.max_depth {
             Some(Limit::Depth)
@@ -281,7 +271,8 @@ impl Run {
         let tool = self.config.catalog.get(&tool_use.tool);
         let commits = tool.is_some_and(|tool| tool.is_commit() && tool.traits().nested.is_none());
         // Trying again could make the change twice, under two idempotency keys.
-        self.state.tainted |= commits && matches!(result, None | Some(ToolResult::Internal(_)));
+        self.state.trust.in_doubt |=
+            commits && matches!(result, None | Some(ToolResult::Internal(_)));
         let lost = |what: &str| {
             let doubt = if commits { " Its change may have been made." } else { "" };
             result::of_loop(&tool_use.id, &[what, doubt].concat(), policy)
@@ -293,10 +284,14 @@ impl Run {
             }
             Some(result) => {
                 // A nested loop's answer may repeat whatever its model has read.
-                let trusted = tool.is_some_and(|tool| {
-                    tool.trusted && !(self.state.tainted && tool.traits().nested.is_some())
-                });
-                self.state.tainted |= !trusted;
+                let nests = tool.is_some_and(|tool| tool.traits().nested.is_some());
+                let trusted = match nests {
+                    true => self.state.trust.is_intact(),
+                    false => tool.is_some_and(|tool| tool.trusted),
+                };
+                if !trusted && !nests {
+                    self.state.trust.read_untrusted(&tool_use.tool);
+                }
                 let (block, failed) =
                     result::of_tool(&tool_use.id, &tool_use.tool, trusted, result, policy);
                 let payload = Payload::of(&block, policy);

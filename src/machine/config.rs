@@ -1,7 +1,6 @@
 //! What every run of one loop shares.
 
 use std::{
-    collections::BTreeMap,
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
@@ -9,7 +8,7 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use super::Call;
+use super::{Call, settings::Fields};
 use crate::{
     policy::{Catalog, Policy},
     protocol::Mode,
@@ -35,9 +34,9 @@ pub struct Loop {
     pub(super) policy: Policy,
     pub(super) mode: Mode,
     pub(super) has_approver: bool,
+    pub(super) elicits: bool,
     authorizer: Option<Arc<Authorizer>>,
-    /// Fields of every request, each as JSON.
-    pub(super) settings: BTreeMap<&'static str, String>,
+    pub(super) fields: Fields,
 }
 
 /// Advice to the client on which model to pick. Priorities run from 0 to 1.
@@ -65,8 +64,9 @@ impl Loop {
             policy,
             mode: Mode::Auto,
             has_approver: false,
+            elicits: false,
             authorizer: None,
-            settings: BTreeMap::new(),
+            fields: Fields::default(),
         }
     }
 
@@ -100,6 +100,13 @@ impl Loop {
         Self { has_approver: true, ..self }
     }
 
+    /// Asks the client's user before each commit, through MCP elicitation. If there is an approver
+    /// too, both have to agree, and it is asked first. Commits are refused for a client that
+    /// cannot elicit.
+    pub fn with_elicitation(self) -> Self {
+        Self { elicits: true, ..self }
+    }
+
     /// Sets `systemPrompt`.
     pub fn with_system_prompt(self, prompt: &str) -> Self {
         self.setting("systemPrompt", prompt.into())
@@ -117,19 +124,7 @@ impl Loop {
 
     /// Sets `modelPreferences`.
     pub fn with_model_preferences(self, preferences: &ModelPreferences) -> Self {
-        let ModelPreferences { hints, cost, speed, intelligence } = preferences;
-        let mut fields = Map::new();
-        for (key, priority) in [
-            ("costPriority", cost),
-            ("intelligencePriority", intelligence),
-            ("speedPriority", speed),
-        ] {
-            if let Some(priority) = priority.filter(|priority| !priority.is_nan()) {
-                fields.insert(key.into(), priority.clamp(0.0, 1.0).into());
-            }
-        }
-        fields.insert("hints".into(), hints.iter().map(|name| json!({ "name": name })).collect());
-        self.setting("modelPreferences", fields.into())
+        self.setting("modelPreferences", preferences.to_value())
     }
 
     /// The tools.
@@ -154,6 +149,12 @@ impl Loop {
         self.has_approver
     }
 
+    /// Whether the user is asked about commits.
+    #[doc(hidden)]
+    pub fn elicits(&self) -> bool {
+        self.elicits
+    }
+
     /// The authorizer's verdict on `call`.
     #[doc(hidden)]
     pub fn authorizes(&self, call: &Call) -> bool {
@@ -168,11 +169,26 @@ impl Loop {
     }
 
     fn setting(mut self, key: &'static str, value: Value) -> Self {
-        match value {
-            Value::Null => self.settings.remove(key),
-            value => self.settings.insert(key, value.to_string()),
-        };
+        self.fields.set(key, value);
         self
+    }
+}
+
+impl ModelPreferences {
+    pub(super) fn to_value(&self) -> Value {
+        let ModelPreferences { hints, cost, speed, intelligence } = self;
+        let mut fields = Map::new();
+        for (key, priority) in [
+            ("costPriority", cost),
+            ("intelligencePriority", intelligence),
+            ("speedPriority", speed),
+        ] {
+            if let Some(priority) = priority.filter(|priority| !priority.is_nan()) {
+                fields.insert(key.into(), priority.clamp(0.0, 1.0).into());
+            }
+        }
+        fields.insert("hints".into(), hints.iter().map(|name| json!({ "name": name })).collect());
+        fields.into()
     }
 }
 

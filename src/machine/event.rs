@@ -10,9 +10,9 @@ use crate::protocol::Json;
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Event<'a> {
-    /// A sampling request was answered. Sampling reports no `usage`; a provider does.
+    /// A sampling request or an elicitation was answered. Sampling reports no `usage`; a provider does.
     Reply { request: Key, result: Json<'a>, usage: Option<Usage> },
-    /// A sampling request was answered with an error.
+    /// It was answered with an error.
     Failed { request: Key, failure: Failure },
     /// The client came back without the answer (2026-07-28), so it is asked for again.
     Unanswered { request: Key },

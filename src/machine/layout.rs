@@ -7,8 +7,10 @@ use compact_str::CompactString;
 use serde::Deserialize;
 
 use super::{
-    Commit, Counters, Millis, State,
+    Commit, Counters, Execution, Millis, State, Trust,
+    settings::Settings,
     state::{Awaiting, Frame, Parent},
+    trust::EARLIER_MESSAGES,
 };
 use crate::protocol::{Capabilities, Peer, Revision, RunId};
 
@@ -67,6 +69,13 @@ impl From<StateV1> for State {
     fn from(old: StateV1) -> Self {
         let [sampling, tools, context] = old.capabilities;
         let capabilities = Capabilities { sampling, tools, context, ..Capabilities::default() };
+        // One flag stood for both causes, so each is assumed wherever it is possible.
+        let may_be_unknown =
+            old.commits.iter().any(|commit| commit.outcome != Execution::Succeeded);
+        let trust = Trust {
+            untrusted: old.tainted.then(|| EARLIER_MESSAGES.into()).into_iter().collect(),
+            in_doubt: old.tainted && may_be_unknown,
+        };
         Self {
             id: old.id,
             peer: Peer { revision: old.revision, capabilities },
@@ -85,7 +94,9 @@ impl From<StateV1> for State {
             counters: old.counters,
             calls_per_tool: old.calls_per_tool,
             context_tokens: old.context_tokens,
-            tainted: old.tainted,
+            trust,
+            settings: Settings::default(),
+            question: None,
             renamed_ids: old.renamed_ids,
             frame: old.frame,
             parents: old.parents,

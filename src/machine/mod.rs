@@ -1,9 +1,12 @@
 //! The loop itself: events in, actions out. See [`Run`] for the calling order.
 
 mod action;
+mod answer;
+mod approval;
 mod audit;
 mod calls;
 mod config;
+mod elicitation;
 mod event;
 mod failure;
 mod layout;
@@ -12,10 +15,13 @@ mod reply;
 mod request;
 mod result;
 mod run;
+mod settings;
 mod state;
 mod task;
+mod trust;
 
 pub use action::{Action, Call, Key};
+pub(crate) use answer::Reader;
 pub use audit::{Audit, AuditEvent, Execution, Payload, Refusal, ReplyOutcome};
 pub use config::{Loop, ModelPreferences};
 pub use event::{Event, ToolResult, Usage};
@@ -25,6 +31,7 @@ pub(crate) use run::lacking;
 pub use run::{ResumeError, Run};
 pub(crate) use state::State;
 pub use task::{HistoryError, Task};
+pub use trust::Trust;
 
 /// A point in time, in milliseconds. Any epoch will do that every process holding a run shares.
 pub type Millis = u64;

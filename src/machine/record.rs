@@ -37,6 +37,10 @@ pub struct Record {
     pub counters: Counters,
     /// Each commit that started, which stands however the run ended.
     pub commits: Vec<Commit>,
+    /// What stands in the way of further commits, for [`Task::after`](crate::Task::after). `None`
+    /// in a record from before this was kept.
+    #[serde(default)]
+    pub trust: Option<super::Trust>,
     /// The prompt, unless the model answered it.
     pub unresolved_goal: Option<String>,
     /// The outermost loop's messages up to the last whole round, as the text of a JSON array.
@@ -127,6 +131,9 @@ pub struct Counters {
 pub struct Answer {
     /// Text, image and audio blocks, as the text of a JSON array.
     pub content: String,
+    /// A typed answer, as the text of a JSON object. `content` then holds the same text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub structured: Option<String>,
     /// The ceiling that made the loop ask for this answer with `toolChoice` none.
     pub forced_by: Option<Limit>,
     /// Whether it came from the task's fallback prompt, or is its fallback answer.

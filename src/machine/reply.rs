@@ -5,8 +5,7 @@ use std::borrow::Cow;
 use compact_str::{CompactString, format_compact};
 
 use super::{
-    Action, Answer, AuditEvent, Ending, Failure, Key, MAX_NESTING, Payload, ReplyOutcome, Run,
-    Usage,
+    Action, AuditEvent, Ending, Failure, Key, MAX_NESTING, Payload, ReplyOutcome, Run, Usage,
     record::text_of,
     state::{Awaiting, Turn, Use},
 };
@@ -46,8 +45,9 @@ impl Run {
         });
         match objection {
             Some(rule) => self.reject(rule, stop),
-            None if uses.is_empty() => self.answer(content, forced_by),
-            None => self.begin_turn(content, uses, &id_spans),
+            None if !uses.is_empty() => self.begin_turn(content, uses, &id_spans),
+            None if self.state.parents.is_empty() => self.answer(request, content, forced_by),
+            None => self.nested_answer(text_of(content)),
         }
     }
 
@@ -57,12 +57,7 @@ impl Run {
         }
         if failure == Failure::Denied {
             self.audit_no_reply(request, ReplyOutcome::Denied);
-            let answer = self.state.fallback_answer.as_ref().map(|text| {
-                let mut content = String::new();
-                content.raw(r#"[{"type":"text","text":"#).string(text).raw("}]");
-                Answer { content, forced_by: None, fallback: true }
-            });
-            return self.finish(Ending::Denied, answer);
+            return self.finish(Ending::Denied, self.fallback_answer());
         }
         self.audit_no_reply(request, ReplyOutcome::Failed);
         let until = match failure {
@@ -137,19 +132,6 @@ impl Run {
         if let Some(Action::Finish(record)) = self.actions.back_mut() {
             record.stop_reason = word.map(|word| word.chars().take(MAX_STOP_CHARS).collect());
         }
-    }
-
-    fn answer(&mut self, content: Json<'_>, forced_by: Option<Limit>) {
-        if !self.state.parents.is_empty() {
-            return self.nested_answer(text_of(content));
-        }
-        self.state.frame.history.raw(r#",{"role":"assistant","content":"#).json(content).raw("}");
-        let mut blocks = String::with_capacity(content.raw().len() + 2);
-        blocks.array(content.one_or_many(), WriteJson::json);
-        self.finish(
-            Ending::Answered,
-            Some(Answer { content: blocks, forced_by, fallback: self.state.plain }),
-        );
     }
 
     /// Keeps the message as it came, except for ids that an earlier round has used.

@@ -19,7 +19,7 @@ impl Run {
         let offered = self.config.catalog.tools().iter().filter(|tool| self.is_offered(tool));
         let offered: smallvec::SmallVec<[_; 8]> = offered.collect();
         let mut params = self.params(&offered);
-        let callable = offered.into_iter().filter(|tool| !self.is_withdrawn(tool));
+        let callable = offered.into_iter().filter(|tool| !self.state.trust.withdraws(tool));
         let allowlist: Vec<_> = callable.map(|tool| tool.name().into()).collect();
         let wanted = if allowlist.is_empty() { Mode::None } else { self.state.frame.mode };
         let room = budget.max_bytes_out.saturating_sub(self.state.counters.bytes_out);
@@ -52,9 +52,12 @@ impl Run {
 
     /// Ends the run because the request just built, of `bytes`, could not be sent.
     pub(crate) fn retract(&mut self, bytes: usize, reason: Ending) -> super::Record {
-        self.state.counters.requests -= 1;
-        self.state.counters.bytes_out -= bytes as u64;
-        self.recharge_tokens(self.max_tokens(), 0);
+        // An elicitation is not charged.
+        if self.state.question.is_none() {
+            self.state.counters.requests -= 1;
+            self.state.counters.bytes_out -= bytes as u64;
+            self.recharge_tokens(self.max_tokens(), 0);
+        }
         self.state.record(reason, None, self.state.now)
     }
 
@@ -99,15 +102,12 @@ impl Run {
             .saturating_add(is.saturating_mul(price));
     }
 
-    /// Whether every loop around the innermost has passed `tool` down.
+    /// Whether the task, and every loop around the innermost, has passed `tool` down.
     pub(super) fn is_in_scope(&self, tool: &Tool) -> bool {
         let lists =
             |name| self.config.catalog.get(name).is_some_and(|nested| nested.lists(tool.name()));
-        self.state.parents.iter().all(|parent| lists(&parent.tool))
-    }
-
-    pub(super) fn is_withdrawn(&self, tool: &Tool) -> bool {
-        self.state.tainted && tool.is_commit()
+        self.state.settings.allows(tool.name())
+            && self.state.parents.iter().all(|parent| lists(&parent.tool))
     }
 
     /// A withdrawn tool is still offered: some models bind their thinking to the list of tools,
@@ -127,7 +127,7 @@ impl Run {
             .raw(&state.frame.history)
             .raw(r#"],"maxTokens":"#)
             .number(self.max_tokens());
-        for (key, value) in &self.config.settings {
+        for (key, value) in state.settings.fields.or(&self.config.fields) {
             params.raw(",").string(key).raw(":").raw(value);
         }
         params

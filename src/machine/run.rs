@@ -3,12 +3,14 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    Action, Answer, Audit, AuditEvent, Counters, Ending, Event, Loop, Millis, State, Task, Timeout,
-    state::{Awaiting, Frame, sampler},
+    Action, Answer, Audit, AuditEvent, Counters, Ending, Event, Loop, Millis, Reader, State, Task,
+    Timeout,
+    elicitation::is_yes,
+    state::{Awaiting, sampler},
 };
 use crate::{
     admit::Rule,
-    protocol::{Mode, Peer, RunId},
+    protocol::{Peer, RunId},
 };
 
 /// One run of a [`Loop`]. It owns no clock, socket, thread or random source.
@@ -21,9 +23,13 @@ use crate::{
 /// [`Action::Finish`] ends it. See the [crate's page](crate) for a whole driver.
 #[derive(Debug)]
 pub struct Run {
+    /// Under the task's ceilings.
     pub(super) config: Arc<Loop>,
     pub(crate) state: State,
     pub(super) actions: VecDeque<Action>,
+    /// Code cannot be stored, so whoever resumes the run has to bring it again.
+    #[doc(hidden)]
+    pub reader: Option<Reader>,
 }
 
 /// The bytes given to [`Run::resume`] are not a run that this release can read.
@@ -33,17 +39,15 @@ pub struct ResumeError;
 
 impl Run {
     /// Starts `task` for `peer`. A client that cannot sample ends it at once.
-    pub fn start(config: Arc<Loop>, task: Task, peer: Peer, id: RunId, now: Millis) -> Self {
+    pub fn start(config: Arc<Loop>, mut task: Task, peer: Peer, id: RunId, now: Millis) -> Self {
+        let config = task.settings.tighten(config);
         let sampler = sampler(peer, task.server_sampler);
         let lacking = lacking(sampler, task.has_fallback_prompt());
         let fallback =
-            task.fallback_prompt.filter(|_| lacking.is_none() && !sampler.accepts_tools());
+            task.fallback_prompt.take().filter(|_| lacking.is_none() && !sampler.accepts_tools());
         let frame = match &fallback {
-            Some(prompt) => Frame::new(String::new(), prompt, Mode::None),
-            None => Frame {
-                ids: task.history_ids.into_iter().collect(),
-                ..Frame::new(task.history, &task.prompt, config.mode)
-            },
+            Some(prompt) => task.plain_frame(prompt),
+            None => task.take_frame(config.mode),
         };
         let state = State {
             id,
@@ -63,13 +67,15 @@ impl Run {
             counters: Counters { depth: 1, ..Counters::default() },
             calls_per_tool: Default::default(),
             context_tokens: 0,
-            tainted: !frame.ids.is_empty(),
+            trust: task.trust,
+            settings: task.settings,
+            question: None,
             renamed_ids: Vec::new(),
             frame,
             parents: Vec::new(),
             awaiting: Awaiting::Nothing,
         };
-        let mut run = Self::from_state(config, state);
+        let mut run = Self { reader: task.reader, ..Self::from_state(config, state) };
         match lacking {
             Some(rule) => run.end(Ending::Unsupported(rule)),
             None => run.request(),
@@ -92,6 +98,15 @@ impl Run {
         }
         match event {
             _ if self.wake_at().is_none() => {}
+            Event::Reply { request, result, .. } if self.is_question(request) => {
+                self.elicited(request, Some(is_yes(result)));
+            }
+            Event::Failed { request, .. } if self.is_question(request) => {
+                self.elicited(request, Some(false));
+            }
+            Event::Unanswered { request } if self.is_question(request) => {
+                self.elicited(request, None)
+            }
             Event::Reply { request, result, usage } => self.reply(request, result, usage),
             Event::Failed { request, failure } => self.failed(request, failure),
             Event::Unanswered { request } => self.unanswered(request),
@@ -129,7 +144,8 @@ impl Run {
     }
 
     pub(crate) fn from_state(config: Arc<Loop>, state: State) -> Self {
-        Self { config, state, actions: VecDeque::with_capacity(6) }
+        let config = state.settings.tighten(config);
+        Self { config, state, actions: VecDeque::with_capacity(6), reader: None }
     }
 
     pub(crate) fn config(&self) -> &Loop {
@@ -157,9 +173,13 @@ impl Run {
             Awaiting::Reply { request, .. } if reason != Ending::Disconnected => {
                 self.actions.push_back(Action::CancelRequest(request));
             }
+            // Nobody is there to be told.
+            Awaiting::Calls(_)
+                if self.state.question.is_some() && reason == Ending::Disconnected => {}
             Awaiting::Calls(turn) => self.abort_calls(&turn),
             _ => {}
         }
+        self.close_question();
         self.abort_nested_calls();
         let record = self.state.record(reason, answer, self.state.now);
         self.actions.push_back(Action::Finish(Box::new(record)));

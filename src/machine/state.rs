@@ -8,7 +8,10 @@ use std::{
 use compact_str::CompactString;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Answer, Commit, Counters, Ending, Key, Millis, Record};
+use super::{
+    Answer, Commit, Counters, Ending, Key, Millis, Record, Trust, approval::Question,
+    settings::Settings,
+};
 use crate::{
     policy::Limit,
     protocol::{Digest, Mode, Peer, Revision, RunId, WriteJson},
@@ -20,7 +23,7 @@ pub(crate) struct State {
     pub peer: Peer,
     /// Whether this is the fallback, which has no tools.
     pub plain: bool,
-    pub(super) server_sampler: bool,
+    pub server_sampler: bool,
     pub commits: Vec<Commit>,
     pub(super) principal: CompactString,
     pub(super) goal: String,
@@ -36,8 +39,10 @@ pub(crate) struct State {
     pub(super) calls_per_tool: BTreeMap<CompactString, u64>,
     /// The tokens of the last exchange, which the next request repeats. Zero without usage.
     pub(super) context_tokens: u64,
-    /// Whether commits are withdrawn: at some depth a result was untrusted, or a commit's outcome unknown.
-    pub(super) tainted: bool,
+    pub(super) trust: Trust,
+    pub(super) settings: Settings,
+    /// Set while the user is asked about the turn's next use.
+    pub question: Option<Question>,
     pub(super) renamed_ids: Vec<(String, String)>,
     /// The innermost loop.
     pub(super) frame: Frame,
@@ -122,9 +127,15 @@ pub(super) fn sampler(client: Peer, is_the_servers: bool) -> Peer {
 }
 
 impl Frame {
-    pub fn new(mut history: String, prompt: &str, mode: Mode) -> Self {
-        history.reserve(prompt.len() + 1024);
-        history.raw(r#"{"role":"user","content":{"type":"text","text":"#).string(prompt).raw("}}");
+    /// `images` are blocks, which go in the prompt's message.
+    pub fn new(mut history: String, images: &[String], prompt: &str, mode: Mode) -> Self {
+        history.reserve(images.iter().map(String::len).sum::<usize>() + prompt.len() + 1024);
+        let (open, close) = if images.is_empty() { ("", "") } else { ("[", "]") };
+        history.raw(r#"{"role":"user","content":"#).raw(open);
+        for image in images {
+            history.raw(image).raw(",");
+        }
+        history.raw(r#"{"type":"text","text":"#).string(prompt).raw("}").raw(close).raw("}");
         Self { history, ids: BTreeSet::new(), mode }
     }
 }
@@ -171,11 +182,11 @@ impl State {
         first
     }
 
-    /// The request in flight.
+    /// The sampling request or elicitation in flight.
     pub fn request(&self) -> Option<Key> {
         match self.awaiting {
             Awaiting::Reply { request, .. } => Some(request),
-            _ => None,
+            _ => self.question.map(|question| question.key),
         }
     }
 
@@ -196,6 +207,8 @@ impl State {
             principal: self.principal.clone(),
             goal: self.goal.clone(),
             fallback_answer: None,
+            trust: self.trust.clone(),
+            settings: Settings::default(),
             policy_version: self.policy_version.clone(),
             policy_owner: self.policy_owner.clone(),
             calls_per_tool: BTreeMap::new(),
@@ -218,6 +231,7 @@ impl State {
             capabilities: self.peer.capabilities,
             server_sampler: self.server_sampler,
             commits: self.commits.clone(),
+            trust: Some(self.trust.clone()),
             reason,
             stop_reason: None,
             answer,

@@ -2,10 +2,15 @@
 
 use compact_str::CompactString;
 
-use super::MAX_NESTING;
+use super::{
+    MAX_NESTING, Reader, Record, Trust,
+    settings::Settings,
+    state::Frame,
+    trust::{EARLIER_MESSAGES, is_labelled},
+};
 use crate::{
     admit::{self, Context},
-    protocol::{Block, Document, Revision, WriteJson},
+    protocol::{Block, Document, Mode, Revision, WriteJson},
 };
 
 /// A prompt, on whose behalf it runs, and what to do when the client cannot or will not sample.
@@ -19,6 +24,12 @@ pub struct Task {
     /// Earlier messages, each followed by a comma.
     pub(super) history: String,
     pub(super) history_ids: Vec<CompactString>,
+    pub(super) trust: Trust,
+    /// Each as a block.
+    pub(super) images: Vec<String>,
+    pub(super) settings: Settings,
+    #[doc(hidden)]
+    pub reader: Option<Reader>,
 }
 
 /// Why earlier messages were refused.
@@ -37,6 +48,15 @@ impl Task {
         Self { principal: principal.into(), ..self }
     }
 
+    /// Shows the model an image with the prompt: a file's bytes, and a type such as `image/png`.
+    pub fn with_image(mut self, bytes: &[u8], mime_type: &str) -> Self {
+        let mut block = String::new();
+        block.raw(r#"{"type":"image","mimeType":"#).string(mime_type).raw(r#","data":""#);
+        base64_simd::STANDARD.encode_append(bytes, &mut block);
+        self.images.push(block + r#""}"#);
+        self
+    }
+
     /// Gives a client that samples without tools this prompt alone, instead of an error.
     pub fn with_fallback_prompt(self, prompt: impl Into<String>) -> Self {
         Self { fallback_prompt: Some(prompt.into()), ..self }
@@ -53,8 +73,19 @@ impl Task {
         Self { server_sampler: true, ..self }
     }
 
-    /// Puts `messages`, a JSON array such as a record's transcript, before the prompt.
-    /// Any tool result in it counts as untrusted.
+    /// Continues the conversation of `record`, with its messages and its [`Trust`]. Take the record
+    /// from the server's own storage, and check that its `principal` is the caller.
+    pub fn after(self, record: &Record) -> Result<Self, HistoryError> {
+        let mut trust = self.trust.clone();
+        let task = self.with_history(&record.transcript)?;
+        let Some(known) = &record.trust else { return Ok(task) };
+        trust.untrusted.extend(known.untrusted.iter().cloned());
+        trust.in_doubt |= known.in_doubt;
+        Ok(Self { trust, ..task })
+    }
+
+    /// Puts `messages`, a JSON array, before the prompt. Any tool result in it counts as untrusted,
+    /// and so does an answer that a run gave after an untrusted result.
     pub fn with_history(mut self, messages: &str) -> Result<Self, HistoryError> {
         let refuse = |cause: &dyn std::fmt::Display| HistoryError(cause.to_string());
         // Alone first, so that the text cannot close the array and add fields of its own.
@@ -73,13 +104,18 @@ impl Task {
             return Err(refuse(&format_args!("{pointer}: {}", finding.message)));
         }
         (self.history, self.history_ids) = Default::default();
+        let mut has_label = false;
         for message in params.root().get("messages").items() {
             self.history.json(message).raw(",");
+            has_label |= is_labelled(message);
             for block in message.get("content").one_or_many() {
                 if let Block::ToolUse { id, .. } = Block::read(block) {
                     self.history_ids.extend(id.as_str().map(CompactString::from));
                 }
             }
+        }
+        if has_label || !self.history_ids.is_empty() {
+            self.trust.read_untrusted(EARLIER_MESSAGES);
         }
         Ok(self)
     }
@@ -87,6 +123,27 @@ impl Task {
     /// Who the run acts for.
     pub fn principal(&self) -> &str {
         &self.principal
+    }
+
+    /// The conversation of a run with tools.
+    pub(super) fn take_frame(&mut self, mode: Mode) -> Frame {
+        let history = std::mem::take(&mut self.history);
+        let frame = Frame::new(history, &self.images, &self.instructed(&self.prompt), mode);
+        Frame { ids: self.history_ids.drain(..).collect(), ..frame }
+    }
+
+    /// The same for the fallback `prompt`, whose client may not know arrays of blocks.
+    pub(super) fn plain_frame(&self, prompt: &str) -> Frame {
+        let mut history = String::new();
+        for image in &self.images {
+            history.raw(r#"{"role":"user","content":"#).raw(image).raw("},");
+        }
+        Frame::new(history, &[], &self.instructed(prompt), Mode::None)
+    }
+
+    /// Whether a client needs to be able to sample.
+    pub(crate) fn samples_client(&self) -> bool {
+        !self.server_sampler
     }
 
     pub(crate) fn has_fallback_prompt(&self) -> bool {

@@ -22,6 +22,12 @@ macro_rules! budget {
         impl Budget {
             /// No ceiling at all: the base for judging a log by only the limits that a file states.
             pub const UNLIMITED: Self = Self { $($name: u64::MAX,)* };
+
+            /// Each ceiling, after its name. The price is not one: a lower price allows more.
+            pub(crate) fn ceilings(&mut self) -> impl Iterator<Item = (&'static str, &mut u64)> {
+                let fields = [$((stringify!($name), &mut self.$name),)*];
+                fields.into_iter().filter(|(name, _)| *name != "token_price")
+            }
         }
 
         /// The `[budget]` table of a policy file.
@@ -65,9 +71,9 @@ budget! {
     /// Bytes of all replies.
     max_bytes_in = 4_194_304, at least 1;
     /// Bytes of all requests, each of which repeats the history.
-    max_bytes_out = 16_777_216, at least 1;
-    /// Bytes of `requestState`, on 2026-07-28. More than 4 MiB counts as 4 MiB.
-    max_state_bytes = 3_145_728, at least 1;
+    max_bytes_out = 67_108_864, at least 1;
+    /// Bytes of `requestState`, on 2026-07-28. More than 5 MiB counts as 5 MiB.
+    max_state_bytes = 5_242_880, at least 1;
     /// Tokens times `token_price`, plus the declared cost of each call, in a unit of your choice.
     max_spend = 1_000_000, at least 0;
     /// What one token adds to the spend.

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Schema, SchemaError};
+use super::{Schema, SchemaError, for_peers};
 use crate::protocol::WriteJson;
 
 /// What a tool can change. Stating it also sets the tool's `annotations` in each request.
@@ -17,7 +17,8 @@ pub enum Class {
     Read,
     /// Nothing, but it drafts a change.
     Preview,
-    /// Something. Each call needs approval and runs alone, and none runs after an untrusted result.
+    /// Something. Each call needs approval and runs alone, and by default none runs after an
+    /// untrusted result.
     Commit,
 }
 
@@ -55,6 +56,7 @@ pub struct Tool {
     pub(crate) cost: u64,
     pub(crate) max_calls: Option<u64>,
     pub(crate) trusted: bool,
+    pub(crate) asks_after_untrusted: bool,
     exclusive: bool,
 }
 
@@ -102,14 +104,7 @@ impl Tool {
         if !(1..=128).contains(&name.len()) || !name.bytes().all(allowed) {
             return Err(CatalogError::Name(name.into()));
         }
-        // The protocol wants an object for each property, where JSON Schema also takes a boolean.
-        let mut shown = schema.clone();
-        let properties = shown.get_mut("properties").and_then(Value::as_object_mut);
-        for property in properties.into_iter().flat_map(|properties| properties.values_mut()) {
-            if let Value::Bool(accepts) = *property {
-                *property = if accepts { json!({}) } else { json!({ "not": {} }) };
-            }
-        }
+        let shown = for_peers(schema.clone());
         let mut definition = String::new();
         definition.raw(r#"{"name":"#).string(name).raw(r#","description":"#).string(description);
         definition.raw(r#","inputSchema":"#).raw(&shown.to_string()).raw("}");
@@ -122,6 +117,7 @@ impl Tool {
             cost: 0,
             max_calls: None,
             trusted: false,
+            asks_after_untrusted: false,
             exclusive: false,
         })
     }
@@ -146,6 +142,12 @@ impl Tool {
         Self { trusted: true, ..self }
     }
 
+    /// Lets this commit be approved after an untrusted result, instead of being refused. Whoever
+    /// approves it is told [what was read](crate::Call::untrusted_sources).
+    pub fn ask_after_untrusted(self) -> Self {
+        Self { asks_after_untrusted: true, ..self }
+    }
+
     /// Runs each call alone: after the calls before it, and before those after it.
     pub fn exclusive(self) -> Self {
         Self { exclusive: true, ..self }
@@ -165,6 +167,7 @@ impl Tool {
             cost: self.cost,
             max_calls: self.max_calls,
             trusted: self.trusted,
+            asks_after_untrusted: self.asks_after_untrusted,
             exclusive: self.exclusive,
             nested: self.declared.nested.as_deref(),
         }
@@ -223,6 +226,7 @@ pub struct Traits<'a> {
     pub cost: u64,
     pub max_calls: Option<u64>,
     pub trusted: bool,
+    pub asks_after_untrusted: bool,
     pub exclusive: bool,
     /// The tools of a nested loop.
     pub nested: Option<&'a [CompactString]>,

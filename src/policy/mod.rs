@@ -16,6 +16,7 @@ pub use redact::{Redactor, is_secret_name};
 #[doc(hidden)]
 pub use schema::Schema;
 pub use schema::SchemaError;
+pub(crate) use schema::for_peers;
 
 use crate::protocol::{Stop, is_same_word};
 

@@ -6,6 +6,8 @@ use super::Json;
 
 /// The method of a sampling request.
 pub const SAMPLING_METHOD: &str = "sampling/createMessage";
+/// The method of an elicitation.
+pub const ELICITATION_METHOD: &str = "elicitation/create";
 /// The `_meta` key that ties a sampling request to its run.
 pub const RUN_KEY: &str = "samploop/run";
 /// The `_meta` key that gives the depth of a nested loop. The outermost, at 1, omits it.

@@ -19,7 +19,7 @@ pub use hex::{Digest, Hex, RunId};
 pub(crate) use json::parse_as;
 pub use json::{Document, Items, Json, Kind};
 #[doc(hidden)]
-pub use message::{Block, SAMPLING_METHOD};
+pub use message::{Block, ELICITATION_METHOD, SAMPLING_METHOD};
 pub use message::{DEPTH_KEY, Mode, RUN_KEY};
 #[doc(hidden)]
 pub use peer::{CAPABILITIES_KEY, VERSION_KEY};

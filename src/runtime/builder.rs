@@ -67,7 +67,8 @@ impl Builder {
         Self { config: change(self.config), ..self }
     }
 
-    /// Asks `approver` before each commit runs. Without one, commits are refused.
+    /// Asks `approver` before each commit runs. Without one, and without
+    /// [elicitation](Loop::with_elicitation), commits are refused.
     pub fn approver<Verdict>(
         mut self,
         approver: impl Fn(Call) -> Verdict + Send + Sync + 'static,

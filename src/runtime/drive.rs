@@ -11,7 +11,7 @@ use futures_util::{
 use super::{BoxFuture, Reply, Runner, Sample, Sampler, clock::Clock, log};
 use crate::{
     machine::{Action, AuditEvent, Event, Failure, Key, Millis, Record, ToolResult},
-    protocol::{Document, Json},
+    protocol::{Document, ELICITATION_METHOD, Json},
 };
 
 /// The least time from the start of a run, or from one report of progress, to the next report.
@@ -35,6 +35,15 @@ pub(super) trait Machine {
 pub(super) trait Caller {
     /// Reports that the reply to `request` asked for `calls` tools.
     fn progress(&self, request: Key, calls: usize) -> impl Future<Output = ()> + Send;
+
+    /// Sends the caller a request. Dropping the future cancels it.
+    fn request(
+        &self,
+        _method: &'static str,
+        _params: String,
+    ) -> impl Future<Output = Result<Reply, Failure>> + Send {
+        std::future::ready(Err(Failure::Permanent))
+    }
 }
 
 /// Why the caller no longer waits.
@@ -69,18 +78,27 @@ pub(super) async fn drive<M: Machine>(
                 Action::Sample { request, params } => {
                     work.start(request, sample(sampler?, params).map(Done::Sampled));
                 }
-                Action::Approve(call) => {
-                    work.start(call.key(), shared.approve(call).map(Done::Decided))
-                }
+                Action::Approve(call) => match call.elicitation() {
+                    Some(params) => {
+                        let reply = caller.request(ELICITATION_METHOD, params.into());
+                        work.start(call.key(), reply.map(Done::Sampled));
+                    }
+                    None => work.start(call.key(), shared.approve(call).map(Done::Decided)),
+                },
                 Action::Execute(call) => {
                     work.start(call.key(), shared.execute(call).map(Done::Ran))
                 }
                 Action::CancelRequest(key) | Action::Abort(key) => work.abort(key),
                 Action::Audit(audit) => {
                     log::audit(&audit);
-                    if let AuditEvent::Replied { request, tool_use_ids, .. } = audit.event {
-                        unreported =
-                            Some((request, tool_use_ids.len())).filter(|&(_, calls)| calls > 0);
+                    match audit.event {
+                        AuditEvent::Replied { request, tool_use_ids, .. } => {
+                            unreported =
+                                Some((request, tool_use_ids.len())).filter(|&(_, calls)| calls > 0);
+                        }
+                        // On 2026-07-28 the rest of the round is in another call.
+                        AuditEvent::Elicited { request, .. } => unreported = Some((request, 1)),
+                        _ => {}
                     }
                 }
                 Action::Finish(record) => guard.record = Some(record),

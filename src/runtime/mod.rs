@@ -41,6 +41,7 @@ mod runner;
 mod sampler;
 mod stateless;
 mod tool;
+mod typed;
 
 pub use builder::Builder;
 pub use futures_util::future::BoxFuture;

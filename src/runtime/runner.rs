@@ -42,6 +42,8 @@ pub enum Error {
     Random(String),
     #[error("the server has too many open runs; try again later")]
     Full,
+    #[error("the task names the tool {0:?}, which the runner lacks")]
+    UnknownTool(String),
     #[error("the run stopped without a record, which is a bug in samploop")]
     Unfinished,
 }
@@ -91,6 +93,10 @@ impl Runner {
         Some(self.0.bodies.get(call.tool())?(call))
     }
 
+    pub(super) fn check(&self, task: &Task) -> Result<(), Error> {
+        task.unknown_tool(self.config()).map_or(Ok(()), |name| Err(Error::UnknownTool(name.into())))
+    }
+
     pub(super) async fn run_for(
         &self,
         task: Task,
@@ -100,6 +106,7 @@ impl Runner {
         stop: impl Future<Output = Stop>,
     ) -> Result<Record, Error> {
         let Shared { config, hooks, time, room, .. } = &*self.0;
+        self.check(&task)?;
         let clock = time.clock();
         let now = clock.now();
         let principal = CompactString::from(task.principal());
@@ -139,7 +146,7 @@ impl Machine for Open<'_> {
 }
 
 /// A prompt is held three times: in the outer call, as the goal and in the history.
-fn footprint(run: &Run) -> usize {
+pub(super) fn footprint(run: &Run) -> usize {
     3 * run.state.expected_bytes()
 }
 

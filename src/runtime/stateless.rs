@@ -12,11 +12,11 @@ use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
 use super::{
-    BoxFuture, Error, Ledger, Runner,
+    BoxFuture, Error, Ledger, Runner, Sampler,
     clock::Clock,
     drive::{Caller, Machine, Stop, drive},
     lock,
-    runner::Shared,
+    runner::{Shared, footprint},
     try_spawn,
 };
 use crate::{
@@ -36,6 +36,9 @@ const COMMIT_WAIT: Duration = Duration::from_secs(10);
 /// The pause before a commit is made again.
 const COMMIT_GAP: Duration = Duration::from_millis(250);
 
+/// The JSON of a result, and the run's record if this request has ended it.
+pub(super) type Answered = Result<(String, Option<Box<Record>>), RpcError>;
+
 pub(super) struct Store {
     pub keys: Keyring,
     pub ledger: Box<dyn Ledger>,
@@ -54,26 +57,42 @@ impl Runner {
         state: Option<&str>,
         cancel: impl Future<Output = ()> + Send,
     ) -> OuterResponse {
-        self.turn_for(task, request, state, &(), cancel.map(|()| Stop::Cancel)).await
+        let answered =
+            self.turn_for(task, request, state, None, &(), cancel.map(|()| Stop::Cancel));
+        answered.await.map(|(result, _)| result)
     }
 
+    /// `sampler` is for a run that asks the server's own model.
     pub(super) async fn turn_for(
         &self,
         task: Task,
         request: &Request<'_>,
         state: Option<&str>,
+        sampler: Option<&dyn Sampler>,
         caller: &impl Caller,
         stop: impl Future<Output = Stop>,
-    ) -> OuterResponse {
-        let Shared { config, hooks, time, store, .. } = &*self.0;
+    ) -> Answered {
+        let Shared { config, hooks, time, store, room, .. } = &*self.0;
         let clock = time.clock();
         self.keep_sweeping();
         let nonce = hooks.random()?;
         let mut heard_at = clock.now();
+        let mut _place = None;
         let turn = match state {
-            None => Turn::begin(config.clone(), task, request, Hex(hooks.random()?), clock.now())?,
+            None => {
+                self.check(&task)?;
+                let id = Hex(hooks.random()?);
+                let turn = Turn::begin(config.clone(), task, request, id, clock.now())?;
+                // Such a run stays in memory until its first question.
+                if turn.run.state.server_sampler {
+                    let place = room.admit(request.principal, footprint(&turn.run));
+                    _place = Some(place.ok_or(Error::Full)?);
+                }
+                turn
+            }
             Some(sealed) => {
-                let retry = Retry::open(&store.keys, request, sealed, clock.now())?;
+                let mut retry = Retry::open(&store.keys, request, sealed, clock.now())?;
+                retry.reader = task.reader;
                 // When the state was issued, or earlier if the deadline has cut its time short.
                 // Another replica's clock may put that in the future.
                 let timeout = config.policy().budget.request_timeout_ms;
@@ -84,14 +103,15 @@ impl Runner {
                 })?;
                 match retry.resume(claim, config.clone(), clock.now()) {
                     Resumed::Turn(turn) => turn,
-                    Resumed::Response(response) => return response,
+                    Resumed::Response(response) => return response.map(|result| (result, None)),
                 }
             }
         };
         let sealable = Sealable { turn, nonce };
-        let finished = drive(self, clock, sealable, None, caller, heard_at, stop).await;
+        let finished = drive(self, clock, sealable, sampler, caller, heard_at, stop).await;
         let (commit, without_commit) = finished.ok_or(Error::Unfinished)?;
-        tokio::time::timeout(COMMIT_WAIT, commit).await.unwrap_or(without_commit)
+        let committed = tokio::time::timeout(COMMIT_WAIT, commit).await;
+        committed.unwrap_or_else(|_| without_commit.map(|result| (result, None)))
     }
 
     /// Starts the sweeper, unless it is running. It ends with the runner or with its runtime.
@@ -181,13 +201,13 @@ impl Machine for Sealable {
         let is_local = !shared.store.is_shared;
         let conclusion = self.turn.conclude(&shared.store.keys, self.nonce, clock.now());
         let without_commit = conclusion.without_commit();
-        let mut commit: BoxFuture<'static, OuterResponse> = Box::pin(async move {
+        let mut commit: BoxFuture<'static, Answered> = Box::pin(async move {
             let committed = shared.commit(conclusion.entry(), clock).await;
             let (response, record) = conclusion.deliver(committed);
-            if let Some(record) = record {
-                shared.publish(&record);
+            if let Some(record) = &record {
+                shared.publish(record);
             }
-            response
+            response.map(|result| (result, record))
         });
         // A ledger in memory never waits, so a turn is recorded even if its runtime is going away.
         let done = is_local.then(|| commit.as_mut().now_or_never()).flatten();
@@ -197,12 +217,12 @@ impl Machine for Sealable {
 }
 
 /// Goes on by itself if it is dropped, since the record depends on how the commit went.
-struct Commit(Option<BoxFuture<'static, OuterResponse>>);
+struct Commit(Option<BoxFuture<'static, Answered>>);
 
 impl Future for Commit {
-    type Output = OuterResponse;
+    type Output = Answered;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<OuterResponse> {
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Answered> {
         // Taken out, so that a commit that panics is not spawned again.
         let Some(mut commit) = self.0.take() else { return Poll::Pending };
         let response = commit.poll_unpin(context);

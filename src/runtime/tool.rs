@@ -85,6 +85,11 @@ impl AsyncTool {
         self.map(Tool::trusted)
     }
 
+    /// As [`Tool::ask_after_untrusted`].
+    pub fn ask_after_untrusted(self) -> Self {
+        self.map(Tool::ask_after_untrusted)
+    }
+
     /// As [`Tool::exclusive`].
     pub fn exclusive(self) -> Self {
         self.map(Tool::exclusive)

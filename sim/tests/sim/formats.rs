@@ -64,6 +64,8 @@ fn a_suspended_run_resumes_and_a_record_reads_back() {
     let mut stored: Record = serde_json::from_slice(&sample("record-1.json")).unwrap();
     // The sample's last request offered its tool without them.
     stored.counters.bytes_out += r#","annotations":{"readOnlyHint":true}"#.len() as u64;
+    assert_eq!(stored.trust, None);
+    stored.trust = Some(Default::default());
     assert_eq!(*record, stored);
 }
 

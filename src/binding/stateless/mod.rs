@@ -1,5 +1,5 @@
-//! Revision 2026-07-28, where each sampling request ends the client's call and the run travels
-//! in `requestState`.
+//! Revision 2026-07-28, where each sampling request or elicitation ends the client's call, and the
+//! run travels in `requestState`.
 //!
 //! A seal stops forgery but not replay, so a ledger on the server lists the states that may still
 //! be spent. A state that it does not list runs nothing. For each `tools/call`:

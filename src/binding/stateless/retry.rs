@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     binding::outer::no_answer,
-    machine::{Ending, Event, Loop, Millis, Run, State},
+    machine::{Ending, Event, Loop, Millis, Reader, Run, State},
     protocol::{Digest, Json, Kind, RpcError},
 };
 
@@ -22,6 +22,8 @@ pub struct Retry<'a> {
     principal: &'a str,
     spend: Spend,
     reply: Json<'a>,
+    #[doc(hidden)]
+    pub reader: Option<Reader>,
 }
 
 /// What a claim leads to.
@@ -50,10 +52,12 @@ impl<'a> Retry<'a> {
             .filter(|(origin, _)| *origin == request.origin())
             .ok_or_else(invalid)?;
         let (key, expires) = state.request().zip(state.wake_at()).ok_or_else(invalid)?;
-        request.check_capabilities(state.plain)?;
+        if !state.server_sampler {
+            request.check_capabilities(state.plain)?;
+        }
         state.peer = request.peer;
 
-        let reply = request.responses.get(&input_key(key));
+        let reply = request.responses.get(&input_key(&state, key));
         if [request.responses, reply]
             .iter()
             .any(|value| value.exists() && value.kind() != Kind::Object)
@@ -71,7 +75,7 @@ impl<'a> Retry<'a> {
             expires,
             give_up_at: state.deadline.saturating_add(GRACE_MS),
         };
-        Ok(Self { state, origin, principal: request.principal, spend, reply })
+        Ok(Self { state, origin, principal: request.principal, spend, reply, reader: None })
     }
 
     /// What to claim in the ledger.
@@ -88,7 +92,8 @@ impl<'a> Retry<'a> {
             _ if self.spend.at >= self.spend.expires => Err(refusal("requestState has expired.")),
             Claim::Refused => Err(refusal("requestState has already been used.")),
             Claim::Granted => {
-                let run = Run::from_state(config, self.state);
+                let mut run = Run::from_state(config, self.state);
+                run.reader = self.reader;
                 let mut turn = Turn::new(run, self.origin, self.principal, Some(self.spend));
                 let event = match self.reply {
                     result if result.exists() => Event::Reply { request, result, usage: None },

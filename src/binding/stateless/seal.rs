@@ -19,8 +19,8 @@ use crate::{
 const PREFIXES: [&str; State::VERSION as usize] = ["v1.", PREFIX];
 const PREFIX: &str = "v2.";
 
-/// With the history beside it, a message stays well below the 10 MiB that TypeScript peers refuse.
-pub(super) const MAX_BYTES: usize = 4 << 20;
+/// With the history beside it, a message stays below the 10 MiB that TypeScript peers refuse.
+pub(super) const MAX_BYTES: usize = 5 << 20;
 
 /// The key that seals state, and other keys that still open it.
 ///

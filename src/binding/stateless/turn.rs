@@ -1,4 +1,4 @@
-//! The server's work on one request: up to the next sampling request, or to the end.
+//! The server's work on one request: up to the next request to the client, or to the end.
 
 use std::sync::Arc;
 
@@ -9,15 +9,15 @@ use super::{
 };
 use crate::{
     binding::{outer::no_answer, tool_result},
-    machine::{Action, Ending, Event, Key, Loop, Millis, Record, Run, Task},
+    machine::{Action, Ending, Event, Key, Loop, Millis, Record, Run, State, Task},
     policy::Limit,
-    protocol::{Digest, RpcError, RunId, SAMPLING_METHOD, WriteJson},
+    protocol::{Digest, ELICITATION_METHOD, RpcError, RunId, SAMPLING_METHOD, WriteJson},
 };
 
 /// A [`Run`] for as long as one request lasts.
 #[derive(Debug)]
 pub struct Turn {
-    run: Run,
+    pub(crate) run: Run,
     origin: Digest,
     principal: Digest,
     spent: Option<Spend>,
@@ -26,7 +26,7 @@ pub struct Turn {
 
 #[derive(Debug)]
 enum Outcome {
-    Sample { request: Key, params: String },
+    Ask { request: Key, params: String },
     Finished(Box<Record>),
 }
 
@@ -48,7 +48,9 @@ impl Turn {
         id: RunId,
         now: Millis,
     ) -> Result<Self, RpcError> {
-        request.check_capabilities(task.has_fallback_prompt())?;
+        if task.samples_client() {
+            request.check_capabilities(task.has_fallback_prompt())?;
+        }
         let task = task.with_principal(request.principal);
         let run = Run::start(config, task, request.peer, id, now);
         Ok(Self::new(run, request.origin(), request.principal, None))
@@ -68,15 +70,27 @@ impl Turn {
         self.run.wake_at()
     }
 
-    /// As [`Run::poll`], but only `Approve`, `Execute`, `Abort` and `Audit` come out.
+    /// As [`Run::poll`], less `Finish` and whatever is for the client.
     pub fn poll(&mut self) -> Option<Action> {
         loop {
             match self.run.poll()? {
+                action @ (Action::Sample { .. } | Action::CancelRequest(_))
+                    if self.run.state.server_sampler =>
+                {
+                    return Some(action);
+                }
                 Action::Sample { request, params } => {
-                    self.outcome = Some(Outcome::Sample { request, params })
+                    self.outcome = Some(Outcome::Ask { request, params })
+                }
+                Action::Approve(call) => {
+                    let Some(params) = call.elicitation() else {
+                        return Some(Action::Approve(call));
+                    };
+                    self.outcome =
+                        Some(Outcome::Ask { request: call.key(), params: params.into() });
                 }
                 Action::Finish(record) => self.outcome = Some(Outcome::Finished(record)),
-                // On this revision a sampling request cannot be withdrawn.
+                // On this revision a request to the client cannot be withdrawn.
                 Action::CancelRequest(_) => {}
                 action => return Some(action),
             }
@@ -98,12 +112,12 @@ impl Turn {
         let record = match outcome {
             Some(Outcome::Finished(record)) => record,
             None => Box::new(run.state.record(Ending::Interrupted, None, now)),
-            Some(Outcome::Sample { request, params }) => {
+            Some(Outcome::Ask { request, params }) => {
                 let max = run.config().policy().budget.max_state_bytes.min(MAX_BYTES as u64);
                 let state =
                     keys.seal(origin, &run.state, nonce).filter(|state| state.len() as u64 <= max);
                 if let Some((state, expires)) = state.zip(run.wake_at()) {
-                    let result = input_required(request, &params, &state);
+                    let result = input_required(&run.state, request, &params, &state);
                     let next = Some(Issue {
                         ticket: Ticket { run: run.state.id, request },
                         state,
@@ -164,16 +178,19 @@ impl Conclusion {
     }
 }
 
-pub(super) fn input_key(request: Key) -> CompactString {
-    let mut key = CompactString::const_new("sample-");
+pub(super) fn input_key(state: &State, request: Key) -> CompactString {
+    let mut key = CompactString::new(if state.question.is_some() { "approve-" } else { "sample-" });
     key.push_str(itoa::Buffer::new().format(request.0));
     key
 }
 
-fn input_required(request: Key, params: &str, state: &str) -> String {
-    let mut result = String::with_capacity(params.len() + state.len() + 160);
-    result.raw(r#"{"resultType":"input_required","inputRequests":{""#).raw(&input_key(request));
-    result.raw(r#"":{"method":""#).raw(SAMPLING_METHOD).raw(r#"","params":"#).raw(params);
-    result.raw(r#"}},"requestState":""#).raw(state).raw(r#""}"#);
+fn input_required(state: &State, request: Key, params: &str, sealed: &str) -> String {
+    let method = if state.question.is_some() { ELICITATION_METHOD } else { SAMPLING_METHOD };
+    let mut result = String::with_capacity(params.len() + sealed.len() + 160);
+    result
+        .raw(r#"{"resultType":"input_required","inputRequests":{""#)
+        .raw(&input_key(state, request));
+    result.raw(r#"":{"method":""#).raw(method).raw(r#"","params":"#).raw(params);
+    result.raw(r#"}},"requestState":""#).raw(sealed).raw(r#""}"#);
     result
 }

@@ -12,11 +12,12 @@ use rmcp::{
 use super::{error_data, input, session::Session, transport, unrepresentable};
 use crate::{
     binding::{stateless::Request, tool_result},
-    machine::{Key, Task},
-    protocol::{Capabilities, Document, Json, Peer, Revision, RpcError},
+    machine::{Failure, Key, Record, Task},
+    protocol::{Capabilities, Document, Json, Peer, Revision, SAMPLING_METHOD},
     runtime::{
-        Builder, Runner, Sampler,
+        Builder, Reply, Runner, Sampler,
         drive::{Caller, Stop},
+        stateless::Answered,
     },
 };
 
@@ -70,6 +71,17 @@ impl Runner {
         request: &CallToolRequestParams,
         context: &RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        self.respond(task, request, context, false).await.map(|(response, _)| response)
+    }
+
+    /// As [`call_tool`](Self::call_tool), and gives the run's record to the one call that ends it.
+    /// A run that ends while no call is open reaches only [`Builder::on_record`].
+    pub async fn call_tool_with_record(
+        &self,
+        task: Task,
+        request: &CallToolRequestParams,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<(CallToolResponse, Option<Record>), ErrorData> {
         self.respond(task, request, context, false).await
     }
 
@@ -80,12 +92,13 @@ impl Runner {
         request: &CallToolRequestParams,
         context: &Context,
         as_text: bool,
-    ) -> Result<CallToolResponse, ErrorData> {
+    ) -> Result<(CallToolResponse, Option<Record>), ErrorData> {
         if let Some(principal) = &self.0.hooks.mcp.principal {
             task = task.with_principal(&principal(context)?);
         }
-        let result = self.answer(task, request, context).await.map_err(error_data)?;
-        typed(&result, as_text).map_err(unrepresentable).map_err(error_data)
+        let (result, record) = self.answer(task, request, context).await.map_err(error_data)?;
+        let response = typed(&result, as_text).map_err(unrepresentable).map_err(error_data)?;
+        Ok((response, record.map(|record| *record)))
     }
 
     async fn answer(
@@ -93,29 +106,27 @@ impl Runner {
         task: Task,
         request: &CallToolRequestParams,
         context: &Context,
-    ) -> Result<String, RpcError> {
+    ) -> Answered {
         let (hooks, peer) = (&self.0.hooks.mcp, peer_of(context));
         let state = request.request_state.as_deref().filter(|_| peer.revision.is_stateless());
-        let is_clients = state.is_some() || (hooks.prefers_client && peer.accepts_tools());
-        if let Some(sampler) = hooks.sampler.as_deref().filter(|_| !is_clients) {
-            let task = task.with_server_sampler();
-            return Ok(tool_result(
-                &self.run_for(task, peer, sampler, context, stop(context)).await?,
-            ));
-        }
-
-        if !peer.revision.is_stateless() {
-            let session = Session::new(context);
+        let is_clients = hooks.prefers_client && peer.accepts_tools();
+        let own_model = hooks.sampler.as_deref().filter(|_| !is_clients);
+        let task = if own_model.is_some() { task.with_server_sampler() } else { task };
+        let may_elicit = self.config().elicits() && peer.capabilities.elicitation;
+        let asks_client = own_model.is_none() || may_elicit || state.is_some();
+        if !(peer.revision.is_stateless() && asks_client) {
+            let caller = InSession { context, session: Session::new(context) };
             let stop = async {
                 tokio::select! {
                     biased;
-                    () = session.lost() => Stop::Disconnect,
+                    () = caller.session.lost() => Stop::Disconnect,
                     stop = stop(context) => stop,
                 }
             };
-            let record = self.run_for(task, peer, &session, context, stop).await?;
-            session.close().await;
-            return Ok(tool_result(&record));
+            let sampler = own_model.unwrap_or(&caller.session);
+            let record = self.run_for(task, peer, sampler, &caller, stop).await?;
+            caller.session.close().await;
+            return Ok((tool_result(&record), Some(record.into())));
         }
 
         let arguments = serde_json::to_string(&request.arguments).map_err(unrepresentable)?;
@@ -134,7 +145,23 @@ impl Runner {
                 Json::ABSENT
             },
         };
-        self.turn_for(task, &request, state, context, stop(context)).await
+        self.turn_for(task, &request, state, hooks.sampler.as_deref(), context, stop(context)).await
+    }
+}
+
+/// A caller that can be sent requests.
+struct InSession<'a> {
+    context: &'a Context,
+    session: Session<'a>,
+}
+
+impl Caller for InSession<'_> {
+    async fn progress(&self, request: Key, calls: usize) {
+        self.context.progress(request, calls).await;
+    }
+
+    async fn request(&self, method: &'static str, params: String) -> Result<Reply, Failure> {
+        self.session.request(method, params).await
     }
 }
 
@@ -186,8 +213,13 @@ fn typed(result: &str, as_text: bool) -> serde_json::Result<CallToolResponse> {
         return Ok(transport::input_required(requests.raw(), state.into_owned()).into());
     }
     let requests = requests.members().map(|(key, request)| {
-        let params: CreateMessageRequestParams = serde_json::from_str(request.get("params").raw())?;
-        let request = InputRequest::CreateMessage(CreateMessageRequest::new(params));
+        let request = if request.get("method").is(SAMPLING_METHOD) {
+            let params: CreateMessageRequestParams =
+                serde_json::from_str(request.get("params").raw())?;
+            InputRequest::CreateMessage(CreateMessageRequest::new(params))
+        } else {
+            serde_json::from_str(request.raw())?
+        };
         Ok((key.as_str().unwrap_or_default().into_owned(), request))
     });
     let requests = requests.collect::<serde_json::Result<_>>()?;

@@ -22,7 +22,7 @@ use serde_json::Value;
 use super::transport::takes_text;
 use crate::{
     machine::Task,
-    runtime::{Runner, tool::schema_of},
+    runtime::{Runner, tool::schema_of, typed::answer_type},
 };
 
 /// An rmcp server that has tools and nothing else. Clones share them.
@@ -64,7 +64,7 @@ impl Runner {
             let as_text = TypeId::of::<S>() == TypeId::of::<Server>() && takes_text(&context);
             Box::pin(async move {
                 match task {
-                    Ok(task) => runner.respond(task, &request, &context, as_text).await,
+                    Ok(task) => Ok(runner.respond(task, &request, &context, as_text).await?.0),
                     Err(error) => {
                         let why =
                             ContentBlock::text(format!("The arguments are not valid: {error}"));
@@ -73,6 +73,27 @@ impl Runner {
                 }
             })
         })
+    }
+
+    /// As [`route`](Self::route), for tasks that [answer with](Task::with_answer) an `Output`. Its
+    /// schema is the tool's `outputSchema`. Call it as `typed_route::<Output, _, _>`.
+    pub fn typed_route<Output, S, Input>(
+        &self,
+        name: &str,
+        description: &str,
+        task: impl Fn(Input) -> Task + Send + Sync + 'static,
+    ) -> ToolRoute<S>
+    where
+        Output: DeserializeOwned + JsonSchema,
+        S: Send + Sync + 'static,
+        Input: DeserializeOwned + JsonSchema,
+    {
+        let (schema, reader) = answer_type::<Output>();
+        let declared = schema.as_object().cloned().map(Arc::new);
+        let typed = move |input| task(input).with_answer_type(&schema, Some(reader));
+        let mut route = self.route(name, description, typed);
+        route.attr.output_schema = declared;
+        route
     }
 }
 

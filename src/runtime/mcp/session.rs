@@ -26,14 +26,22 @@ const CANCEL_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Session<'a> {
     peer: &'a Peer<RoleServer>,
     takes_text: bool,
-    in_flight: Mutex<Option<RequestId>>,
+    /// Completes once the last cancellation is written.
+    cancelling: Mutex<Option<JoinHandle<()>>>,
     lost: Notify,
+}
+
+/// Cancels a request, unless it has been answered.
+struct CancelOnDrop<'s, 'a> {
+    session: &'s Session<'a>,
+    in_flight: Option<RequestId>,
 }
 
 impl<'a> Session<'a> {
     pub fn new(context: &'a RequestContext<RoleServer>) -> Self {
         let takes_text = transport::takes_text(context);
-        Self { peer: &context.peer, takes_text, in_flight: Mutex::default(), lost: Notify::new() }
+        let (cancelling, lost) = Default::default();
+        Self { peer: &context.peer, takes_text, cancelling, lost }
     }
 
     /// Completes once a request has found the connection gone.
@@ -41,64 +49,66 @@ impl<'a> Session<'a> {
         self.lost.notified().await;
     }
 
-    /// Cancels the request that a finished run has left unanswered, if there is one.
+    /// Waits for the cancellation of whatever a finished run has left unanswered.
     pub async fn close(self) {
-        if let Some(sent) = self.cancel() {
+        let cancelling = lock(&self.cancelling).take();
+        if let Some(sent) = cancelling {
             let _ = tokio::time::timeout(CANCEL_WAIT, sent).await;
         }
     }
 
-    fn cancel(&self) -> Option<JoinHandle<()>> {
-        let (id, peer) = (lock(&self.in_flight).take()?, self.peer.clone());
-        let cancel = CancelledNotificationParam::new(Some(id), Some("The run has ended.".into()));
-        // It can only fail if the client has gone.
-        try_spawn(async move { drop(peer.notify_cancelled(cancel).await) })
+    /// Sends the client a request. Dropping the future cancels it.
+    pub async fn request(&self, method: &'static str, params: String) -> Result<Reply, Failure> {
+        let reply = Arc::default();
+        let request = if self.takes_text && method == SAMPLING_METHOD {
+            transport::sampling_request(params, &reply)
+        } else {
+            // Untyped, since rmcp's types would drop fields and round the temperature.
+            let tree = serde_json::from_str(&params).map_err(|_| Failure::Permanent)?;
+            drop(params);
+            CustomRequest::new(method, Some(tree))
+        };
+        match self.exchange(request).await {
+            Ok(result) => {
+                let text = lock(&reply).take().map_or_else(|| serde_json::to_string(&result), Ok);
+                text.map(Reply::new).map_err(|_| Failure::Permanent)
+            }
+            Err(ServiceError::McpError(error)) => {
+                Err(Failure::from_error(error.code.0.into(), &error.message))
+            }
+            Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
+                self.lost.notify_one();
+                std::future::pending().await
+            }
+            Err(_) => Err(Failure::Permanent),
+        }
     }
 
     async fn exchange(&self, request: CustomRequest) -> Result<ClientResult, ServiceError> {
         let request = ServerRequest::CustomRequest(request);
         let sent =
             self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-        *lock(&self.in_flight) = Some(sent.id.clone());
+        let mut guard = CancelOnDrop { session: self, in_flight: Some(sent.id.clone()) };
         let response = sent.await_response().await;
-        *lock(&self.in_flight) = None;
+        guard.in_flight.take();
         response
     }
 }
 
 impl Sampler for Session<'_> {
     fn sample(&self, Sample { params, .. }: Sample) -> BoxFuture<'_, Result<Reply, Failure>> {
-        Box::pin(async move {
-            let reply = Arc::default();
-            let request = if self.takes_text {
-                transport::sampling_request(params, &reply)
-            } else {
-                // Untyped, since rmcp's types would drop fields and round the temperature.
-                let tree = serde_json::from_str(&params).map_err(|_| Failure::Permanent)?;
-                drop(params);
-                CustomRequest::new(SAMPLING_METHOD, Some(tree))
-            };
-            match self.exchange(request).await {
-                Ok(result) => {
-                    let text =
-                        lock(&reply).take().map_or_else(|| serde_json::to_string(&result), Ok);
-                    text.map(Reply::new).map_err(|_| Failure::Permanent)
-                }
-                Err(ServiceError::McpError(error)) => {
-                    Err(Failure::from_error(error.code.0.into(), &error.message))
-                }
-                Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
-                    self.lost.notify_one();
-                    std::future::pending().await
-                }
-                Err(_) => Err(Failure::Permanent),
-            }
-        })
+        Box::pin(self.request(SAMPLING_METHOD, params))
     }
 }
 
-impl Drop for Session<'_> {
+impl Drop for CancelOnDrop<'_, '_> {
     fn drop(&mut self) {
-        self.cancel();
+        let Some(id) = self.in_flight.take() else { return };
+        let reason = "The answer is no longer wanted.";
+        let cancel = CancelledNotificationParam::new(Some(id), Some(reason.into()));
+        let peer = self.session.peer.clone();
+        // It can only fail if the client has gone.
+        *lock(&self.session.cancelling) =
+            try_spawn(async move { drop(peer.notify_cancelled(cancel).await) });
     }
 }
