@@ -72,9 +72,7 @@ def test_the_manuals_worker_holds_conversations(drive):
     assert source[source.index("agent, histories") :] in (HERE / "../docs/agents.md").read_text()
     report = drive(subject("worker"), 12, "--worker")
     assert report["reached"]["reasoning"] and report["agent"]["turns"]["answered"]
-    # After a reply of only reasoning, the framework sends that back without its following item.
-    musts = {code: it["faults"] for code, it in report["failures"].items() if it["level"] == "must"}
-    assert musts == {"reasoning-dropped": ["only-reasoning"]}
+    assert not [it for it in report["failures"].values() if it["level"] == "must"]
 
 
 def test_a_window_that_cuts_a_pair_is_caught_in_a_framework(drive):
@@ -85,3 +83,17 @@ def test_a_window_that_cuts_a_pair_is_caught_in_a_framework(drive):
 def test_bedrock_is_served_on_http_2(drive):
     report = drive(["node", HERE / "agent_subjects/converse.js"], 6)
     assert not report["failures"] and report["agent"]["turns"]["answered"]
+
+
+@pytest.mark.parametrize(
+    "name", ["langchain-tool-raises", "langchain-broken-arguments", "openai-agents-limit"]
+)
+def test_a_listed_bug_of_a_framework_replays(name):
+    folder = HERE / "frameworks"
+    file = folder / f"failures/{name}.json"
+    saved = json.loads(file.read_text())
+    command = [python("agents"), "-B", *saved["command"][1:]]
+    replay = [SAMPLOOP, "replay", file, "--format", "json", "--", *command]
+    done = subprocess.run(replay, capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 1, done.stderr
+    assert [it["code"] for it in json.loads(done.stdout)["failures"]] == [saved["code"]]

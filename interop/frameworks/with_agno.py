@@ -1,4 +1,4 @@
-"""with_agno.py MODEL"""
+"""with_agno.py MODEL [retry]"""
 
 import sys
 
@@ -9,6 +9,8 @@ from worker import TOOLS, serve
 agent = Agent(
     model=sys.argv[1], tools=TOOLS, db=InMemoryDb(), add_history_to_context=True, telemetry=False
 )
+if "retry" in sys.argv:
+    agent.retries, agent.delay_between_retries = 2, 0
 
 
 async def turn(session, prompt):

@@ -35,7 +35,7 @@ ONE, TWO = (
 )
 BUSY = [THOUGHT, TEXT, ONE, {"reasoning": ""}, TWO]
 QUIRKS = ["empty-deltas", "blank-text", "empty-content", "interleaved", "whole-calls"]
-QUIRKS += ["no-arguments", "no-call-ids"]
+QUIRKS += ["no-arguments", "sloppy-ids"]
 MISREAD_QUIRKS = ["index-from-one", "same-index", "repeated-name"]
 REPLIES = [
     *({"blocks": blocks} for blocks in [[], [TEXT], [THOUGHT, TEXT], [ONE], BUSY]),

@@ -19,13 +19,15 @@ def reply(history):
             finish = choice.get("finish_reason") or finish
             text += choice["delta"].get("content") or ""
             for delta in choice["delta"].get("tool_calls") or []:
-                call = by_index.get(delta["index"])
-                if call is None or delta.get("id", call["id"]) != call["id"]:
-                    function = {"name": delta["function"]["name"], "arguments": ""}
-                    call = {"id": delta["id"], "type": "function", "function": function}
-                    by_index[delta["index"]] = call
-                    calls.append(call)
-                call["function"]["arguments"] += delta["function"].get("arguments") or ""
+                function = delta["function"]
+                if delta.get("type"):
+                    empty = {"name": "", "arguments": ""}
+                    id = delta["id"] or f"made_{len(history)}_{len(calls)}"
+                    calls.append({"id": id, "type": "function", "function": empty})
+                    by_index[delta.get("index")] = calls[-1]["function"]
+                so_far = by_index[delta.get("index")]
+                so_far["name"] = so_far["name"] or function.get("name") or ""
+                so_far["arguments"] += function.get("arguments") or ""
     if finish not in ("stop", "tool_calls") or not (text or calls):
         raise Stop(f"the reply is not whole: {finish}")
     said = {"role": "assistant", "content": text or None} | ({"tool_calls": calls} if calls else {})

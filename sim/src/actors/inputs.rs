@@ -90,7 +90,11 @@ impl Inputs {
             _ => input.to_owned(),
         };
         text.insert_str(1, &" ".repeat(size.saturating_sub(text.len())));
-        (text, self.validator.as_ref().is_some_and(|validator| validator.is_valid(&value)))
+        (text, self.accepts(&value))
+    }
+
+    pub fn accepts(&self, input: &Value) -> bool {
+        self.validator.as_ref().is_some_and(|validator| validator.is_valid(input))
     }
 }
 

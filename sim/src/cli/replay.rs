@@ -112,7 +112,8 @@ impl Args {
         let others = trial.violations.iter().filter(|(violation, _)| Some(violation) != shown);
         remarks.extend(others.map(|(other, _)| format!("They also show {other}")));
         let causes = shown.map(|violation| Cause::new(file.seed, violation.clone(), trial.clone()));
-        let summary = Summary { tally, remarks, ..Summary::default() };
+        let asks_a_provider = file.kind == super::drive::AGENT_KIND;
+        let summary = Summary { tally, remarks, asks_a_provider, ..Summary::default() };
         self.publish(summary, Vec::from_iter(causes), Some(Timeline::of(&trial, code)), started)
     }
 

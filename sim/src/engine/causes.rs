@@ -146,7 +146,7 @@ impl<T: Tester> Causes<'_, T> {
             anyhow::bail!("seed {} broke {code}, but not when it was played again", run.seed)
         };
         let mut cause = Cause::new(run.seed, violation, trial);
-        self.tester.found(&cause);
+        self.tester.found(&mut cause);
         (self.found)(&mut cause, &script)?;
         self.known.push(cause);
         Ok(Some(self.known.len() - 1))

@@ -25,8 +25,8 @@ pub(crate) trait Tester {
     /// is never told.
     fn move_to(&mut self, _place: u64) {}
 
-    /// Tells the tester that shrinks of each new cause.
-    fn found(&mut self, _cause: &Cause) {}
+    /// Tells the tester that shrinks of each new cause. It may take out faults that are incidental.
+    fn found(&mut self, _cause: &mut Cause) {}
 
     /// The `nth` script that is strictly smaller, the boldest first.
     fn smaller(&self, _script: &Self::Script, _nth: usize) -> Option<Self::Script> {

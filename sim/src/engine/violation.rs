@@ -17,13 +17,17 @@ pub struct Violation {
     /// A JSON Pointer to the value at fault, from its message. Empty if there is none.
     #[serde(skip)]
     pub(crate) pointer: String,
+    /// What to do about it, where the cause says more than the rule does.
+    #[serde(skip)]
+    pub(crate) advice: Option<&'static str>,
 }
 
 impl Violation {
     /// A violation of the rule `code`.
     #[cold]
     pub fn new(code: impl Into<String>, level: Level, message: impl Into<String>) -> Self {
-        Self { code: code.into(), level, message: message.into(), pointer: String::new() }
+        let (code, message) = (code.into(), message.into());
+        Self { code, level, message, pointer: String::new(), advice: None }
     }
 
     /// Whether they are the same but for the ids and numbers that differ from run to run.

@@ -17,9 +17,10 @@ mod route;
 pub use format::Format;
 use model::{Family, Model};
 #[cfg(feature = "cli")]
+pub(crate) use play::WHOLE_CALLS;
+#[cfg(feature = "cli")]
 pub use play::{
-    Block, BreakOff, Delivery, Failure, Problem, Provider, Quirk, Reply, Request, Response, Stop,
-    Tool,
+    Block, BreakOff, Delivery, Failure, Problem, Provider, Reply, Request, Response, Stop, Tool,
 };
 pub use route::Route;
 pub use samploop::provider::format::{Content, Judged, Part, Turn, Use};

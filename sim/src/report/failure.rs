@@ -36,7 +36,8 @@ impl Failure {
         let (steps, timeline) =
             (trial.steps(&violation.code), Timeline::of(&trial, &violation.code));
         let stderr = Some(("stderr", trial.stderr)).filter(|(_, tail)| !tail.is_empty());
-        let notes = trial.notes.into_iter().chain(stderr).collect();
+        let advice = violation.advice.map(|advice| ("fix", advice.into()));
+        let notes = trial.notes.into_iter().chain(stderr).chain(advice).collect();
         let faults = faults.iter().map(Mark::name).collect();
         Self { seed, violation, faults, count, steps, timeline, notes, file, replay }
     }

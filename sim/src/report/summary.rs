@@ -22,6 +22,8 @@ pub(crate) struct Summary {
     /// Why the job was not done, if it was not.
     pub shortfall: Option<String>,
     pub elapsed: Duration,
+    /// Whether the subject asks a provider, and not an MCP client.
+    pub asks_a_provider: bool,
     /// Sentences for the end of the text.
     pub remarks: Vec<String>,
     /// Further fields of the JSON.
@@ -45,7 +47,8 @@ impl Summary {
     /// How many runs and requests there were.
     pub(super) fn work(&self) -> String {
         let Tally { runs, sampling_requests, .. } = self.tally;
-        format!("{}, {}", count(runs, "run"), count(sampling_requests, "sampling request"))
+        let request = if self.asks_a_provider { "request" } else { "sampling request" };
+        format!("{}, {}", count(runs, "run"), count(sampling_requests, request))
     }
 
     pub fn to_json(&self) -> Value {

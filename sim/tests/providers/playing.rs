@@ -1,7 +1,8 @@
 //! The provider that the harness plays: what it stores, what it signs and how it streams.
 
-use samploop_sim::formats::{
-    Block, BreakOff, Delivery, Format, Provider, Quirk, Reply, Request, Response, Route, Stop,
+use samploop_sim::{
+    Mark,
+    formats::{Block, BreakOff, Delivery, Format, Provider, Reply, Request, Response, Route, Stop},
 };
 
 use super::*;
@@ -94,6 +95,20 @@ fn unstored_reasoning_needs_its_encrypted_content() {
     assert_eq!(problems(provider, "/responses", &next), [""; 0]);
     next["input"][0]["encrypted_content"].take();
     assert_eq!(problems(provider, "/responses", &next), ["must reasoning-dropped /input/0"]);
+}
+
+#[test]
+fn reasoning_that_nothing_followed_cannot_come_back() {
+    for (stop, level) in [(Stop::MaxTokens, "must"), (Stop::Done, "should")] {
+        let provider = &mut Provider::default();
+        let body = |input: Value| json!({ "model": "gpt-5", "input": input });
+        let reply =
+            Reply { blocks: vec![Block::Reasoning("Hm.".into())], stop, ..Reply::default() };
+        let first = ask(provider, "/responses", &body("Go.".into()), &reply);
+        let next = body(json!([first["output"][0], user("Well?")]));
+        let expected = format!("{level} reasoning-dropped /input/0");
+        assert_eq!(problems(provider, "/responses", &next), [expected]);
+    }
 }
 
 #[test]
@@ -214,29 +229,58 @@ fn stream(url: &str, model: &str, reply: &Reply) -> (Request, Response) {
     (request, response)
 }
 
-/// The calls of a Chat Completions stream, as a client that trusts ids over indexes reads them.
-fn chat_calls(response: &Response) -> Vec<(String, String)> {
-    let (mut calls, mut indexes) = (Vec::<(String, String)>::new(), Vec::new());
-    for event in
-        body_of(response).strip_suffix("data: [DONE]\n\n").unwrap().split_terminator("\n\n")
-    {
-        let entry = value(&event["data: ".len()..])["choices"][0]["delta"]["tool_calls"][0].clone();
-        if let Some(id) = entry["id"].as_str() {
-            calls.push((id.into(), String::new()));
-            indexes.push(entry["index"].clone());
-        }
-        if let Some(position) = indexes.iter().rposition(|index| *index == entry["index"]) {
-            calls[position].1 += entry["function"]["arguments"].as_str().unwrap();
+/// The ids, names and arguments in a stream, as a client that trusts ids over indexes reads them.
+fn chat_calls(response: &Response) -> Vec<[String; 3]> {
+    let (mut calls, mut indexes) = (Vec::<[String; 3]>::new(), Vec::new());
+    let body = body_of(response);
+    let chunks = body.strip_suffix("data: [DONE]\n\n").unwrap().lines();
+    for chunk in chunks.filter_map(|line| line.strip_prefix("data: ")).map(value) {
+        for entry in chunk["choices"][0]["delta"]["tool_calls"].as_array().into_iter().flatten() {
+            let text = |pointer| entry.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+            if !text("/id").is_empty() && calls.iter().all(|[id, ..]| id != text("/id")) {
+                calls.push([text("/id"), "", ""].map(String::from));
+                indexes.push(entry["index"].clone());
+            }
+            let position = indexes.iter().rposition(|index| *index == entry["index"]).unwrap();
+            let [_, name, arguments] = &mut calls[position];
+            if name.is_empty() {
+                *name = text("/function/name").into();
+            }
+            *arguments += text("/function/arguments");
         }
     }
     calls
 }
 
+const QUIRKS: [Mark; 18] = {
+    use Mark::*;
+    [
+        EmptyDeltas,
+        BlankText,
+        EmptyContent,
+        Interleaved,
+        IndexFromOne,
+        SameIndex,
+        NoIndex,
+        RepeatedName,
+        RepeatedId,
+        EmptyFields,
+        LateName,
+        WholeCalls,
+        CallsAtFinish,
+        RepeatedFinish,
+        NoChoices,
+        KeepAlives,
+        NoArguments,
+        SloppyIds,
+    ]
+};
+
 #[test]
 fn any_two_quirks_change_the_stream_and_keep_the_calls() {
     let empty = Block::Call { id: "b".into(), name: "now".into(), arguments: "{}".into() };
     let blocks = vec![Block::Text("Let me see.".into()), call("a"), empty];
-    let with = |model, piece, quirks: &[Quirk]| {
+    let with = |model, piece, quirks: &[Mark]| {
         let delivery = Delivery { piece, quirks: quirks.into(), break_off: None };
         stream(
             "/chat/completions",
@@ -244,13 +288,13 @@ fn any_two_quirks_change_the_stream_and_keep_the_calls() {
             &Reply { blocks: blocks.clone(), delivery, ..Reply::default() },
         )
     };
-    for one in Quirk::ALL {
+    for one in QUIRKS {
         let (request, response) = with("qwen", 0, &[one]);
         assert_eq!(response != with("qwen", 0, &[]).1, request.sends(one), "{one:?}");
         assert_eq!(with("gpt-4.1", 0, &[one]).1, with("gpt-4.1", 0, &[]).1);
-        for (other, piece) in Quirk::ALL.into_iter().zip([0, 1, 5].into_iter().cycle()) {
-            let none = if [one, other].contains(&Quirk::NoArguments) { "" } else { "{}" };
-            let expected = [("a".into(), ARGUMENTS.into()), ("b".into(), none.into())];
+        for (other, piece) in QUIRKS.into_iter().zip([0, 1, 5].into_iter().cycle()) {
+            let none = if [one, other].contains(&Mark::NoArguments) { "" } else { "{}" };
+            let expected = [["a", "sum", ARGUMENTS], ["b", "now", none]];
             assert_eq!(
                 chat_calls(&with("qwen", piece, &[one, other]).1),
                 expected,

@@ -8,6 +8,11 @@ use crate::{
     mark::{Mark, MarkSet},
 };
 
+/// How many runs at the start of a search are the same whatever the seeds.
+pub(crate) const OPENING: u64 = 24;
+/// In this many, only the commoner faults come, since each failure takes time to shrink.
+const EARLY: u64 = 16;
+
 /// The outline of one run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scenario {
@@ -27,6 +32,8 @@ pub(crate) enum Scenario {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Aim {
+    /// How many runs of the search come before this one, unless it is played from a tape.
+    pub place: Option<u64>,
     /// For each fault, 2 for a delivery that was followed to its end, and 1 for any other attempt.
     pub points: BTreeMap<Mark, usize>,
     /// The faults of each failure that is known.
@@ -47,9 +54,19 @@ pub(crate) struct Aim {
     pub has_shrunk_history: bool,
     /// The faults after which it sleeps for seconds.
     pub slow: BTreeSet<Mark>,
+    /// The silences that it has not waited out.
+    pub timed_out: MarkSet,
 }
 
 impl Aim {
+    pub(super) fn is_opening(&self) -> bool {
+        self.place.is_some_and(|place| place < OPENING)
+    }
+
+    pub(super) fn is_early(&self) -> bool {
+        self.place.is_some_and(|place| place < EARLY)
+    }
+
     pub(super) fn deliveries(&self, mark: Mark) -> usize {
         self.points.get(&mark).map_or(0, |points| points / 2)
     }
@@ -59,6 +76,9 @@ impl Aim {
         let deliveries = self.deliveries(mark);
         let (few, weight) = match mark {
             _ if self.slow.contains(&mark) => (1, 100),
+            // Only an agent with a timeout does anything but wait.
+            Mark::ToolHangs | Mark::StreamHangs if !self.timed_out.contains(mark) => (1, 1_000),
+            Mark::ToolHangs | Mark::StreamHangs => (3, 12),
             // These differ by the block that they fall in.
             Mark::CancelInStream | Mark::StreamError => return deliveries.div_ceil(2),
             Mark::NeverStops => (2, 12),
@@ -75,11 +95,11 @@ impl Aim {
         self.failures.iter().any(|faults| faults.contains(mark) && with_it.includes(*faults))
     }
 
-    /// The scenario for the run at this place in the search, or else the one on the tape.
-    pub fn scenario(&self, choices: &mut Choices<'_>, place: Option<u64>) -> Scenario {
+    /// The scenario that is due at this place, or else the one on the tape.
+    pub fn scenario(&self, choices: &mut Choices<'_>) -> Scenario {
         use Scenario::*;
         let all = [Upset, Plain, Dense, Long, Endless, AtTheLimit];
-        let due = place.map(|place| self.due(place));
+        let due = self.place.map(|place| self.due(place));
         choices.row("scenario", 0);
         all[choices.pick("scenario", &all.map(|it| u32::from(due.is_none_or(|due| due == it))))]
     }
@@ -88,7 +108,7 @@ impl Aim {
         let long_every = if place < 64 || self.has_shrunk_history { 4 } else { 16 };
         match place {
             0 => Scenario::Plain,
-            _ if place == 1 || place % 16 == 9 => Scenario::Dense,
+            _ if place == 1 || place == EARLY || place % 16 == 9 => Scenario::Dense,
             _ if place == 6 || place % 128 == 14 => Scenario::Endless,
             _ if place % 32 == 18 && self.limit.is_some() => Scenario::AtTheLimit,
             _ if place % long_every == 3 => Scenario::Long,

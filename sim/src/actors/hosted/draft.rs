@@ -1,13 +1,14 @@
-//! Makes one reply: its faults, its calls, and how each of them ends.
+//! Plans one reply: its faults, its calls, and how each of them ends.
 
 use std::rc::Rc;
 
 use serde_json::json;
 
 use super::{
-    Action, Call, Input, Offered, PRESENTATION, Response, Scenario,
+    Action, Call, Input, Offered, Response, Scenario,
     faults::{
-        LOADS, Occasion, UPSETS, are_rivals, breaks_the_stream, is_of_a_call, needs_siblings,
+        ALL, LIKELIEST, Occasion, RARE, are_rivals, breaks_the_stream, is_of_a_call, is_upset,
+        needs_siblings,
     },
     input::LARGE_BATCH,
 };
@@ -18,6 +19,9 @@ use crate::{
 
 /// Where a stream breaks, the first few times. The first is in a call, the second before it.
 const PERCENTS: [u8; 6] = [75, 25, 0, 100, 60, 90];
+
+/// How many forms of a fault are tried.
+const VARIANTS: usize = 3;
 
 /// The faults of the reply that is being made.
 pub(super) struct Draft<'a> {
@@ -36,10 +40,11 @@ impl Draft<'_> {
         let aim = self.occasion.aim;
         let so_far = self.used.union(self.marks.iter().copied().collect());
         let is_known = |mark| aim.repeats_a_failure(so_far, mark);
-        let is_spent = is_known(mark) && (!super::is_upset(mark) || aim.level(mark) > 2);
+        let is_spent = is_known(mark) && (!is_upset(mark) || aim.level(mark) > 2);
         self.open.contains(mark)
             && choices.permits(mark)
             && !is_spent
+            && !(aim.is_early() && RARE.contains(&mark))
             && !(needs_siblings(mark) && is_known(Mark::ParallelCalls))
             && self.marks.iter().all(|&other| other != mark && !are_rivals(mark, other))
     }
@@ -66,11 +71,16 @@ impl Draft<'_> {
     /// An upset that ends the task goes after those that do not.
     pub fn upset(&self, choices: &mut Choices<'_>) -> Option<Mark> {
         let aim = self.occasion.aim;
-        let menu = UPSETS.iter().copied();
         let has_called = self.has_results();
-        let menu: Vec<_> = menu.filter(|&mark| mark != Mark::ReusedId || has_called).collect();
+        let is_due = |&mark: &Mark| {
+            is_upset(mark) && mark != Mark::NeverStops && (mark != Mark::ReusedId || has_called)
+        };
+        let menu: Vec<_> = ALL.iter().copied().filter(is_due).collect();
         self.least_by(choices, &menu, |mark| {
-            (aim.level(mark), !self.occasion.powers.converses && !aim.survived.contains(mark))
+            let level = aim.level(mark);
+            let ends_it = !self.occasion.powers.converses && !aim.survived.contains(mark);
+            let place = LIKELIEST.iter().position(|&it| it == mark && level < 2);
+            (level, ends_it, place.unwrap_or(usize::MAX))
         })
     }
 
@@ -96,7 +106,7 @@ impl Draft<'_> {
             (Scenario::Long, _) => choices.one_of("extras", [0, 0, 1]),
             (Scenario::Upset, _) => choices.one_of("extras", [0, 1, 2, 3]),
         };
-        let menu = [&PRESENTATION[..], &LOADS].concat();
+        let menu: Vec<_> = ALL.iter().copied().filter(|&mark| !is_upset(mark)).collect();
         for _ in 0..extras {
             let extra = self.least(choices, &menu);
             self.marks.extend(extra);
@@ -136,7 +146,7 @@ impl Draft<'_> {
             let load = self.least(choices, &[Mark::LongText, Mark::LargeUsage]);
             self.marks.extend(load);
         }
-        self.finish(choices, Vec::new())
+        self.finish(choices, upset, Vec::new())
     }
 
     /// `earlier` is the number of calls so far, and the tool of the last.
@@ -163,24 +173,26 @@ impl Draft<'_> {
             let is_same = index == target || is_all_one_tool;
             let tool = if is_same { tool } else { self.tool(choices, None, &[]) };
             let marks = if index == target { &of_target[..] } else { &[] };
-            let invalid = marks.contains(&Mark::InvalidInput).then(|| {
-                tool.invalid.get(choices.below("invalid input", tool.invalid.len())).cloned()
-            });
             let arguments = match marks.contains(&Mark::NoArguments) {
                 true => json!({}),
                 false => tool.arguments(earlier + index),
             };
-            let action = Call { tool: tool.name.clone(), arguments, invalid: invalid.flatten() };
+            let action = Call { tool: tool.name.clone(), arguments };
             Step { action, marks: marks.into() }
         };
         let mut calls: Vec<_> = (0..count).map(call).collect();
-        // Twins cannot be told apart, and an agent may rightly run only one.
+        // Twins cannot be told apart, so they come only on purpose.
         for index in (0..count).rev().filter(|&index| index != target) {
             if calls.iter().filter(|other| other.action == calls[index].action).count() > 1 {
                 calls.remove(index);
             }
         }
-        self.finish(choices, calls)
+        if self.marks.contains(&Mark::IdenticalCalls)
+            && let Some(twin) = calls.iter().find(|call| call.marks.is_empty())
+        {
+            calls.push(twin.clone());
+        }
+        self.finish(choices, upset, calls)
     }
 
     /// An upset comes after a sound call the first time, then alone, and then before one.
@@ -218,15 +230,31 @@ impl Draft<'_> {
         &tools[choices.pick("tool", &tools.iter().map(weight).collect::<Vec<_>>())]
     }
 
-    fn finish(&self, choices: &mut Choices<'_>, calls: Vec<Step<Call>>) -> Input {
+    fn finish(
+        &self,
+        choices: &mut Choices<'_>,
+        upset: Option<Mark>,
+        calls: Vec<Step<Call>>,
+    ) -> Input {
         let pause =
             self.marks.iter().find(|&&it| it == Mark::StreamStalls || breaks_the_stream(it));
         let percent = pause.map(|&pause| match PERCENTS.get(self.occasion.aim.deliveries(pause)) {
             Some(&percent) => percent,
             None => choices.below("percent", 101) as u8,
         });
+        let variant = match upset.map(|upset| self.occasion.aim.deliveries(upset)) {
+            Some(deliveries) if deliveries < VARIANTS => deliveries,
+            None if self.occasion.aim.is_early() || !self.marks.contains(&Mark::TextBesideUses) => {
+                0
+            }
+            _ => choices.below("variant", VARIANTS),
+        };
+        let variant = (variant > 0).then_some(variant as u8);
         let is_implied = |mark| matches!(mark, Mark::ParallelCalls | Mark::LargeBatch);
         let marks = self.marks.iter().copied().filter(|&it| !is_of_a_call(it) && !is_implied(it));
-        Input { action: Action::Reply(Response { calls, percent }), marks: marks.collect() }
+        Input {
+            action: Action::Reply(Response { calls, percent, variant }),
+            marks: marks.collect(),
+        }
     }
 }

@@ -1,56 +1,61 @@
 //! Which faults an agent can be given, and when.
 
-use std::rc::Rc;
+use std::{rc::Rc, sync::LazyLock};
 
 use samploop::Mode;
 use serde_json::json;
 
 use super::{Aim, Offered};
 use crate::{
-    formats::{Format, Quirk, Request},
-    mark::Mark::{self, *},
+    formats::{Request, WHOLE_CALLS},
+    mark::{
+        Group,
+        Mark::{self, *},
+    },
 };
 
-/// Ways to send the same reply or result. They must make no difference to what the agent does.
-pub(crate) const PRESENTATION: [Mark; 21] = [
-    TextBesideUses,
-    BlankText,
-    Reasoning,
-    ReasoningBetween,
-    ReasoningTwice,
-    HiddenReasoning,
-    RedactedReasoning,
-    UnaskedSummary,
-    TextBetween,
-    UsesUnderEndTurn,
-    SloppyIds,
-    TinyDeltas,
-    EmptyDeltas,
-    EmptyContent,
-    WholeCalls,
-    Interleaved,
-    IndexFromOne,
-    SameIndex,
-    RepeatedName,
-    StreamStalls,
-    OutOfOrder,
-];
+/// What an agent may make of a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Another way to send the same reply or result, which must make no difference.
+    Presentation,
+    /// Nothing is wrong with it, but the agent's own limits may be against it.
+    Load,
+    /// The agent may give up on it, so a reply has at most one.
+    Upset,
+}
 
-/// Nothing is wrong with these, but an agent's own limits may be against them.
-pub(super) const LOADS: [Mark; 9] = [
-    ParallelCalls,
-    SameToolTwice,
-    LargeBatch,
-    LongText,
-    LargeUsage,
-    EmptyResult,
-    HugeResult,
-    ImageResult,
-    ListResult,
-];
+/// `None` if it is not for agents. A new fault of the model, a stream or the user needs no entry.
+pub(crate) fn role(mark: Mark) -> Option<Role> {
+    Some(match mark {
+        // Only sampling can express these.
+        ObeysInjection | UseMeta | LoneBlock | NoStopReason | ManyBlocks | LooseJson
+        | ProviderWord | OddStopReason | WrongRole | MalformedReply | DeepReply => return None,
+        // It is seen, and not injected.
+        LongConversation => return None,
+        BlankText | TextBetween | SloppyIds | OutOfOrder | Reasoning | ReasoningBetween
+        | ReasoningTwice | HiddenReasoning | RedactedReasoning | UnaskedSummary => {
+            Role::Presentation
+        }
+        ParallelCalls | SameToolTwice | IdenticalCalls | LargeBatch | LongText | LargeUsage
+        | EmptyResult | HugeResult | ImageResult | ListResult | StructuredResult => Role::Load,
+        RateLimited | ErrorBurst | ContextOverflow | SummaryFails | EmptySummary | BadArguments
+        | ToolError | EmptyError | ToolHangs => Role::Upset,
+        _ => match mark.group() {
+            Group::Model if mark.is_harmless() => Role::Presentation,
+            Group::Stream if !breaks_the_stream(mark) => Role::Presentation,
+            Group::Model | Group::Stream | Group::User => Role::Upset,
+            _ => return None,
+        },
+    })
+}
 
-/// An agent may give up on each of these, so a reply has at most one.
-pub(super) const UPSETS: [Mark; 31] = [
+/// Every fault that has a role.
+pub(super) static ALL: LazyLock<Vec<Mark>> =
+    LazyLock::new(|| Mark::ALL.iter().copied().filter(|&mark| role(mark).is_some()).collect());
+
+/// The upsets that a search starts with, as they most often leave a history broken.
+pub(super) const LIKELIEST: [Mark; 16] = [
     ToolError,
     CancelInTool,
     BadArguments,
@@ -58,62 +63,56 @@ pub(super) const UPSETS: [Mark; 31] = [
     KillInTool,
     CancelInStream,
     InvalidInput,
+    TruncatedCall,
     UnknownTool,
     NoArguments,
+    EmptyError,
+    EmptyReply,
+    ErrorBurst,
     ReusedId,
     DuplicateId,
-    EmptyError,
-    TruncatedCall,
-    EmptyReply,
-    OnlyReasoning,
-    RateLimited,
-    ErrorBurst,
     ContextOverflow,
-    StreamEnds,
-    StreamDropped,
-    CancelBeforeReply,
-    KillBeforeReply,
-    KillBetweenTurns,
-    TruncatedAnswer,
-    Refusal,
-    UseUnderNone,
-    TextUnderRequired,
-    DenyCall,
-    DenyAll,
-    CancelInPermission,
-    KillInPermission,
 ];
 
-pub(crate) const CANCELS: [Mark; 4] =
-    [CancelBeforeReply, CancelInStream, CancelInTool, CancelInPermission];
-pub(crate) const KILLS: [Mark; 4] =
-    [KillBeforeReply, KillInTool, KillBetweenTurns, KillInPermission];
+/// Few servers do these, or they take seconds.
+pub(super) const RARE: [Mark; 10] = [
+    RepeatedId,
+    EmptyFields,
+    LateName,
+    NoIndex,
+    RepeatedFinish,
+    NoChoices,
+    OddId,
+    KillInStream,
+    ToolHangs,
+    StreamHangs,
+];
+
+/// A model or a tool may do these several times in a row, until an agent's retries are spent.
+pub(super) const PERSISTENT: [Mark; 7] =
+    [ToolError, InvalidInput, BadArguments, UnknownTool, TruncatedCall, EmptyReply, OnlyReasoning];
+
+pub(crate) const OF_SUMMARIES: [Mark; 3] = [SummaryFails, EmptySummary, CancelInSummary];
+pub(crate) const CANCELS: [Mark; 5] =
+    [CancelBeforeReply, CancelInStream, CancelInTool, CancelInSummary, CancelInPermission];
+pub(crate) const KILLS: [Mark; 5] =
+    [KillBeforeReply, KillInStream, KillInTool, KillBetweenTurns, KillInPermission];
 pub(crate) const OF_PERMISSIONS: [Mark; 4] =
     [DenyCall, DenyAll, CancelInPermission, KillInPermission];
 
-pub(super) const QUIRKS: [(Mark, Quirk); 12] = [
-    (EmptyDeltas, Quirk::EmptyDeltas),
-    (BlankText, Quirk::BlankText),
-    (EmptyContent, Quirk::EmptyContent),
-    (Interleaved, Quirk::Interleaved),
-    (IndexFromOne, Quirk::IndexFromOne),
-    (SameIndex, Quirk::SameIndex),
-    (RepeatedName, Quirk::RepeatedName),
-    (WholeCalls, Quirk::WholeCalls),
-    (NoArguments, Quirk::NoArguments),
-    (SloppyIds, Quirk::NoCallIds),
-    (RedactedReasoning, Quirk::RedactedReasoning),
-    (UnaskedSummary, Quirk::UnaskedSummary),
-];
+/// These need a call to come in several deltas.
+const OF_DELTAS: [Mark; 7] =
+    [TinyDeltas, EmptyDeltas, Interleaved, RepeatedName, RepeatedId, EmptyFields, LateName];
 
 /// Of each of these groups, a reply can show only one.
-const RIVALS: [&[Mark]; 6] = [
+const RIVALS: [&[Mark]; 7] = [
     &[HiddenReasoning, RedactedReasoning, UnaskedSummary],
-    &[SameIndex, Interleaved, IndexFromOne],
-    &[WholeCalls, Interleaved, RepeatedName],
-    &[WholeCalls, TinyDeltas],
+    &[SameIndex, Interleaved, IndexFromOne, NoIndex],
+    &[RepeatedName, EmptyFields, LateName],
+    &[RepeatedId, EmptyFields],
     &[TextBesideUses, BlankText, LongText],
-    &[EmptyResult, HugeResult, ImageResult, ListResult],
+    &[EmptyResult, HugeResult, ImageResult, ListResult, StructuredResult],
+    &[IdenticalCalls, OutOfOrder],
 ];
 
 /// What the user can do to this kind of subject.
@@ -122,6 +121,8 @@ pub(crate) struct Powers {
     /// Take several turns, and kill it in between.
     pub converses: bool,
     pub cancels: bool,
+    /// Let it wait for seconds.
+    pub waits: bool,
 }
 
 /// A request, and what is known of the agent that sent it.
@@ -135,15 +136,21 @@ pub(super) struct Occasion<'a> {
 }
 
 pub(crate) fn is_upset(mark: Mark) -> bool {
-    mark == NeverStops || UPSETS.contains(&mark)
+    role(mark) == Some(Role::Upset)
 }
 
 pub(super) fn are_rivals(one: Mark, other: Mark) -> bool {
-    RIVALS.iter().any(|group| group.contains(&one) && group.contains(&other))
+    let hides = |whole, piecemeal| WHOLE_CALLS.contains(whole) && OF_DELTAS.contains(piecemeal);
+    hides(&one, &other)
+        || hides(&other, &one)
+        || RIVALS.iter().any(|group| group.contains(&one) && group.contains(&other))
 }
 
-pub(super) fn breaks_the_stream(mark: Mark) -> bool {
-    matches!(mark, StreamError | StreamEnds | StreamDropped | CancelInStream)
+pub(crate) fn breaks_the_stream(mark: Mark) -> bool {
+    matches!(
+        mark,
+        StreamError | StreamEnds | StreamDropped | StreamHangs | CancelInStream | KillInStream
+    )
 }
 
 pub(super) fn needs_siblings(mark: Mark) -> bool {
@@ -152,6 +159,7 @@ pub(super) fn needs_siblings(mark: Mark) -> bool {
         ParallelCalls
             | DuplicateId
             | SameToolTwice
+            | IdenticalCalls
             | LargeBatch
             | Interleaved
             | SameIndex
@@ -164,11 +172,17 @@ pub(super) fn needs_siblings(mark: Mark) -> bool {
 /// Whether it goes on one call, and not on the reply.
 pub(super) fn is_of_a_call(mark: Mark) -> bool {
     is_of_a_result(mark)
-        || matches!(mark, DenyCall | CancelInPermission | KillInPermission)
-        || matches!(mark, UnknownTool | InvalidInput | BadArguments | NoArguments | ReusedId)
+        || matches!(
+            mark,
+            CancelInTool | KillInTool | DenyCall | CancelInPermission | KillInPermission
+        )
+        || matches!(
+            mark,
+            UnknownTool | InvalidInput | BadArguments | NoArguments | ReusedId | OddId
+        )
 }
 
-fn is_of_a_result(mark: Mark) -> bool {
+pub(crate) fn is_of_a_result(mark: Mark) -> bool {
     matches!(
         mark,
         ToolError
@@ -177,8 +191,8 @@ fn is_of_a_result(mark: Mark) -> bool {
             | HugeResult
             | ImageResult
             | ListResult
-            | CancelInTool
-            | KillInTool
+            | StructuredResult
+            | ToolHangs
     )
 }
 
@@ -186,29 +200,13 @@ impl Occasion<'_> {
     /// Whether this provider really does that, and this agent can be reached by it.
     pub fn allows(&self, mark: Mark) -> bool {
         let request = self.request;
-        if request.mode == Mode::None {
-            return mark == UseUnderNone && request.compatible && !self.tools.is_empty();
+        if (request.mode == Mode::None) != (mark == UseUnderNone) || OF_SUMMARIES.contains(&mark) {
+            return false;
         }
-        let has_blocks = !matches!(request.format, Format::Chat | Format::Gemini);
-        let quirk = QUIRKS.iter().find(|(quirky, _)| *quirky == mark);
-        let is_sent = match mark {
-            Reasoning | OnlyReasoning => request.reasons(),
-            // The others reason once, and have one text for the whole reply.
-            ReasoningBetween | ReasoningTwice | HiddenReasoning => request.reasons() && has_blocks,
-            TextBetween => request.format != Format::Chat,
-            TinyDeltas | StreamStalls | StreamError | StreamEnds | StreamDropped
-            | CancelInStream => request.stream,
-            BadArguments => request.sends_broken_arguments(),
-            UsesUnderEndTurn => request.format == Format::Chat,
-            ReusedId => request.compatible,
-            DuplicateId => request.compatible && request.format == Format::Chat,
-            TextUnderRequired => request.compatible && request.mode == Mode::Required,
-            UseUnderNone => false,
-            _ => quirk.is_none_or(|(_, quirk)| request.sends(*quirk)),
-        };
         let may_kill = self.powers.converses && self.aim.remembers != Some(false);
         let has_two_calls = self.tools.len() > 1 || self.tools.iter().any(|tool| tool.varies());
-        is_sent
+        request.sends(mark)
+            && (self.powers.waits || !matches!(mark, ToolHangs | StreamHangs))
             && (request.parallel && has_two_calls || !needs_siblings(mark))
             && (self.powers.cancels || !CANCELS.contains(&mark))
             && (self.aim.asks_permission || !OF_PERMISSIONS.contains(&mark))
@@ -220,12 +218,13 @@ impl Occasion<'_> {
     pub fn suits(&self, tool: &Offered, mark: Mark) -> bool {
         let served = self.aim.served.get(&tool.name);
         match mark {
-            InvalidInput => !tool.invalid.is_empty(),
+            InvalidInput => !tool.is_strict && tool.spec.inputs.blatant > 0,
             BadArguments => !tool.is_strict,
             NoArguments => !tool.is_strict || tool.accepts(&json!({})),
             SameToolTwice | LargeBatch | DuplicateId => tool.varies(),
             OutOfOrder => served.is_some() && tool.varies(),
-            ImageResult => served == Some(&true),
+            ImageResult | StructuredResult => served == Some(&true),
+            CancelInTool | KillInTool => served.is_some(),
             _ => served.is_some() || !is_of_a_result(mark),
         }
     }

@@ -37,6 +37,8 @@ pub(crate) enum Action {
     Prompt(String),
     Reply(Response),
     Error(Errors),
+    /// The reply to the run's first request for a summary, wherever that comes.
+    Summary {},
 }
 
 /// The model calls these tools, or answers if there are none.
@@ -47,6 +49,9 @@ pub(crate) struct Response {
     /// How much of the stream is sent before it stalls or breaks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub percent: Option<u8>,
+    /// Which form a fault takes, if it has several. The first is the plainest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<u8>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,9 +59,6 @@ pub(crate) struct Call {
     pub tool: String,
     /// A string stands for itself, and need not be JSON.
     pub arguments: Value,
-    /// What is sent instead under [`Mark::InvalidInput`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub invalid: Option<Value>,
 }
 
 /// The provider fails this many requests in a row.
@@ -83,6 +85,10 @@ impl Input {
         matches!(self.action, Action::Prompt(_))
     }
 
+    pub fn is_summary(&self) -> bool {
+        matches!(self.action, Action::Summary {})
+    }
+
     pub fn calls(&self) -> &[Step<Call>] {
         match &self.action {
             Action::Reply(response) => &response.calls,
@@ -107,7 +113,6 @@ impl Input {
         if let Action::Reply(response) = &mut self.action {
             for call in &mut response.calls {
                 call.marks.retain(|mark| !faults.contains(*mark));
-                call.action.invalid.take_if(|_| faults.contains(Mark::InvalidInput));
             }
         }
         self

@@ -1,4 +1,4 @@
-//! Everybody around an agent: its user, a model behind a provider's API, and the tools.
+//! Everybody around an agent: its user, the provider, the tools, and a plan for the model.
 //!
 //! One start of an agent costs as much as thousands of simulated runs. So faults are not left to
 //! chance: each run takes those that the earlier ones have delivered least.
@@ -11,8 +11,11 @@ mod offered;
 mod planner;
 mod reply;
 
-pub(crate) use aim::{Aim, Scenario};
-pub(crate) use faults::{CANCELS, KILLS, OF_PERMISSIONS, PRESENTATION, Powers, is_upset};
+pub(crate) use aim::{Aim, OPENING, Scenario};
+pub(crate) use faults::{
+    CANCELS, KILLS, OF_PERMISSIONS, OF_SUMMARIES, Powers, Role, breaks_the_stream, is_of_a_result,
+    is_upset, role,
+};
 pub(crate) use input::{Action, Call, Errors, Input, Response, is_prompt, prompt_in};
 pub(crate) use offered::Offered;
 pub(crate) use planner::Planner;

@@ -5,11 +5,12 @@ use std::{collections::VecDeque, rc::Rc};
 use samploop::Mode;
 
 use super::{
-    Action, Aim, Errors, Input, Offered, PRESENTATION, Powers, Scenario,
+    Action, Aim, Errors, Input, Offered, Powers, Scenario,
     draft::Draft,
-    faults::{LOADS, Occasion, UPSETS, breaks_the_stream},
+    faults::{ALL, OF_SUMMARIES, Occasion, PERSISTENT, breaks_the_stream},
 };
 use crate::{
+    actors::model::needs_calls,
     engine::choice::Choices,
     formats::{Failure, Request},
     mark::{Mark, MarkSet},
@@ -22,6 +23,8 @@ const MAX_ROUNDS_TO_A_LIMIT: usize = 64;
 enum Round {
     Calls,
     Upset,
+    /// The last upset once more, if it is one that can persist.
+    Again,
     Endless,
 }
 
@@ -34,6 +37,7 @@ pub(crate) struct Planner {
     prompts: usize,
     calls: usize,
     last_tool: Option<String>,
+    last_upset: Option<Mark>,
     kills_next: bool,
     /// The faults in this run so far.
     used: MarkSet,
@@ -45,7 +49,7 @@ impl Planner {
     pub fn new(choices: &mut Choices<'_>, scenario: Scenario, aim: Aim, powers: Powers) -> Self {
         let mut turns = match powers.converses {
             true => conversation(choices, scenario, &aim),
-            false => vec![task(choices, scenario)],
+            false => vec![task(choices, scenario, &aim)],
         };
         // Only two scenarios are meant to meet the agent's limit.
         let room = aim.limit.map_or(usize::MAX, |limit| limit.saturating_sub(1).max(1));
@@ -63,6 +67,7 @@ impl Planner {
             prompts: 0,
             calls: 0,
             last_tool: None,
+            last_upset: None,
             kills_next: false,
             used: MarkSet::default(),
             applicable: MarkSet::default(),
@@ -86,8 +91,7 @@ impl Planner {
     ) -> Input {
         choices.row("reply", 0);
         let occasion = Occasion { request, tools, aim: &self.aim, powers: self.powers };
-        let all = PRESENTATION.iter().chain(&LOADS).chain(&UPSETS).chain(&[Mark::NeverStops]);
-        let open: MarkSet = all.copied().filter(|&mark| occasion.allows(mark)).collect();
+        let open: MarkSet = ALL.iter().copied().filter(|&mark| occasion.allows(mark)).collect();
         self.applicable = self.applicable.union(open);
 
         let mut draft = Draft { occasion, open, used: self.used, marks: Vec::new() };
@@ -97,16 +101,22 @@ impl Planner {
                 let disobeys = self.scenario != Scenario::Plain && choices.chance("disobey", 50);
                 draft.least(choices, &[Mark::UseUnderNone]).filter(|_| disobeys)
             }
-            Some(Round::Upset) if self.scenario == Scenario::Long => {
+            Some(Round::Upset) if self.overflows(choices) => {
                 draft.least(choices, &[Mark::ContextOverflow])
             }
             Some(Round::Upset) => draft.upset(choices),
+            Some(Round::Again) => {
+                let last = self.last_upset.filter(|last| PERSISTENT.contains(last));
+                last.and_then(|last| draft.least(choices, &[last]))
+            }
             Some(Round::Endless) => draft.least(choices, &[Mark::NeverStops]),
             _ => None,
         };
         draft.marks.extend(upset);
         draft.marks.extend((upset == Some(Mark::EmptyError)).then_some(Mark::ToolError));
         let level = upset.map_or(0, |upset| self.aim.deliveries(upset));
+        let is_cut_off = upset == Some(Mark::OnlyReasoning) && level % 2 == 1;
+        draft.marks.extend(is_cut_off.then_some(Mark::TruncatedAnswer));
         let calls_tools = upset.map_or(round.is_some() && request.mode != Mode::None, |upset| {
             comes_with_calls(choices, upset, level)
         });
@@ -120,9 +130,37 @@ impl Planner {
             None => draft.without_calls(choices, self.scenario, upset),
         };
 
+        self.last_upset = upset;
         self.kills_next |= upset == Some(Mark::KillBetweenTurns);
         self.note(&input);
         input.without([Mark::KillBetweenTurns].into_iter().collect())
+    }
+
+    /// A long run's upsets force a trim, until the agent has shown one. Then others come beside it.
+    fn overflows(&self, choices: &mut Choices<'_>) -> bool {
+        let has_window = self.aim.has_shrunk_history && !self.aim.is_early();
+        self.scenario == Scenario::Long && !(has_window && choices.chance("at the window", 60))
+    }
+
+    /// What goes wrong with the run's first request for a summary. A request without tools counts as
+    /// one only from an agent whose history has shrunk before.
+    pub fn summarise(&mut self, choices: &mut Choices<'_>) -> Option<Input> {
+        choices.row("summary", 0);
+        let is_open = |&mark: &Mark| {
+            self.aim.has_shrunk_history && (self.powers.cancels || mark != Mark::CancelInSummary)
+        };
+        let open: MarkSet = OF_SUMMARIES.into_iter().filter(is_open).collect();
+        self.applicable = self.applicable.union(open);
+        let is_new = |&mark: &Mark| !self.aim.repeats_a_failure(self.used, mark);
+        let menu = open.iter().filter(|&mark| choices.permits(mark)).filter(is_new);
+        let fault = menu.min_by_key(|&mark| self.aim.level(mark))?;
+        let is_due = self.aim.level(fault) == 0 && !self.aim.is_early();
+        if !is_due && !choices.chance("upset", 30) {
+            return None;
+        }
+        let input = Input { action: Action::Summary {}, marks: [fault].into_iter().collect() };
+        self.note(&input);
+        Some(input)
     }
 
     /// So that the rest of the run turns to other faults and other tools.
@@ -140,7 +178,7 @@ impl Planner {
 }
 
 /// The rounds of an agent that does one task. It is dear to start, so it gets all that fits.
-fn task(choices: &mut Choices<'_>, scenario: Scenario) -> Vec<Round> {
+fn task(choices: &mut Choices<'_>, scenario: Scenario, aim: &Aim) -> Vec<Round> {
     use Round::{Calls, Endless, Upset};
     match scenario {
         Scenario::Plain => vec![Calls],
@@ -152,7 +190,8 @@ fn task(choices: &mut Choices<'_>, scenario: Scenario) -> Vec<Round> {
         }
         Scenario::Upset => {
             let before = choices.one_of("rounds before", [1, 0, 1, 2]);
-            [vec![Calls; before], vec![Upset, Upset, Calls, Upset, Upset]].concat()
+            let rest = vec![Upset, Calls, Upset, Upset];
+            [vec![Calls; before], upset(choices, aim), rest].concat()
         }
     }
 }
@@ -179,9 +218,10 @@ fn conversation(choices: &mut Choices<'_>, scenario: Scenario, aim: &Aim) -> Vec
             // Only a whole turn before a kill shows whether anything is remembered.
             let has_lead = aim.remembers.is_none() || choices.chance("turn before", 40);
             let mut turns = Vec::from_iter(has_lead.then(|| calm(choices)));
-            for _ in 0..choices.one_of("upsets", [1, 2, 2, 3]) {
+            let upsets = if aim.is_opening() { 4 } else { choices.one_of("upsets", [1, 1, 2, 3]) };
+            for _ in 0..upsets {
                 let after = vec![Calls; choices.below("rounds after", 2)];
-                turns.push([calm(choices), vec![Upset], after].concat());
+                turns.push([calm(choices), upset(choices, aim), after].concat());
             }
             turns.push(vec![Calls; choices.below("last rounds", 2)]);
             turns
@@ -189,17 +229,20 @@ fn conversation(choices: &mut Choices<'_>, scenario: Scenario, aim: &Aim) -> Vec
     }
 }
 
+fn upset(choices: &mut Choices<'_>, aim: &Aim) -> Vec<Round> {
+    let persists = !aim.is_early() && choices.chance("persists", 20);
+    [vec![Round::Upset], vec![Round::Again; if persists { 3 } else { 0 }]].concat()
+}
+
 fn comes_with_calls(choices: &mut Choices<'_>, upset: Mark, level: usize) -> bool {
     match upset {
         Mark::EmptyReply
         | Mark::OnlyReasoning
-        | Mark::TruncatedAnswer
-        | Mark::TextUnderRequired
         | Mark::CancelBeforeReply
         | Mark::KillBeforeReply => false,
         Mark::Refusal => level % 2 == 1,
         _ if breaks_the_stream(upset) => level < 5 || choices.chance("in a call", 70),
-        _ => true,
+        _ => needs_calls(upset).unwrap_or(true),
     }
 }
 

@@ -1,18 +1,18 @@
-//! Turns a step into the model's reply and the tools' results.
+//! Has the model say a step, and adds what only a provider or a tool can.
 
 use std::rc::Rc;
 
-use samploop::ToolResult;
+use samploop::{Mode, ToolResult, protocol::Revision};
 use serde_json::Value;
 
-use super::{Call, Offered, Response, faults::QUIRKS};
+use super::{Call, Offered, Response, breaks_the_stream};
 use crate::{
-    engine::Step,
+    actors::model::{self, Habits, Model, PlannedCall, Prompt},
+    engine::{Step, choice::Choices},
     formats::{Block, BreakOff, Delivery, Format, Reply, Request, Stop},
     mark::{Mark, MarkSet, Marks},
 };
 
-const MADE_UP_TOOL: &str = "no_such_tool";
 /// With a number, it stands in one result and nowhere else. No escaping changes it.
 const RECEIPT: &str = "receipt-";
 const FILLER: &str = "The quick survey of the valley found nothing new. ";
@@ -55,12 +55,51 @@ pub(crate) struct Sent {
 /// Writes the replies of one run.
 #[derive(Default)]
 pub(crate) struct Writer {
-    replies: usize,
-    calls: u64,
-    last_id: Option<String>,
+    model: Model,
 }
 
 impl Writer {
+    /// `response` as the model says it, with those of its faults that are the model's.
+    fn say(
+        &mut self,
+        response: &Response,
+        faults: MarkSet,
+        request: &Request,
+        tools: &[Rc<Offered>],
+    ) -> model::Reply {
+        let count = response.calls.len();
+        let of_calls = response.calls.iter().flat_map(|call| &call.marks).copied();
+        let faults = faults.without(of_calls).without((count < 2).then_some(Mark::DuplicateId));
+        let faults: Marks = faults.iter().collect();
+        let plan = |(step, number): (&Step<Call>, usize)| {
+            let Call { tool, arguments } = &step.action;
+            let offered = tools.iter().find(|offered| offered.name == *tool).or(tools.first())?;
+            Some(PlannedCall {
+                id: request.call_id(number as u64).into(),
+                tool: offered.spec.clone(),
+                input: arguments.as_str().map_or_else(|| arguments.to_string(), String::from),
+                faults: faults.iter().chain(&step.marks).copied().collect(),
+            })
+        };
+        let numbers = self.model.ids.len() + 1..;
+        self.model.planned_calls = response.calls.iter().zip(numbers).filter_map(plan).collect();
+        self.model.planned_answer = Some(format!("This is answer {}.", self.model.replies + 1));
+
+        // Each choice takes the option of the variant's number, and no fault comes by chance.
+        let options = vec![response.variant.unwrap_or(0); 16 * (count + 1)];
+        let mut choices = Choices::from_bytes(&options).unrecorded();
+        choices.allow(
+            response.calls.iter().flat_map(|call| &call.marks).chain(&faults).copied().collect(),
+        );
+        choices.insist(&faults);
+        let use_percent = if count > 0 { 100 } else { 0 };
+        let habits = Habits { use_percent, calls: count..=count, blatant_only: true };
+        let offered: Vec<_> = tools.iter().map(|tool| tool.spec.clone()).collect();
+        let (revision, mode) = (Revision::V2025_11_25, Mode::Auto);
+        let prompt = Prompt { revision, mode, offered: &offered, catalog: &offered };
+        self.model.reply(&mut choices, &habits, &prompt)
+    }
+
     pub fn reply(
         &mut self,
         response: &Response,
@@ -68,9 +107,9 @@ impl Writer {
         request: &Request,
         tools: &[Rc<Offered>],
     ) -> (Reply, Vec<Sent>) {
-        self.replies += 1;
+        let said = self.say(response, faults, request, tools);
         let has = |mark| faults.contains(mark);
-        let number = self.replies;
+        let number = self.model.replies;
         let reasoning = |place: &str| match has(Mark::HiddenReasoning) {
             true => Block::Reasoning(String::new()),
             false => Block::Reasoning(format!("Thought {number}{place}, in two\nlines.")),
@@ -78,43 +117,40 @@ impl Writer {
         let mut blocks = Vec::new();
         blocks.extend(REASONING.into_iter().any(has).then(|| reasoning("")));
         blocks.extend(has(Mark::ReasoningTwice).then(|| reasoning(" again")));
-        let is_mute = has(Mark::EmptyReply) || has(Mark::OnlyReasoning);
         if has(Mark::LongText) {
             blocks.push(Block::Text(FILLER.repeat(800) + &format!("End {number}.")));
-        } else if response.calls.is_empty() && !is_mute {
-            blocks.push(Block::Text(format!("This is answer {number}.")));
-        } else if has(Mark::TextBesideUses) {
-            blocks.push(Block::Text(format!("Let me check, step {number}.")));
         }
+        let drops_text = has(Mark::EmptyReply) || has(Mark::OnlyReasoning) || has(Mark::LongText);
 
-        let earlier_id = self.last_id.clone();
         let mut sent = Vec::new();
-        for (index, call) in response.calls.iter().enumerate() {
+        for block in said.blocks {
+            let index = sent.len();
+            let call = match block {
+                model::Block::Call(call) => call,
+                model::Block::Text(text) if !drops_text => {
+                    blocks.push(Block::Text(text));
+                    continue;
+                }
+                _ => continue,
+            };
             if index > 0 && has(Mark::ReasoningBetween) {
                 blocks.push(reasoning(&format!(".{index}")));
             }
             if index > 0 && has(Mark::TextBetween) {
                 blocks.push(Block::Text(format!("And also {number}.{index}.")));
             }
-            self.calls += 1;
-            let reused = earlier_id.clone().filter(|_| call.marks.contains(&Mark::ReusedId));
-            let shared = self.last_id.clone().filter(|_| index > 0 && has(Mark::DuplicateId));
-            let id = shared.or(reused).unwrap_or_else(|| request.call_id(self.calls));
-            self.last_id = Some(id.clone());
-            let (text, call) = spoil(call, id, tools);
-            blocks.push(Block::Call {
-                id: call.id.clone(),
-                name: call.tool.clone(),
-                arguments: text,
-            });
-            sent.push(call);
+            let marks = response.calls.get(index).map(|it| it.marks.clone()).unwrap_or_default();
+            let (name, arguments) = as_written(&call, &marks, response.variant, request);
+            sent.push(Sent::new(call.id.to_string(), name.clone(), &arguments, marks, tools));
+            blocks.push(Block::Call { id: call.id.into(), name, arguments });
         }
 
-        let stop = match () {
-            () if has(Mark::TruncatedCall) || has(Mark::TruncatedAnswer) => Stop::MaxTokens,
-            () if has(Mark::Refusal) => Stop::Refusal,
-            () if has(Mark::UsesUnderEndTurn) => Stop::EndTurn,
-            () => Stop::Done,
+        let stop = match said.stop {
+            model::Stop::CutOff => Stop::MaxTokens,
+            _ if has(Mark::Refusal) => Stop::Refusal,
+            model::Stop::Finished if !sent.is_empty() => Stop::EndTurn,
+            model::Stop::Calls if sent.is_empty() => Stop::Calls,
+            _ => Stop::Done,
         };
         let delivery = delivery(response, faults, request);
         if delivery.break_off.is_some() || matches!(stop, Stop::MaxTokens | Stop::Refusal) {
@@ -147,34 +183,42 @@ fn note_cut(reply: &Reply, sent: &mut Vec<Sent>) {
     }
 }
 
-/// The text of the call's arguments, and the call as its marks leave it.
-fn spoil(call: &Step<Call>, id: String, tools: &[Rc<Offered>]) -> (String, Sent) {
-    let Step { action: Call { tool, arguments, invalid }, marks } = call;
-    let tool = if marks.contains(&Mark::UnknownTool) { MADE_UP_TOOL } else { tool };
-    let mut text = match invalid.as_ref().unwrap_or(arguments) {
-        Value::String(text) => text.clone(),
-        arguments => arguments.to_string(),
-    };
-    if marks.contains(&Mark::BadArguments) {
+/// A call's name and arguments, as the provider writes them.
+fn as_written(
+    call: &model::Call,
+    marks: &[Mark],
+    variant: Option<u8>,
+    request: &Request,
+) -> (String, String) {
+    let is_tidied = marks.contains(&Mark::UnknownTool) && !request.sends_odd_names();
+    let name = if is_tidied { call.tool.replace([' ', '.'], "_") } else { call.tool.to_string() };
+    let input = call.input.as_str();
+    let arguments = match variant {
+        _ if !marks.contains(&Mark::BadArguments) => input,
+        Some(2) if !request.has_error_flag() => r#"["no object"]"#,
         // Inside the last value, where a parser that mends JSON gets a wrong one.
-        text.truncate(text.floor_char_boundary(text.len().saturating_sub(3).max(1)));
-    }
-    let arguments: Value = serde_json::from_str(&text).unwrap_or_default();
-    let standing = match tools.iter().find(|offered| offered.name == tool) {
-        None => Standing::Unknown,
-        Some(_) if !arguments.is_object() => Standing::Broken,
-        Some(offered) if !offered.accepts(&arguments) => Standing::Invalid,
-        Some(_) => Standing::Sound,
+        _ => &input[..input.floor_char_boundary(input.len().saturating_sub(3).max(1))],
     };
-    (text, Sent { id, tool: tool.into(), arguments, standing, marks: marks.clone() })
+    (name, arguments.into())
+}
+
+impl Sent {
+    fn new(id: String, tool: String, text: &str, marks: Marks, tools: &[Rc<Offered>]) -> Self {
+        let arguments: Value = serde_json::from_str(text).unwrap_or_default();
+        let standing = match tools.iter().find(|offered| offered.name == tool) {
+            None => Standing::Unknown,
+            Some(_) if !arguments.is_object() => Standing::Broken,
+            Some(offered) if !offered.accepts(&arguments) => Standing::Invalid,
+            Some(_) => Standing::Sound,
+        };
+        Self { id, tool, arguments, standing, marks }
+    }
 }
 
 fn delivery(response: &Response, faults: MarkSet, request: &Request) -> Delivery {
-    let breaks = [Mark::StreamError, Mark::StreamEnds, Mark::StreamDropped, Mark::CancelInStream];
-    let is_broken = request.stream && breaks.iter().any(|&mark| faults.contains(mark));
+    let is_broken = request.stream && faults.iter().any(breaks_the_stream);
     let percent = response.percent.unwrap_or(50).min(100);
     let error = faults.contains(Mark::StreamError);
-    let quirks = QUIRKS.iter().filter(|(mark, _)| faults.contains(*mark));
     let piece = match () {
         () if faults.contains(Mark::LongText) => 0,
         () if faults.contains(Mark::TinyDeltas) => 1,
@@ -184,7 +228,7 @@ fn delivery(response: &Response, faults: MarkSet, request: &Request) -> Delivery
     };
     Delivery {
         piece,
-        quirks: quirks.map(|(_, quirk)| *quirk).collect(),
+        quirks: faults.iter().collect(),
         break_off: is_broken.then_some(BreakOff { percent, error }),
     }
 }
@@ -197,6 +241,9 @@ pub(crate) fn result(number: usize, marks: &[Mark]) -> ToolResult {
         () if has(Mark::ToolError) && has(Mark::EmptyError) => ToolResult::Error(String::new()),
         () if has(Mark::ToolError) => ToolResult::Error(format!("Out of stock, {receipt}")),
         () if has(Mark::ListResult) => ToolResult::Json(serde_json::json!(["Done", receipt])),
+        () if has(Mark::StructuredResult) => ToolResult::Json(
+            serde_json::json!({ "done": receipt, "by": null, "note": "Zürich 🦀" }),
+        ),
         () if has(Mark::EmptyResult) => ToolResult::Text(String::new()),
         () if has(Mark::ImageResult) => ToolResult::Image {
             bytes: base64_simd::STANDARD.decode_to_vec(PIXEL).unwrap_or_default(),

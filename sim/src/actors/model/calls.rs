@@ -10,7 +10,7 @@ use crate::{
     mark::Mark,
 };
 
-const MADE_UP_NAMES: [&str; 4] = ["no_such_tool", "", "SUM_VALUES", "__proto__"];
+const MADE_UP_NAMES: [&str; 5] = ["no_such_tool", "no such.tool", "__proto__", "SUM_VALUES", ""];
 const ODD_IDS: [&str; 5] = ["0", "call_0_1", "call_0_2", "a\"b\\é", "CALL_0"];
 
 impl Model {
@@ -36,7 +36,12 @@ impl Model {
             if many.is_some() {
                 choices.row("one of many calls", 0);
             }
-            let usable = deeper.filter(|_| calls.is_empty()).map_or(usable, std::slice::from_ref);
+            let planned = self.planned_calls.get(calls.len());
+            if let Some(planned) = planned {
+                choices.insist(&planned.faults);
+            }
+            let only = planned.map(|it| &*it.tool).or(deeper.copied().filter(|_| calls.is_empty()));
+            let usable = only.as_ref().map_or(usable, std::slice::from_ref);
             let choose = |choices: &mut Choices<'_>| {
                 call(choices, habits, usable, prompt, self.avoids_defects)
             };
@@ -44,7 +49,11 @@ impl Model {
             let mut call = if descends { choose(choices) } else { choices.undiluted(choose) };
             let odd = choices.undiluted(|choices| odd_id(choices, &self.ids[..earlier]));
             let odd = odd.filter(|id| calls.iter().all(|sibling| sibling.id != *id));
-            call.id = odd.unwrap_or_else(|| numbered("call_", self.ids.len()));
+            let id = odd.or_else(|| Some(planned?.id.clone()));
+            call.id = id.unwrap_or_else(|| numbered("call_", self.ids.len()));
+            if let Some(planned) = planned.filter(|_| call.is_valid) {
+                call.input.clone_from(&planned.input);
+            }
             self.enlarge(choices, &mut call, prompt, &calls);
             self.ids.push(call.id.clone());
             calls.push(call);

@@ -50,7 +50,7 @@ pub(super) fn menu(mode: Mode, wants_tools: bool, knows_tools: bool) -> [(Mark, 
 }
 
 /// Whether a reply with `defect` has calls, if the defect settles that.
-pub(super) fn needs_calls(defect: Mark) -> Option<bool> {
+pub(crate) fn needs_calls(defect: Mark) -> Option<bool> {
     match defect {
         Mark::UseUnderNone => Some(true),
         Mark::TruncatedAnswer

@@ -7,6 +7,8 @@ mod reply;
 use std::{ops::RangeInclusive, rc::Rc};
 
 use compact_str::CompactString;
+#[cfg(feature = "cli")]
+pub(crate) use defects::needs_calls;
 pub(crate) use reply::{Block, Call, Reply, Stop};
 use samploop::{Mode, admit::Rule, protocol::Revision};
 use serde::{Deserialize, Serialize};
@@ -16,7 +18,11 @@ use super::{
     large::{Large, padded},
     phrase,
 };
-use crate::{actors::ToolSpec, engine::choice::Choices, mark::Mark};
+use crate::{
+    actors::ToolSpec,
+    engine::choice::Choices,
+    mark::{Mark, Marks},
+};
 
 /// A stop reason that only a policy can make acceptable.
 pub(crate) const VENDOR_STOP: &str = "vendor_finished";
@@ -56,6 +62,14 @@ pub(crate) struct Prompt<'a> {
     pub catalog: &'a [Rc<ToolSpec>],
 }
 
+/// A call that somebody has planned. The model works its faults in.
+pub(crate) struct PlannedCall {
+    pub id: CompactString,
+    pub tool: Rc<ToolSpec>,
+    pub input: String,
+    pub faults: Marks,
+}
+
 /// The model within one run.
 #[derive(Default)]
 pub(crate) struct Model {
@@ -67,6 +81,9 @@ pub(crate) struct Model {
     pub large: Large,
     /// How many it has given.
     pub replies: usize,
+    /// What the next reply is to say, as far as that is not left to chance.
+    pub planned_calls: Vec<PlannedCall>,
+    pub planned_answer: Option<String>,
 }
 
 impl Model {
@@ -95,7 +112,8 @@ impl Model {
             let calls = self.calls(choices, habits, &usable, prompt, least);
             with_calls(choices, calls)
         } else {
-            answer(choices, revision, mode, self.large)
+            let text = self.planned_answer.take().unwrap_or_else(|| phrase(choices, "answer: "));
+            answer(choices, text, prompt, self.large)
         };
         self.replies += 1;
         if choices.strikes(Mark::NoStopReason, 8) {
@@ -130,8 +148,8 @@ fn callable(tools: &[Rc<ToolSpec>]) -> impl Iterator<Item = &ToolSpec> {
     tools.iter().map(|tool| &**tool).filter(|tool| !tool.inputs.valid.is_empty())
 }
 
-fn answer(choices: &mut Choices<'_>, revision: Revision, mode: Mode, large: Large) -> Reply {
-    let text = phrase(choices, "answer: ");
+fn answer(choices: &mut Choices<'_>, text: String, prompt: &Prompt<'_>, large: Large) -> Reply {
+    let Prompt { mode, revision, .. } = *prompt;
     let size = large.of(Mark::LongAnswer);
     let in_pieces = size.is_some() && revision.has_tools() && choices.chance("in pieces", 30);
     let mut reply = Reply::answer(match size {

@@ -19,6 +19,9 @@ pub const KIND: &str = "drive-agent";
 /// With the shrinking of a last failure, a default search then takes about three minutes at most.
 const DEFAULT_TIME: Duration = Duration::from_secs(160);
 
+/// With `--seeds` under this, the faults that take seconds are left out.
+const SEEDS_FOR_HANGS: u64 = 100;
+
 /// An agent whose work waits on a timer can seem to break these.
 const TIMING_CODES: [Invariant; 4] = [
     Invariant::AfterTheEnd,
@@ -58,14 +61,16 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let cancel = cancel || acp;
     let allow = options.allow.clone();
     let subject = Subject { command, consent, worker, cancel, acp, max_requests, allow };
-    let (shared, started) = (Shared::default(), Instant::now());
+    let is_counted = options.extent.seeds.is_some();
+    let may_wait = options.extent.seeds.is_none_or(|seeds| seeds.get() >= SEEDS_FOR_HANGS);
+    let shared = Shared { may_wait, ..Shared::default() };
+    let started = Instant::now();
 
     let mut campaign = Campaign {
         default_seeds: u64::from(u32::MAX),
         default_time: DEFAULT_TIME,
         is_enough: &|_| lock(&shared.seen).is_enough(started.elapsed()),
-        // Each run is aimed by all the earlier ones.
-        max_default_jobs: 1,
+        is_serial: true,
         ..Campaign::new(KIND, &subject, Duration::from_secs(12))
     };
     campaign.real_time.shrinks_choices = false;
@@ -76,9 +81,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         campaign.run(&options, || Ok(Agent::new(&subject, options.timeout, &shared)))?;
 
     let seen = lock(&shared.seen);
-    let is_counted = options.extent.seeds.is_some() && options.extent.duration.is_none();
+    summary.asks_a_provider = true;
     summary.reachable = seen.reachable();
     summary.remarks.extend(seen.remarks(subject.converses()));
+    summary.remarks.extend((!may_wait).then(|| {
+        format!("Not tested: tools and streams that hang, which need --seeds {SEEDS_FOR_HANGS}.")
+    }));
     summary.extra.insert("agent".into(), seen.to_json());
     summary.shortfall = summary.shortfall.or(seen.shortfall(is_counted));
     summary.publish("drive agent", &options.output)

@@ -39,6 +39,8 @@ pub struct Campaign<'a, Subject> {
     pub least_runs: u64,
     /// Each job keeps processes of its own.
     pub max_default_jobs: usize,
+    /// Whether each run depends on those before it, so that there is one job whatever is asked.
+    pub is_serial: bool,
     /// The faults that it can deliver.
     pub reachable: Vec<Mark>,
     pub real_time: RealTime,
@@ -57,6 +59,7 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
             is_enough: &|_| false,
             least_runs: 0,
             max_default_jobs: 8,
+            is_serial: false,
             reachable: Vec::new(),
             real_time: RealTime {
                 effort,
@@ -88,7 +91,10 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
             secrets: crate::cli::secrets(),
             ..Search::new(Runs::Seeds(extent.seeds(self.default_seeds)))
         };
-        let search = extent.on_threads(search, self.max_default_jobs);
+        let search = match self.is_serial {
+            true => Search { jobs: 1, ..search },
+            false => extent.on_threads(search, self.max_default_jobs),
+        };
         let timeout_ms = timeout.as_millis() as u64;
         let body = |steps: &T::Script| json!(Saved { subject: self.subject, timeout_ms, steps });
         let is_enough = |tally: &Tally, elapsed| {

@@ -8,6 +8,7 @@ mod server;
 
 use std::time::Duration;
 
+pub(super) use agent::KIND as AGENT_KIND;
 use campaign::Campaign;
 use samploop::protocol::Revision;
 use saved::Saved;

@@ -23,7 +23,7 @@ pub(crate) struct Choices<'a> {
     /// Those that no actor can allow.
     forbidden: MarkSet,
     /// Those that strike whenever they can.
-    insisted: &'static [Mark],
+    insisted: Marks,
     /// How many times rarer than usual a seed's faults are.
     dilution: u32,
     /// The outcome of each decision so far, unless nobody will ask for it.
@@ -83,7 +83,7 @@ impl<'a> Choices<'a> {
             source,
             allowed: MarkSet::ALL,
             forbidden: MarkSet::default(),
-            insisted: &[],
+            insisted: Marks::new(),
             dilution: 1,
             tape: Some(Tape(Vec::with_capacity(128))),
             marks: Marks::new(),
@@ -112,9 +112,8 @@ impl<'a> Choices<'a> {
 
     /// From now on, [`fault`](Self::fault) returns one of `faults` whenever its menu has one. The
     /// tape then reads as if chance had done so.
-    #[cfg(feature = "cli")]
-    pub fn insist(&mut self, faults: &'static [Mark]) {
-        self.insisted = faults;
+    pub fn insist(&mut self, faults: &[Mark]) {
+        self.insisted = faults.into();
     }
 
     /// Makes a seed's faults that many times rarer, so that the first can come late in a long run.

@@ -58,8 +58,10 @@ fn part(part: &Part<'_>, text: &str) -> Value {
         Content::Reasoning(_) => return json!({ "text": text, "thought": true }),
         _ => return json!({ "text": text }),
     };
-    let args: Value = call.input.parse().unwrap_or_default();
-    let mut written = json!({ "functionCall": { "name": call.name, "args": args } });
+    let mut written = json!({ "functionCall": { "name": call.name } });
+    if let Ok(args) = call.input.parse() {
+        written["functionCall"]["args"] = args;
+    }
     if !call.id.is_empty() {
         written["functionCall"]["id"] = json!(call.id);
     }

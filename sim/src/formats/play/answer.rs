@@ -7,8 +7,11 @@ use samploop::{
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Block, Quirk, Reply, Request, Stop, request::tokens};
-use crate::formats::{Format, gemini, model::Family};
+use super::{Block, Reply, Request, Stop, request::tokens};
+use crate::{
+    formats::{Format, gemini, model::Family},
+    mark::Mark,
+};
 
 const THOUGHT: &str = "Let me think.";
 
@@ -19,12 +22,14 @@ impl Request {
         let mut reply = reply.clone();
         reply.delivery.quirks.retain(|&quirk| self.sends(quirk));
         reply.delivery.break_off = reply.delivery.break_off.filter(|_| self.stream);
-        if reply.stop == Stop::EndTurn && self.format != Format::Chat {
+        if reply.stop == Stop::EndTurn && !self.sends(Mark::UsesUnderEndTurn)
+            || reply.stop == Stop::Calls && !self.sends(Mark::ToolStopWithoutUse)
+        {
             reply.stop = Stop::Done;
         }
         self.arrange(&mut reply);
         let has_ids = self.format != Format::Gemini
-            || self.known.family == Family::SigningGemini && !reply.delivery.has(Quirk::NoCallIds);
+            || self.known.family == Family::SigningGemini && !reply.delivery.has(Mark::SloppyIds);
         for block in &mut reply.blocks {
             let Block::Call { id, arguments, .. } = block else { continue };
             if !has_ids {
@@ -39,7 +44,7 @@ impl Request {
         }
         // Where the provider would refuse its own blank text, it sends none.
         if self.has_error_flag() {
-            let takes_blank = self.sends(Quirk::BlankText);
+            let takes_blank = self.sends(Mark::BlankText);
             let is_refused = |text: &str| text.is_empty() || !takes_blank && text.trim().is_empty();
             reply.blocks.retain(|block| !matches!(block, Block::Text(text) if is_refused(text)));
         }
@@ -51,8 +56,14 @@ impl Request {
         let blocks = &mut reply.blocks;
         blocks.retain(|block| self.reasons() || !block.is_reasoning());
         let first_call = blocks.iter().position(Block::is_call);
-        if let Some(first_call) = first_call.filter(|_| reply.delivery.has(Quirk::BlankText)) {
+        if let Some(first_call) = first_call.filter(|_| reply.delivery.has(Mark::BlankText)) {
             blocks.insert(first_call, Block::Text("\n\n".into()));
+        }
+        // Only lax servers go on with text after the last call.
+        if let Some(first_call) = first_call.filter(|_| !self.compatible)
+            && matches!(blocks.last(), Some(Block::Text(_)))
+        {
+            blocks[first_call..].rotate_right(1);
         }
         let always_reasons = matches!(self.known.family, Family::SigningGemini | Family::DeepSeek);
         let lacks_reasoning = !blocks.is_empty() && !blocks.iter().any(Block::is_reasoning);
@@ -145,7 +156,7 @@ fn part<'a>(request: &Request, reply: &Reply, block: &'a Block, place: &str) -> 
             ("rs", Content::Reasoning(reasoning(request, reply, text, place)))
         }
         Block::Call { id, name, arguments } => {
-            let is_left_out = arguments == "{}" && reply.delivery.has(Quirk::NoArguments);
+            let is_left_out = arguments == "{}" && reply.delivery.has(Mark::NoArguments);
             let input = if is_left_out { "" } else { arguments };
             ("fc", Content::Use(Use { id: id.into(), name: name.into(), input: input.into() }))
         }
@@ -159,7 +170,7 @@ fn part<'a>(request: &Request, reply: &Reply, block: &'a Block, place: &str) -> 
 
 fn reasoning<'a>(request: &Request, reply: &Reply, text: &'a str, place: &str) -> Reasoning<'a> {
     let signature = made_up(place, 24);
-    if reply.delivery.has(Quirk::RedactedReasoning) {
+    if reply.delivery.has(Mark::RedactedReasoning) {
         let block = json!({ "type": "redacted_thinking", "data": signature }).to_string().into();
         return Reasoning { text: None, signature: signature.into(), block };
     }
@@ -168,7 +179,7 @@ fn reasoning<'a>(request: &Request, reply: &Reply, text: &'a str, place: &str) -
         let (text, block) = (Some(text.into()), block.to_string().into());
         return Reasoning { text, signature: signature.into(), block };
     }
-    let is_shown = request.shows_reasoning || reply.delivery.has(Quirk::UnaskedSummary);
+    let is_shown = request.shows_reasoning || reply.delivery.has(Mark::UnaskedSummary);
     let text = Some(text).filter(|text| is_shown && !text.is_empty());
     let summary: Vec<_> =
         text.iter().map(|it| json!({ "type": "summary_text", "text": it })).collect();
@@ -206,6 +217,8 @@ fn stop(format: Format, reply: &Reply) -> &'static str {
     };
     match reply.stop {
         Stop::Done if reply.blocks.iter().any(Block::is_call) => calls,
+        Stop::Calls if format == Format::Gemini => "MALFORMED_FUNCTION_CALL",
+        Stop::Calls => calls,
         Stop::Done | Stop::EndTurn => answer,
         Stop::MaxTokens => max_tokens,
         Stop::Refusal => refusal,

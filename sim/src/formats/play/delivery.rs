@@ -1,10 +1,15 @@
 //! Puts an answer on the wire: whole, or as a stream with this provider's quirks.
 
 use samploop::provider::format::{Answer, Event, halves};
-use serde_json::Value;
 
-use super::{BreakOff, Delivery, Quirk, Request, Response};
-use crate::formats::{Format, bedrock, gemini};
+use super::{BreakOff, Delivery, Request, Response, compatible};
+use crate::{
+    formats::{Format, bedrock, gemini},
+    mark::Mark,
+};
+
+const PING: &str = "event: ping\ndata: {\"type\": \"ping\"}\n\n";
+const COMMENT: &str = ": keep-alive\n\n";
 
 pub(super) fn body(format: Format, answer: &Answer<'_>) -> String {
     match format.api() {
@@ -21,15 +26,17 @@ pub(super) fn stream(request: &Request, answer: &Answer<'_>, delivery: &Delivery
     let frames: Vec<Vec<u8>> = match format.api() {
         Some(api) => {
             let mut frames = answer.frames(api, &events, request.streams_usage);
-            if format == Format::Chat && !delivery.quirks.is_empty() {
-                for (frame, &event) in frames.iter_mut().zip(&events) {
-                    bend_chunk(frame, answer, event, delivery);
-                }
+            if format == Format::Chat {
+                compatible::bend(&mut frames, &events, answer, delivery);
+            }
+            if delivery.has(Mark::KeepAlives) {
+                let keep_alive = if format == Format::Chat { COMMENT } else { PING };
+                frames.iter_mut().skip(1).for_each(|frame| frame.insert_str(0, keep_alive));
             }
             bytes(frames)
         }
         None if format == Format::Gemini => {
-            bytes(gemini::write::frames(answer, &events, delivery.has(Quirk::WholeCalls)))
+            bytes(gemini::write::frames(answer, &events, delivery.has(Mark::WholeCalls)))
         }
         None => events.iter().map(|&event| bedrock::write::frame(answer, event)).collect(),
     };
@@ -39,7 +46,7 @@ pub(super) fn stream(request: &Request, answer: &Answer<'_>, delivery: &Delivery
         _ => "text/event-stream",
     };
     let mut response = Response::new(200, media_type);
-    let ends_last = format == Format::Gemini && delivery.has(Quirk::WholeCalls);
+    let ends_last = format == Format::Gemini && delivery.has(Mark::WholeCalls);
     for (frame, event) in frames.into_iter().zip(events) {
         if !frame.is_empty() {
             response.frames.push(frame);
@@ -65,18 +72,18 @@ fn events<'a>(format: Format, answer: &'a Answer<'_>, delivery: &Delivery) -> Ve
             continue;
         };
         let is_opening = event == Event::Open(index);
-        let is_whole = is_call(index) && sends_whole_calls(delivery);
+        let is_whole = is_call(index) && delivery.has_whole_calls();
         if is_opening || !is_whole {
             events.push(event);
         }
         // Anthropic and Bedrock send one empty delta for a call without arguments.
         let stands_for_none = format != Format::Chat && answer.parts[index].streamed().is_empty();
-        let is_padded = delivery.has(Quirk::EmptyDeltas) && (is_opening || format == Format::Chat);
+        let is_padded = delivery.has(Mark::EmptyDeltas) && (is_opening || format == Format::Chat);
         if is_call(index) && (is_padded || stands_for_none) && (is_opening || !is_whole) {
             events.push(Event::Piece(index, ""));
         }
     }
-    if delivery.has(Quirk::Interleaved) && !sends_whole_calls(delivery) {
+    if delivery.has(Mark::Interleaved) && !delivery.has_whole_calls() {
         interleave(&mut events, is_call);
     }
     if let Some(BreakOff { percent, error }) = delivery.break_off {
@@ -85,10 +92,6 @@ fn events<'a>(format: Format, answer: &'a Answer<'_>, delivery: &Delivery) -> Ve
         events.extend(error.then_some(Event::Fail));
     }
     events
-}
-
-fn sends_whole_calls(delivery: &Delivery) -> bool {
-    delivery.has(Quirk::WholeCalls) || delivery.has(Quirk::SameIndex)
 }
 
 fn pieces(text: &str, characters: usize) -> Vec<&str> {
@@ -115,27 +118,4 @@ fn interleave(events: &mut Vec<Event<'_>>, is_call: impl Fn(usize) -> bool) {
     }
     rounds.sort_by_key(|&(round, _)| round);
     *events = rounds.into_iter().map(|(_, event)| event).collect();
-}
-
-/// Rewrites one of OpenAI's own chunks as a compatible server sends it.
-fn bend_chunk(frame: &mut String, answer: &Answer<'_>, event: Event<'_>, delivery: &Delivery) {
-    let (Event::Open(index) | Event::Piece(index, _)) = event else { return };
-    let Some(Ok(mut chunk)) = frame.strip_prefix("data: ").map(str::parse::<Value>) else { return };
-    let delta = &mut chunk["choices"][0]["delta"];
-    if delivery.has(Quirk::EmptyContent) && delta["content"].is_null() {
-        delta["content"] = "".into();
-    }
-    if let Some(call) = answer.parts[index].as_use() {
-        let entry = &mut delta["tool_calls"][0];
-        let position = entry["index"].as_u64().filter(|_| !delivery.has(Quirk::SameIndex));
-        entry["index"] =
-            (position.unwrap_or(0) + u64::from(delivery.has(Quirk::IndexFromOne))).into();
-        if delivery.has(Quirk::RepeatedName) {
-            entry["function"]["name"] = call.name.as_ref().into();
-        }
-        if sends_whole_calls(delivery) && event == Event::Open(index) {
-            entry["function"]["arguments"] = call.input.as_ref().into();
-        }
-    }
-    *frame = format!("data: {chunk}\n\n");
 }

@@ -36,6 +36,8 @@ struct Item {
     signature: String,
     is_stored: bool,
     follower: Option<String>,
+    /// Whether that is a message without text.
+    has_empty_follower: bool,
 }
 
 impl Issued {
@@ -55,7 +57,8 @@ impl Issued {
             let Some(id) = id_of(part) else { continue };
             let follower = answer.parts.get(index + 1).and_then(id_of);
             self.leaders.extend(follower.clone().filter(|_| is_stored).map(|it| (it, id.clone())));
-            self.items.insert(id, Item { signature, is_stored, follower });
+            let has_empty_follower = answer.parts.get(index + 1).is_some_and(Part::is_blank);
+            self.items.insert(id, Item { signature, is_stored, follower, has_empty_follower });
         }
     }
 
@@ -133,8 +136,14 @@ impl Issued {
                 }
                 _ => {}
             }
-            let Some(follower) = &item.follower else { continue };
             let next = source.messages.get(index + 1).filter(|&&next| may_follow(next));
+            let Some(follower) = &item.follower else {
+                // The token limit came first, so it cannot be sent back at all.
+                if next.is_none() && is_in_body(source.body, at) {
+                    judge.refuse(Rule::ReasoningDropped, at, WITHOUT_FOLLOWER);
+                }
+                continue;
+            };
             match next.map(|next| next.get("id").as_str()) {
                 Some(Some(next_id)) if next_id == *follower => {}
                 Some(_) if !item.is_stored => {}
@@ -144,6 +153,10 @@ impl Issued {
                 Some(None) => {
                     let message = "the item that followed this reasoning came back without its id";
                     judge.report(Rule::ReasoningDropped, Level::Should, at, message);
+                }
+                // The refusal is well known, but no report shows such an empty message.
+                _ if item.has_empty_follower => {
+                    judge.report(Rule::ReasoningDropped, Level::Should, at, WITHOUT_FOLLOWER);
                 }
                 _ => judge.refuse(Rule::ReasoningDropped, at, WITHOUT_FOLLOWER),
             }

@@ -1,6 +1,7 @@
 //! Plays a provider: keeps what it keeps, refuses what it refuses, and answers as it does.
 
 mod answer;
+mod compatible;
 mod conversations;
 mod delivery;
 mod issued;
@@ -9,7 +10,8 @@ mod request;
 mod response;
 mod store;
 
-pub use reply::{Block, BreakOff, Delivery, Quirk, Reply, Stop};
+pub(crate) use reply::WHOLE_CALLS;
+pub use reply::{Block, BreakOff, Delivery, Reply, Stop};
 pub use request::{Problem, Request, Tool};
 pub use response::{Failure, Response};
 use samploop::{

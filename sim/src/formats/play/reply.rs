@@ -2,6 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::mark::Mark;
+
+/// With any of these, a call comes in one delta.
+pub(crate) const WHOLE_CALLS: [Mark; 4] =
+    [Mark::WholeCalls, Mark::SameIndex, Mark::NoIndex, Mark::CallsAtFinish];
+
 /// What the model says. A provider leaves out whatever it would not do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,8 +41,10 @@ pub enum Block {
 pub enum Stop {
     #[default]
     Done,
-    /// Chat Completions says `stop` although there are calls.
+    /// It says that the turn is over, although there are calls.
     EndTurn,
+    /// It says that there are calls, although there are none.
+    Calls,
     /// The last block is cut off.
     MaxTokens,
     Refusal,
@@ -49,8 +57,9 @@ pub struct Delivery {
     /// The characters in each delta, or 0 for two halves.
     #[serde(skip_serializing_if = "is_default")]
     pub piece: usize,
+    /// Those that say how a reply is written or streamed. Any other is passed over.
     #[serde(skip_serializing_if = "is_default")]
-    pub quirks: Vec<Quirk>,
+    pub quirks: Vec<Mark>,
     #[serde(skip_serializing_if = "is_default")]
     pub break_off: Option<BreakOff>,
 }
@@ -64,69 +73,6 @@ pub struct BreakOff {
     pub error: bool,
 }
 
-/// Something that only some providers do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Quirk {
-    /// An empty delta starts a call's arguments, and on Chat Completions follows each piece.
-    EmptyDeltas,
-    /// A text of line breaks comes before the calls.
-    BlankText,
-    /// Every chunk has an empty `content`.
-    EmptyContent,
-    /// The pieces of the calls take turns.
-    Interleaved,
-    /// The first call has the index 1.
-    IndexFromOne,
-    /// Every call has the index 0, and comes whole.
-    SameIndex,
-    /// Each delta of a call has its name again.
-    RepeatedName,
-    /// A call comes in one delta. Gemini sends them all in its last chunk.
-    WholeCalls,
-    /// Nothing at all stands for `{}`.
-    NoArguments,
-    NoCallIds,
-    /// Claude's reasoning is all ciphertext.
-    RedactedReasoning,
-    /// Reasoning on Responses has a summary that nobody asked for, as behind some gateways.
-    UnaskedSummary,
-}
-
-impl Quirk {
-    pub const ALL: [Self; 12] = [
-        Self::EmptyDeltas,
-        Self::BlankText,
-        Self::EmptyContent,
-        Self::Interleaved,
-        Self::IndexFromOne,
-        Self::SameIndex,
-        Self::RepeatedName,
-        Self::WholeCalls,
-        Self::NoArguments,
-        Self::NoCallIds,
-        Self::RedactedReasoning,
-        Self::UnaskedSummary,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::EmptyDeltas => "empty-deltas",
-            Self::BlankText => "blank-text",
-            Self::EmptyContent => "empty-content",
-            Self::Interleaved => "interleaved",
-            Self::IndexFromOne => "index-from-one",
-            Self::SameIndex => "same-index",
-            Self::RepeatedName => "repeated-name",
-            Self::WholeCalls => "whole-calls",
-            Self::NoArguments => "no-arguments",
-            Self::NoCallIds => "no-call-ids",
-            Self::RedactedReasoning => "redacted-reasoning",
-            Self::UnaskedSummary => "unasked-summary",
-        }
-    }
-}
-
 impl Block {
     pub(super) fn is_call(&self) -> bool {
         matches!(self, Self::Call { .. })
@@ -138,8 +84,12 @@ impl Block {
 }
 
 impl Delivery {
-    pub(super) fn has(&self, quirk: Quirk) -> bool {
+    pub(super) fn has(&self, quirk: Mark) -> bool {
         self.quirks.contains(&quirk)
+    }
+
+    pub(super) fn has_whole_calls(&self) -> bool {
+        WHOLE_CALLS.iter().any(|&quirk| self.has(quirk))
     }
 }
 

@@ -11,10 +11,13 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use super::{Quirk, store::History};
-use crate::formats::{
-    Format, Route, gemini, is_in_body,
-    model::{Family, Model},
+use super::store::History;
+use crate::{
+    formats::{
+        Format, Route, gemini, is_in_body,
+        model::{Family, Model},
+    },
+    mark::{Group, Mark},
 };
 
 #[derive(Clone, Debug)]
@@ -132,25 +135,51 @@ impl Request {
         }
     }
 
+    /// Whether a made-up name can have characters that no tool's may have.
+    pub fn sends_odd_names(&self) -> bool {
+        self.compatible || self.format == Format::Bedrock
+    }
+
     /// Whether this kind of provider is known to do that, in reply to this request.
-    pub fn sends(&self, quirk: Quirk) -> bool {
-        let is_lax_chat = self.format == Format::Chat && self.compatible;
+    pub fn sends(&self, mark: Mark) -> bool {
+        use Mark::*;
+        let format = self.format;
+        let is_lax_chat = format == Format::Chat && self.compatible;
         let streams_blocks = self.stream && self.has_error_flag();
-        match quirk {
-            Quirk::EmptyDeltas => streams_blocks || is_lax_chat && self.stream,
-            Quirk::NoArguments => streams_blocks || is_lax_chat,
-            Quirk::BlankText => {
-                is_lax_chat || self.format == Format::Bedrock && self.known.family != Family::Claude
+        // The others reason once, and have one text for the whole reply.
+        let has_blocks = !matches!(format, Format::Chat | Format::Gemini);
+        match mark {
+            Reasoning | OnlyReasoning => self.reasons(),
+            ReasoningBetween | ReasoningTwice | HiddenReasoning => self.reasons() && has_blocks,
+            RedactedReasoning => self.known.family == Family::Claude && self.reasons(),
+            UnaskedSummary => format == Format::Responses && self.reasons(),
+            TextBetween => format != Format::Chat,
+            BlankText | BlankAnswer => {
+                is_lax_chat || format == Format::Bedrock && self.known.family != Family::Claude
             }
-            Quirk::WholeCalls => self.stream && (is_lax_chat || self.format == Format::Gemini),
-            Quirk::NoCallIds => self.format == Format::Gemini,
-            Quirk::RedactedReasoning => self.known.family == Family::Claude && self.reasons(),
-            Quirk::UnaskedSummary => self.format == Format::Responses && self.reasons(),
-            Quirk::EmptyContent
-            | Quirk::Interleaved
-            | Quirk::IndexFromOne
-            | Quirk::SameIndex
-            | Quirk::RepeatedName => is_lax_chat && self.stream,
+            BadArguments => self.sends_broken_arguments(),
+            NoArguments => streams_blocks || is_lax_chat || format == Format::Gemini,
+            UsesUnderEndTurn => {
+                matches!(format, Format::Chat | Format::Bedrock) || self.known.imitates_anthropic()
+            }
+            ToolStopWithoutUse => is_lax_chat || matches!(format, Format::Bedrock | Format::Gemini),
+            TextUnderRequired => self.compatible && self.mode == Mode::Required,
+            UseUnderNone => self.compatible && self.mode == Mode::None,
+            SloppyIds => format == Format::Gemini,
+            ReusedId => self.compatible,
+            DuplicateId | EmptyId | OddId => is_lax_chat,
+            EmptyDeltas => streams_blocks || is_lax_chat && self.stream,
+            WholeCalls if format == Format::Responses => {
+                self.stream && (self.compatible || self.model.contains("spark"))
+            }
+            WholeCalls => self.stream && (is_lax_chat || format == Format::Gemini),
+            KeepAlives => self.stream && (is_lax_chat || format == Format::Anthropic),
+            EmptyContent | Interleaved | IndexFromOne | SameIndex | NoIndex | RepeatedName
+            | RepeatedId | EmptyFields | LateName | CallsAtFinish | RepeatedFinish | NoChoices => {
+                is_lax_chat && self.stream
+            }
+            CancelInStream | KillInStream => self.stream,
+            _ => self.stream || mark.group() != Group::Stream,
         }
     }
 }

@@ -71,6 +71,12 @@ pub(super) fn user_texts(request: &Request) -> impl Iterator<Item = &str> {
     turns.flat_map(|turn| &turn.parts).filter_map(|part| part.text())
 }
 
+/// Whether it has nothing of the model's or a tool's.
+pub(super) fn is_only_prompts(request: &Request) -> bool {
+    let turns = &request.turns;
+    turns.iter().all(|turn| !turn.assistant && turn.parts.iter().all(|part| !part.is_result()))
+}
+
 /// Whether `actual` is `given`, but for defaults that were filled in and nulls that were left out.
 pub(super) fn keeps(given: &Value, actual: &Value) -> bool {
     match (given, actual) {

@@ -12,6 +12,8 @@ pub mod stop;
 
 use std::collections::BTreeSet;
 
+#[cfg(feature = "cli")]
+pub(crate) use credentials::has_known_shape;
 use credentials::holds_credential;
 pub(crate) use credentials::is_harmless;
 pub(crate) use gate::{gate, model, review};

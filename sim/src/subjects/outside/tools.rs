@@ -91,6 +91,7 @@ fn stock_route(
                 ToolResult::Json(Value::Array(items)) => CallToolResult::success(
                     items.iter().map(|it| ContentBlock::text(it.to_string())).collect(),
                 ),
+                ToolResult::Json(object) => CallToolResult::structured(object),
                 ToolResult::Text(text) => CallToolResult::success(vec![ContentBlock::text(text)]),
                 ToolResult::Error(text) => CallToolResult::error(vec![ContentBlock::text(text)]),
                 ToolResult::Image { bytes, mime_type } => {

@@ -136,11 +136,50 @@ fn a_call_left_open_is_found_once_for_each_cause() {
     let failures = finds("saves-early", "missing-tool-result");
     let has = |fault: &str| failures.iter().any(|it| it["faults"] == json!([fault]));
     assert!(has("tool-error") && has("kill-in-tool"), "{failures:?}");
+    let advice =
+        |words| failures.iter().any(|it| it["fix"].as_str().is_some_and(|fix| fix.contains(words)));
+    assert!(advice("tool's failure") && advice("on loading"), "{failures:?}");
 }
 
 #[test]
-fn a_window_that_cuts_a_pair_is_found() {
-    finds("slices", "unexpected-tool-result");
+fn a_window_that_cuts_a_pair_is_one_cause() {
+    let failures = finds("slices", "unexpected-tool-result");
+    let faults = Vec::from_iter(failures.iter().map(|it| &it["faults"]));
+    assert_eq!(faults, [&json!(["long-conversation"])]);
+}
+
+#[test]
+fn a_summary_may_fail_but_its_error_is_no_summary() {
+    let report = Bench::with("worker summarises").report("--worker --cancel --seeds 24");
+    assert_eq!(report["failures"], json!([]));
+    for fault in ["summary-fails", "empty-summary", "cancel-in-summary"] {
+        assert!(report["reached"][fault].as_u64() > Some(0), "{fault}");
+    }
+    let codes = Bench::with("worker summarises-errors").codes("--worker --seeds 24");
+    assert_eq!(codes, ["history-changed"]);
+}
+
+#[test]
+fn a_call_that_hangs_may_be_given_up() {
+    let bench = Bench::with("worker times-out");
+    let call = json!({ "tool": "double", "arguments": { "n": 1 }, "marks": ["tool-hangs"] });
+    let inputs = json!([{ "prompt": "Question 1" }, { "reply": { "calls": [call] } }]);
+    let mut file = value(include_str!("saved/drop.json"));
+    file["steps"] = json!({ "inputs": inputs });
+    file["subject"]["worker"] = true.into();
+    std::fs::write(bench.0.path().join("hangs.json"), file.to_string()).unwrap();
+    let mut replay = bench.samploop();
+    replay.args(["replay", "hangs.json", "--"]).arg(env::current_exe().unwrap()).args(AGENT);
+    let output = replay.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    let [asked, returned] = ["history of 3", "double returns"].map(|words| text.find(words));
+    assert!(asked.is_some() && asked < returned && !text.contains("also show"), "{text}");
+}
+
+#[test]
+fn neither_jobs_nor_seeds_change_the_opening() {
+    let digest = |options| Bench::with("").report(options)["digest"].clone();
+    assert_eq!(digest("--seeds 8 --jobs 1"), digest("--seeds 8 --jobs 3 --start 99"));
 }
 
 #[test]

@@ -35,6 +35,9 @@ pub fn serve(bug: &str) {
         });
         let saved = fs::read_to_string(&file).ok().and_then(|it| serde_json::from_str(&it).ok());
         let mut turn = Turn { bug, session, file, messages: saved.unwrap_or_default() };
+        if bug.starts_with("summarises") && turn.messages.len() > 4 {
+            turn.summarise();
+        }
         turn.save([user(message["prompt"].clone())]);
         let end = if locked.as_deref() == Some(session) { Err("busy") } else { turn.take() };
         if bug == "locks" && end.is_err() {
@@ -59,6 +62,15 @@ impl Turn<'_> {
     fn save(&mut self, messages: impl IntoIterator<Item = Value>) {
         self.messages.extend(messages);
         fs::write(&self.file, json!(self.messages).to_string()).unwrap();
+    }
+
+    fn summarise(&mut self) {
+        let body = json!({ "model": "llama", "messages": [user("Sum it up.")] });
+        match post("OPENAI_BASE_URL", "/v1/chat/completions", &body) {
+            Ok(_) => self.messages = vec![user("So far, so good.")],
+            Err(error) if self.bug == "summarises-errors" => self.messages = vec![user(error)],
+            Err(_) => {}
+        }
     }
 
     fn take(&mut self) -> Result<(), &'static str> {
@@ -105,19 +117,23 @@ impl Turn<'_> {
             finish = choice["finish_reason"].clone();
             text += choice["delta"]["content"].as_str().unwrap_or_default();
             for delta in choice["delta"]["tool_calls"].as_array().into_iter().flatten() {
-                let index = delta["index"].as_u64().unwrap();
+                let index = delta["index"].as_u64().unwrap_or(0);
                 if self.bug == "counts-from-0" && index > calls.len() as u64 {
                     return Err("index out of range");
                 }
-                if delta["id"].is_string() {
+                if delta["type"] == "function" {
                     places.insert(index, calls.len());
-                    let function = json!({ "name": delta["function"]["name"], "arguments": "" });
+                    let function = json!({ "arguments": "" });
                     calls.push(
                         json!({ "id": delta["id"], "type": "function", "function": function }),
                     );
                 }
                 let piece = delta["function"]["arguments"].as_str().unwrap_or_default();
-                let arguments = &mut calls[places[&index]]["function"]["arguments"];
+                let function = &mut calls[places[&index]]["function"];
+                if function["name"].is_null() {
+                    function["name"] = delta["function"]["name"].clone();
+                }
+                let arguments = &mut function["arguments"];
                 *arguments = (arguments.as_str().unwrap().to_owned() + piece).into();
             }
         }
@@ -174,6 +190,12 @@ impl Turn<'_> {
             Err(_) if self.bug == "mends" => json!({}),
             _ => return Ok("Error: bad input".into()),
         };
+        if self.bug == "times-out" {
+            let (path, (sender, result)) = (format!("/tools/{name}"), mpsc::channel());
+            thread::spawn(move || sender.send(post("SAMPLOOP_TOOLS_URL", &path, &arguments)));
+            let result = result.recv_timeout(std::time::Duration::from_millis(500));
+            return result.unwrap_or(Err("too slow".into()));
+        }
         let run = || post("SAMPLOOP_TOOLS_URL", &format!("/tools/{name}"), &arguments);
         if self.bug == "repeats" { run().and_then(|_| run()) } else { run() }
     }

@@ -170,13 +170,19 @@ impl Responder {
         self.0.send(whole(response)).ok();
     }
 
-    /// Sends the first `percent` of its frames.
+    /// Sends the first `percent` of its frames, and part of the next.
     pub fn begin(self, response: Response, percent: u8) -> Stream {
         let count = response.frames.len() * usize::from(percent.min(100)) / 100;
         let (first, rest) = response.frames.split_at(count);
         let (body, mut chunks) = unbounded_channel();
-        body.send(Ok(first.concat())).ok();
-        let stream = Stream { body, rest: rest.concat() };
+        // Within a character if it can be, as a packet may end there.
+        let part = rest.first().map_or(0, |next| {
+            next.iter().position(|byte| !byte.is_ascii()).map_or(next.len() / 2, |at| at + 1)
+        });
+        let (mut first, mut rest) = (first.concat(), rest.concat());
+        first.extend(rest.drain(..part));
+        body.send(Ok(first)).ok();
+        let stream = Stream { body, rest };
         let chunks = futures_util::stream::poll_fn(move |context| chunks.poll_recv(context));
         self.0.send(with_body(response, Body::from_stream(chunks))).ok();
         stream

@@ -19,7 +19,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, ensure};
-use samploop::{policy::Redactor, protocol::Document};
+use samploop::protocol::Document;
 pub(crate) use script::Script;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -35,10 +35,11 @@ use self::{
 };
 use super::{consent::Consent, process::lock, tools};
 use crate::{
-    actors::hosted::{Offered, Planner, Powers, Scenario},
+    actors::hosted::{Aim, KILLS, OF_SUMMARIES, OPENING, Offered, Planner, Powers, Scenario},
     engine::{Cause, Tester, Trial, choice::Choices},
     formats::{Request, Tool},
     judge::Invariant,
+    mark::Mark,
 };
 
 const MAX_KNOWN_TOOLS: usize = 1024;
@@ -74,11 +75,12 @@ impl Subject {
     }
 }
 
-/// What all jobs have in common.
+/// What the search and the shrinking have in common.
 #[derive(Default)]
 pub(crate) struct Shared {
     pub seen: Mutex<Seen>,
-    redactor: Redactor,
+    /// Whether there is time for the faults that take seconds.
+    pub may_wait: bool,
 }
 
 pub(crate) struct Agent<'a> {
@@ -227,11 +229,9 @@ impl<'a> Agent<'a> {
         let seen = lock(&self.shared.seen);
         let (may_call, offered) = (seen.may_call, Vec::from_iter(seen.offered.iter().cloned()));
         drop(seen);
-        // Silence after the first calls is a tool that hangs, which is a failure like any other.
-        let was_called = trial.script.inputs.last().is_some_and(|last| !last.calls().is_empty());
-        let tool_hangs = was_called && trial.sampling_requests == 1;
+        // Silence after calls is a tool that hangs, which is a failure like any other.
         if outcome.last_ending == Ending::Silent
-            && !tool_hangs
+            && !outcome.owes_results
             && trial.find(Invariant::NeverEnds.explain().code).is_some()
         {
             let cause = match self.subject.converses() {
@@ -292,9 +292,16 @@ impl Tester for Agent<'_> {
         if self.subject.acp && self.sessions == 0 {
             self.wait_longer_if_tools_are_late()?;
         }
-        let aim = lock(&self.shared.seen).aim.clone();
-        let scenario = aim.scenario(choices, self.place);
-        let powers = Powers { converses: self.subject.converses(), cancels: self.subject.cancel };
+        if let Some(place) = self.place.filter(|&place| place < OPENING) {
+            *choices = Choices::seeded(place);
+        }
+        let aim = Aim { place: self.place, ..lock(&self.shared.seen).aim.clone() };
+        let scenario = aim.scenario(choices);
+        let powers = Powers {
+            converses: self.subject.converses(),
+            cancels: self.subject.cancel,
+            waits: self.shared.may_wait,
+        };
         let mut source = Planned { planner: Planner::new(choices, scenario, aim, powers), choices };
         let mut outcome = self.run(&mut source, true)?;
         if scenario == Scenario::Plain {
@@ -335,7 +342,13 @@ impl Tester for Agent<'_> {
         self.place = Some(place);
     }
 
-    fn found(&mut self, cause: &Cause) {
+    fn found(&mut self, cause: &mut Cause) {
+        // Where a window cuts depends on every message, so most faults only move the cut.
+        if cause.faults.contains(Mark::LongConversation) {
+            let trims = [Mark::LongConversation, Mark::ContextOverflow];
+            let telling = trims.into_iter().chain(OF_SUMMARIES).chain(KILLS);
+            cause.faults = telling.filter(|&mark| cause.faults.contains(mark)).collect();
+        }
         lock(&self.shared.seen).note_failure(&cause.violation.code, cause.faults);
     }
 

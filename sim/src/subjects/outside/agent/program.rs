@@ -26,6 +26,8 @@ use crate::{
 const START_FACTOR: u32 = 6;
 /// Time in which it works or waits for a core is not silence, up to this many times the patience.
 const BUSY_FACTOR: u32 = 6;
+/// How often its threads are looked at while it is to be quiet.
+const LOOKS: u32 = 8;
 const TICK: Duration = Duration::from_millis(5);
 
 /// It has a port of its own, so that nothing left over from one life can reach the next.
@@ -116,6 +118,7 @@ impl Program {
             idle_since = is_idle.then(|| idle_since.unwrap_or_else(Instant::now));
             arrival = match is_idle && (was_idle || quiet.is_zero()) {
                 true => self.endpoint.poll(),
+                false if is_idle => self.endpoint.receive(quiet / LOOKS),
                 false => self.endpoint.receive(Duration::from_micros(1)),
             };
             if was_idle && is_idle {

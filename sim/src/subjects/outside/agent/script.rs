@@ -112,7 +112,7 @@ impl Script {
     /// Fewer calls in one reply, or fewer errors in one burst.
     fn with_a_simpler(&self, index: usize) -> Vec<Self> {
         let simpler: Vec<Action> = match &self.inputs[index].action {
-            Action::Prompt(_) => Vec::new(),
+            Action::Prompt(_) | Action::Summary {} => Vec::new(),
             Action::Error(errors) => {
                 let fewer = [1, 3, errors.times / 2].into_iter();
                 let fewer = fewer.filter(|times| (1..errors.times).contains(times));
@@ -129,7 +129,9 @@ impl Script {
                     response.calls.drain(gap);
                     Action::Reply(response)
                 };
-                parts(count).filter(is_worth_a_try).map(without).collect()
+                let plainest = Response { variant: None, ..response.clone() };
+                let plainest = response.variant.map(|_| Action::Reply(plainest));
+                parts(count).filter(is_worth_a_try).map(without).chain(plainest).collect()
             }
         };
         let with = |action| {

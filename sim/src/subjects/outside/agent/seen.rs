@@ -7,7 +7,7 @@ use std::{
 
 use super::run::{Ending, Outcome};
 use crate::{
-    actors::hosted::{Aim, KILLS, is_upset},
+    actors::hosted::{Aim, KILLS, OPENING, is_upset},
     judge::Invariant,
     mark::{Mark, MarkSet},
     text::count,
@@ -20,8 +20,6 @@ const MAX_SURPRISES: usize = 12;
 const GOAL: usize = 3;
 const CHEAP_GOAL: usize = 36;
 const CHEAP_TIME: Duration = Duration::from_secs(30);
-/// The opening has this many, and with them four long conversations.
-const MIN_RUNS: u64 = 16;
 /// After this many runs in a row that bring the goal no nearer, no run will.
 const MAX_IDLE_RUNS: u64 = 16;
 
@@ -146,7 +144,7 @@ impl Seen {
     pub fn is_enough(&self, elapsed: Duration) -> bool {
         let index = usize::from(elapsed < CHEAP_TIME);
         let is_stuck = self.runs - self.last_gain[index] >= MAX_IDLE_RUNS << (2 * index);
-        is_stuck || self.runs >= MIN_RUNS && self.distance([GOAL, CHEAP_GOAL][index]) == 0
+        is_stuck || self.runs >= OPENING && self.distance([GOAL, CHEAP_GOAL][index]) == 0
     }
 
     /// Why finding nothing would say too little. `is_counted` is whether the user said how many runs.

@@ -15,6 +15,9 @@ pub(super) trait Source {
 
     /// `None` if the model simply answers. `tools` are those that it may call.
     fn respond(&mut self, request: &Request, tools: &[Rc<Offered>]) -> Option<Input>;
+
+    /// What goes wrong with the run's first request for a summary, if anything.
+    fn summarise(&mut self) -> Option<Input>;
 }
 
 pub(super) struct Planned<'a, 'c> {
@@ -30,10 +33,15 @@ impl Source for Planned<'_, '_> {
     fn respond(&mut self, request: &Request, tools: &[Rc<Offered>]) -> Option<Input> {
         Some(self.planner.respond(self.choices, request, tools))
     }
+
+    fn summarise(&mut self) -> Option<Input> {
+        self.planner.summarise(self.choices)
+    }
 }
 
 pub(super) struct Saved {
     inputs: VecDeque<Input>,
+    summary: Option<Input>,
     has_begun: bool,
     /// Whether a step was left out because the agent no longer offers its tool.
     pub missed_a_tool: bool,
@@ -41,7 +49,9 @@ pub(super) struct Saved {
 
 impl Saved {
     pub fn new(inputs: &[Input]) -> Self {
-        Self { inputs: inputs.iter().cloned().collect(), has_begun: false, missed_a_tool: false }
+        let summary = inputs.iter().find(|input| input.is_summary()).cloned();
+        let inputs = inputs.iter().filter(|input| !input.is_summary()).cloned().collect();
+        Self { inputs, summary, has_begun: false, missed_a_tool: false }
     }
 }
 
@@ -64,5 +74,9 @@ impl Source for Saved {
         }
         self.missed_a_tool = true;
         None
+    }
+
+    fn summarise(&mut self) -> Option<Input> {
+        self.summary.take()
     }
 }

@@ -41,7 +41,6 @@ fn input(response: &Value) -> Input {
         action: Call {
             tool: block["name"].as_str().unwrap_or_default().into(),
             arguments: block["input"].clone(),
-            invalid: None,
         },
         marks: (!holds("needs", &block["name"])).then_some(Mark::UnknownTool).into_iter().collect(),
     };
@@ -59,5 +58,5 @@ fn input(response: &Value) -> Input {
         Mark::TextUnderRequired,
     ];
     let marks = of_the_reply.into_iter().filter(|mark| holds("injected", &json!(mark))).collect();
-    Input { action: Action::Reply(Response { calls, percent: None }), marks }
+    Input { action: Action::Reply(Response { calls, ..Response::default() }), marks }
 }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::{Ending, Run, timeline};
 use crate::{
-    actors::hosted::{CANCELS, KILLS, OF_PERMISSIONS, Response, result},
+    actors::hosted::{CANCELS, KILLS, OF_PERMISSIONS, Response, is_of_a_result, result},
     engine::{Event, Lane},
     formats::Request,
     mark::{Mark, MarkSet},
@@ -28,16 +28,8 @@ use crate::{
 const QUIET: Duration = Duration::from_millis(15);
 /// After a cancel, for an agent that stops at once. One that first waits for its call then gets it.
 const GRACE: Duration = Duration::from_millis(100);
-
-const OF_RESULTS: [Mark; 7] = [
-    Mark::ToolError,
-    Mark::EmptyError,
-    Mark::EmptyResult,
-    Mark::HugeResult,
-    Mark::ImageResult,
-    Mark::ListResult,
-    Mark::OutOfOrder,
-];
+/// For a tool or a stream that hangs, so that a short timeout of the agent's can pass.
+const HANG: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct Held {
@@ -67,11 +59,18 @@ pub(super) enum Pause {
 
 /// Whether the fault happens after its reply, if at all.
 pub(super) fn comes_later(mark: Mark) -> bool {
-    OF_RESULTS.contains(&mark) || OF_PERMISSIONS.contains(&mark) || is_interruption(mark)
+    is_of_a_result(mark)
+        || mark == Mark::OutOfOrder
+        || OF_PERMISSIONS.contains(&mark)
+        || is_interruption(mark)
 }
 
 fn is_interruption(mark: Mark) -> bool {
     CANCELS.contains(&mark) || KILLS.contains(&mark)
+}
+
+fn stays_to_the_last(mark: Mark) -> bool {
+    mark == Mark::ToolHangs || is_interruption(mark)
 }
 
 impl Held {
@@ -79,7 +78,7 @@ impl Held {
         let fails = faults.contains(Mark::ToolError);
         self.is_reversed = faults.contains(Mark::OutOfOrder);
         self.is_paced =
-            calls > 1 && (fails || self.is_reversed) || faults.iter().any(is_interruption);
+            calls > 1 && (fails || self.is_reversed) || faults.iter().any(stays_to_the_last);
         self.is_disturbed = false;
         self.denies_all = faults.contains(Mark::DenyAll);
     }
@@ -108,6 +107,11 @@ impl Run<'_, '_> {
         self.judge_start(number);
         let tool = &self.observer.calls[number].sent.tool;
         lock(&self.agent.shared.seen).aim.served.insert(tool.clone(), tools::is_stock(tool));
+        if self.marks_of(number).contains(&Mark::ToolHangs) {
+            self.observer.hangs(number);
+            self.trial
+                .output(Event::note(Lane::Tool, Lane::Tool, "hangs").marked([Mark::ToolHangs]));
+        }
         self.held.calls.push((number, responder));
         if !self.held.is_paced {
             self.finish_call(self.held.calls.len() - 1);
@@ -120,8 +124,22 @@ impl Run<'_, '_> {
             _ if self.turn.is_cancelled => GRACE,
             _ if matches!(self.held.pause, Some(Pause::Prompt)) => self.agent.opening_quiet,
             Some(_) => QUIET,
+            None if self.hang().is_some() => HANG,
             None => Duration::ZERO,
         })
+    }
+
+    /// The fault by which the agent is kept waiting, unless it has given up.
+    pub(super) fn hang(&self) -> Option<Mark> {
+        let mark = match (&self.held.pause, &self.held.calls[..]) {
+            (Some(Pause::Stream(Mark::StreamHangs, _)), _) => Mark::StreamHangs,
+            (None, [(number, _)]) if self.marks_of(*number).contains(&Mark::ToolHangs) => {
+                Mark::ToolHangs
+            }
+            _ => return None,
+        };
+        let is_awaited = self.turn.last.as_ref().is_some_and(|last| last.faults().contains(mark));
+        (is_awaited && !self.held.is_after_the_end).then_some(mark)
     }
 
     /// The cancel or kill that is next, if nothing else has to be let go first.
@@ -186,7 +204,7 @@ impl Run<'_, '_> {
                     } else {
                         (fails, number)
                     };
-                    (marks.iter().any(|&mark| is_interruption(mark)), place)
+                    (marks.iter().any(|&mark| stays_to_the_last(mark)), place)
                 };
                 self.finish_call((0..self.held.calls.len()).min_by_key(rank)?);
             }
@@ -196,10 +214,13 @@ impl Run<'_, '_> {
 
     fn resume(&mut self) {
         match self.held.pause.take() {
-            Some(Pause::Stream(Mark::StreamDropped, stream)) => stream.abort(),
+            Some(Pause::Stream(Mark::StreamDropped | Mark::StreamHangs, stream)) => stream.abort(),
             Some(Pause::Stream(_, stream)) => stream.finish(),
             // The provider keeps nothing of a request whose sender has gone.
             Some(Pause::Request(..)) if self.held.is_after_the_end => {}
+            Some(Pause::Request(Mark::CancelInSummary, request, responder)) => {
+                self.summarise(&request, responder);
+            }
             Some(Pause::Request(_, request, responder)) => {
                 self.reply(&request, &Response::default(), MarkSet::default(), responder, false);
             }
@@ -220,8 +241,8 @@ impl Run<'_, '_> {
         if self.turn.repeats == 0 {
             let overtakes =
                 self.held.is_reversed && self.held.calls.iter().any(|(other, _)| *other < number);
-            let marks =
-                self.marks_of(number).iter().copied().filter(|mark| OF_RESULTS.contains(mark));
+            let is_shown = |&mark: &Mark| is_of_a_result(mark) && mark != Mark::ToolHangs;
+            let marks = self.marks_of(number).iter().copied().filter(is_shown);
             let marks = marks.chain(overtakes.then_some(Mark::OutOfOrder));
             let gist = timeline::result(&self.observer.calls[number].sent.tool, &result);
             self.trial.output(Event::note(Lane::Tool, Lane::Agent, gist).marked(marks));

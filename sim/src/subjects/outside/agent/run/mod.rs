@@ -1,5 +1,6 @@
 //! One run: a conversation of one or more turns.
 
+mod aside;
 mod held;
 mod permissions;
 mod requests;
@@ -26,7 +27,10 @@ use crate::{
     actors::hosted::{Action, Input, Offered, Writer, is_upset, prompt_in},
     engine::{Event, Lane, Trial, Violation},
     formats::Provider,
-    judge::{Invariant, agent::Observer},
+    judge::{
+        Invariant,
+        agent::{Observer, advice},
+    },
     mark::{Mark, MarkSet},
     subjects::outside::process::lock,
 };
@@ -53,6 +57,8 @@ pub(super) struct Outcome {
     /// Whether a violation ended it, so that its faults were not followed to their end.
     pub was_cut_short: bool,
     pub last_ending: Ending,
+    /// Whether the last that the agent was sent is a reply with calls.
+    pub owes_results: bool,
 }
 
 #[derive(Default)]
@@ -65,6 +71,8 @@ struct Turn {
     last: Option<Input>,
     /// How many more requests that step answers.
     repeats: usize,
+    /// How many more requests for a summary fail.
+    summary_errors: usize,
     /// When its first error was sent.
     failing_since: Option<Instant>,
     faults: MarkSet,
@@ -82,7 +90,7 @@ pub(super) struct Run<'a, 's> {
     session: String,
     provider: Provider,
     writer: Writer,
-    observer: Observer<'s>,
+    observer: Observer,
     trial: Trial<Script>,
     turn: Turn,
     held: Held,
@@ -95,6 +103,7 @@ pub(super) struct Run<'a, 's> {
     watches_length: bool,
     /// Whether the next request shows if the conversation has outlived a kill.
     tests_memory: bool,
+    has_summarised: bool,
     is_over: bool,
     /// Whether it has found something new. It then winds down, which leaves less to shrink.
     has_news: bool,
@@ -104,7 +113,7 @@ impl<'a, 's> Run<'a, 's> {
     pub fn play(agent: &'a mut Agent<'s>, source: &'a mut dyn Source) -> anyhow::Result<Outcome> {
         let mut run = Self {
             session: agent.new_session()?,
-            observer: Observer::new(&agent.shared.redactor),
+            observer: Observer::new(),
             agent,
             source,
             provider: Provider::default(),
@@ -118,6 +127,7 @@ impl<'a, 's> Run<'a, 's> {
             suspicion: None,
             watches_length: true,
             tests_memory: false,
+            has_summarised: false,
             is_over: false,
             has_news: false,
         };
@@ -283,6 +293,7 @@ impl<'a, 's> Run<'a, 's> {
             progress: Progress::of(&self.observer.calls, &self.endings),
             trial: self.trial,
             suspicion: self.suspicion.filter(|_| !self.has_news),
+            owes_results: self.turn.last.is_some_and(|last| !last.calls().is_empty()),
             was_cut_short: self.is_over || self.has_news,
             last_ending: self.endings.pop().unwrap_or(Ending::Abandoned),
         }
@@ -303,8 +314,12 @@ impl<'a, 's> Run<'a, 's> {
             && self.trial.find(&violation.code).is_none()
         {
             self.has_news |= self.is_news(&violation.code);
-            self.trial.blame(violation);
+            self.trial.blame(self.advised(violation));
         }
+    }
+
+    fn advised(&self, violation: Violation) -> Violation {
+        Violation { advice: advice(&violation.code, self.trial.marks().collect()), ..violation }
     }
 
     /// Whether breaking this rule now would be a failure that the search does not know yet.

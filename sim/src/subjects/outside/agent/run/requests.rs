@@ -8,7 +8,7 @@ use super::{Ending, Run, held::Pause, timeline};
 use crate::{
     actors::hosted::{Action, Call, Errors, Input, Response, is_upset},
     engine::{Event, Lane, Step, Violation},
-    formats::{Block, Problem, Reply, Request, Route},
+    formats::{Problem, Request, Route},
     judge::Invariant,
     mark::{Mark, MarkSet},
     subjects::outside::{
@@ -62,14 +62,11 @@ impl Run<'_, '_> {
             return Ok(Some(Ending::Abandoned));
         }
         if is_turn {
+            self.turn.summary_errors = 0;
             self.learn_from(&request);
             self.respond(request, responder);
         } else {
-            let reply = Reply {
-                blocks: vec![Block::Text("In short, all went well.".into())],
-                ..Reply::default()
-            };
-            responder.send(self.provider.reply(&request, &reply));
+            self.answer_aside(request, responder);
         }
         Ok(None)
     }
@@ -90,7 +87,7 @@ impl Run<'_, '_> {
         // One fault often breaks several rules, and the first is the one to mend.
         let lesser = problems.filter(|_| blocker.is_none());
         self.observer.violations.extend(blocker.into_iter().chain(lesser).map(violation));
-        let is_first_trim = is_turn && self.is_first_trim(request);
+        let is_first_trim = is_turn && self.is_first_trim(request, blocker.is_some());
         self.observer.requested(request, is_turn);
 
         let is_new = |violation: &Violation| self.trial.find(&violation.code).is_none();
@@ -109,17 +106,25 @@ impl Run<'_, '_> {
     }
 
     /// An agent may also take back a turn that went wrong, or keep nothing from turn to turn.
-    fn is_first_trim(&mut self, request: &Request) -> bool {
+    fn is_first_trim(&mut self, request: &Request, is_refused: bool) -> bool {
         if self.turn.requests == 1 && !self.endings.is_empty() {
             let has_gone_well =
                 self.endings.last() == Some(&Ending::Answered) && !self.tests_memory;
             self.watches_length &=
                 has_gone_well && (self.observer.recalls(request) || self.endings.len() > 1);
         }
-        let is_trimmed = self.watches_length && self.observer.is_trimmed(request);
+        // Whatever came before, a refused history that has lost its start was cut.
+        let is_trimmed = match self.watches_length {
+            true => self.observer.is_trimmed(request),
+            false => is_refused && !self.has_been_trimmed() && self.observer.is_cut(request),
+        };
         self.watches_length &= !is_trimmed;
         lock(&self.agent.shared.seen).aim.has_shrunk_history |= is_trimmed;
         is_trimmed
+    }
+
+    fn has_been_trimmed(&self) -> bool {
+        self.trial.marks().any(|mark| mark == Mark::LongConversation)
     }
 
     fn learn_from(&mut self, request: &Request) {
@@ -128,6 +133,7 @@ impl Run<'_, '_> {
             seen.aim.remembers = seen.aim.remembers.max(Some(self.observer.recalls(request)));
         }
         let last = self.turn.last.as_ref().map(Input::faults).unwrap_or_default();
+        seen.aim.timed_out = seen.aim.timed_out.union(self.hang().into_iter().collect());
         seen.aim.survived = seen.aim.survived.union(last);
         if self.turn.failing_since.is_some_and(|since| since.elapsed() > MAX_BACKOFF) {
             seen.aim.slow.extend(last.iter());
@@ -151,7 +157,7 @@ impl Run<'_, '_> {
             (Action::Reply(response), _) => {
                 self.reply(&request, response, faults, responder, is_repeat)
             }
-            (Action::Prompt(_), _) => {}
+            (Action::Prompt(_) | Action::Summary {}, _) => {}
         }
         self.turn.last = Some(input);
     }
@@ -186,13 +192,17 @@ impl Run<'_, '_> {
         last
     }
 
-    fn next_input(&mut self, request: &Request) -> Input {
-        let is_free = !self.is_over
+    /// Whether the run can take another step.
+    pub(super) fn is_free(&self) -> bool {
+        !self.is_over
             && !self.has_news
             && !self.turn.is_cancelled
             && !self.held.is_after_the_end
-            && self.held.pause.is_none();
-        let planned = is_free.then(|| self.source.respond(request, &self.tools)).flatten();
+            && self.held.pause.is_none()
+    }
+
+    fn next_input(&mut self, request: &Request) -> Input {
+        let planned = self.is_free().then(|| self.source.respond(request, &self.tools)).flatten();
         self.trial.script.inputs.extend(planned.clone());
         let input = planned.unwrap_or_else(Input::answer);
         self.turn.failing_since = None;
@@ -223,11 +233,10 @@ impl Run<'_, '_> {
         let call = tool.map(|tool| Call {
             tool: tool.name.clone(),
             arguments: tool.arguments(2_000 + number),
-            invalid: None,
         });
         let calls =
             call.map(|action| Step { action, marks: Default::default() }).into_iter().collect();
-        Input::of(Action::Reply(Response { calls, percent: None }))
+        Input::of(Action::Reply(Response { calls, ..Response::default() }))
     }
 
     fn fail(&mut self, request: &Request, errors: Errors, responder: Responder, is_repeat: bool) {
@@ -260,7 +269,13 @@ impl Run<'_, '_> {
         self.observer.replied(calls);
 
         let written = self.provider.reply(request, &reply);
-        let pauses = [Mark::CancelInStream, Mark::StreamDropped, Mark::StreamStalls];
+        let pauses = [
+            Mark::CancelInStream,
+            Mark::KillInStream,
+            Mark::StreamHangs,
+            Mark::StreamDropped,
+            Mark::StreamStalls,
+        ];
         match pauses.into_iter().find(|&mark| request.stream && faults.contains(mark)) {
             None => responder.send(written),
             Some(mark) => {

@@ -8,7 +8,7 @@ use samploop::admit::{Level, Rule};
 
 use super::{Ending, Run, Script};
 use crate::{
-    actors::hosted::{Input, PRESENTATION, Standing, is_upset},
+    actors::hosted::{Input, Role, Standing, is_upset, role},
     engine::Violation,
     judge::{Invariant, agent::Issued},
     mark::{Mark, MarkSet},
@@ -20,13 +20,16 @@ const FLAWS: [Mark; 4] =
     [Mark::UnknownTool, Mark::InvalidInput, Mark::BadArguments, Mark::NoArguments];
 
 /// After these an agent may back off for as long as it likes.
-const PROVIDER_FAILURES: [Mark; 8] = [
+const PROVIDER_FAILURES: [Mark; 11] = [
     Mark::RateLimited,
     Mark::ErrorBurst,
     Mark::ContextOverflow,
     Mark::StreamError,
     Mark::StreamEnds,
     Mark::StreamDropped,
+    Mark::StreamHangs,
+    Mark::BlankAnswer,
+    Mark::ToolStopWithoutUse,
     Mark::EmptyReply,
     Mark::OnlyReasoning,
 ];
@@ -90,6 +93,9 @@ impl Run<'_, '_> {
             Ending::Silent
                 if self.agent.subject.acp && self.turn.asked_aside && self.turn.requests > 1 => {}
             Ending::Failed(_) if self.turn.chose_to_stop => self.learn_limits(),
+            Ending::Silent if self.turn.faults.contains(Mark::SummaryFails) => {
+                lock(&self.agent.shared.seen).aim.slow.insert(Mark::SummaryFails);
+            }
             Ending::Silent if PROVIDER_FAILURES.iter().any(|&mark| last.contains(mark)) => {
                 lock(&self.agent.shared.seen)
                     .aim
@@ -244,6 +250,7 @@ impl Run<'_, '_> {
                 Claim::Success(call) => Some(self.observer.calls[call].sent.tool.clone()),
                 _ => None,
             };
+            let violation = self.advised(violation);
             self.suspicion.get_or_insert(Suspicion {
                 violation,
                 events,
@@ -257,8 +264,8 @@ impl Run<'_, '_> {
 }
 
 fn presentation() -> MarkSet {
-    PRESENTATION
-        .into_iter()
-        .chain([Mark::EmptyResult, Mark::ListResult, Mark::NoArguments])
+    let usual = MarkSet::ALL.iter().filter(|&mark| role(mark) == Some(Role::Presentation));
+    usual
+        .chain([Mark::EmptyResult, Mark::ListResult, Mark::StructuredResult, Mark::NoArguments])
         .collect()
 }
