@@ -358,3 +358,18 @@ fn geminis_own_schema_becomes_json_schema() {
         json!({ "type": "object", "properties": properties })
     );
 }
+
+#[test]
+fn a_function_in_a_namespace_is_offered_and_called_with_that_namespace() {
+    let function = |name: &str, is_deferred: bool| json!({ "type": "function", "name": name, "parameters": { "type": "object" }, "defer_loading": is_deferred });
+    let tools = [function("sum", false), function("hidden", true)];
+    let group = json!({ "type": "namespace", "name": "math", "description": "", "tools": tools });
+    let body = json!({ "model": "gpt-4.1", "input": "Go.", "tools": [group] });
+    let provider = &mut Provider::default();
+    let offered = receive(provider, "/responses", &body).tools;
+    assert_eq!(Vec::from_iter(offered.iter().map(|tool| &tool.name)), ["sum"]);
+
+    let reply = Reply { blocks: vec![call("a")], ..Reply::default() };
+    let sent = &ask(provider, "/responses", &body, &reply)["output"][0];
+    assert_eq!([&sent["namespace"], &sent["name"]], ["math", "sum"]);
+}

@@ -49,8 +49,8 @@ pub(crate) struct Aim {
     pub limit: Option<usize>,
     /// Whether a conversation outlives a kill.
     pub remembers: Option<bool>,
-    /// Whether it has asked the user before running a call.
-    pub asks_permission: bool,
+    /// The tools for which it has asked the user before running a call.
+    pub asked_about: BTreeSet<String>,
     pub has_shrunk_history: bool,
     /// The faults after which it sleeps for seconds.
     pub slow: BTreeSet<Mark>,

@@ -209,7 +209,6 @@ impl Occasion<'_> {
             && (self.powers.waits || !matches!(mark, ToolHangs | StreamHangs))
             && (request.parallel && has_two_calls || !needs_siblings(mark))
             && (self.powers.cancels || !CANCELS.contains(&mark))
-            && (self.aim.asks_permission || !OF_PERMISSIONS.contains(&mark))
             && (may_kill || !KILLS.contains(&mark))
             && self.tools.iter().any(|tool| self.suits(tool, mark))
     }
@@ -223,6 +222,7 @@ impl Occasion<'_> {
             NoArguments => !tool.is_strict || tool.accepts(&json!({})),
             SameToolTwice | LargeBatch | DuplicateId => tool.varies(),
             OutOfOrder => served.is_some() && tool.varies(),
+            _ if OF_PERMISSIONS.contains(&mark) => self.aim.asked_about.contains(&tool.name),
             ImageResult | StructuredResult => served == Some(&true),
             CancelInTool | KillInTool => served.is_some(),
             _ => served.is_some() || !is_of_a_result(mark),

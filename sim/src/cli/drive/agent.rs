@@ -22,6 +22,9 @@ const DEFAULT_TIME: Duration = Duration::from_secs(160);
 /// With `--seeds` under this, the faults that take seconds are left out.
 const SEEDS_FOR_HANGS: u64 = 100;
 
+/// A coding agent takes seconds over each run, so its search goes on until each fault has come once.
+const ACP_TIME: Duration = Duration::from_secs(900);
+
 /// An agent whose work waits on a timer can seem to break these.
 const TIMING_CODES: [Invariant; 4] = [
     Invariant::AfterTheEnd,
@@ -31,6 +34,8 @@ const TIMING_CODES: [Invariant; 4] = [
 ];
 
 #[derive(clap::Args)]
+// A coding agent may wait ten seconds or more before it asks again for a reply that it cannot read.
+#[command(mut_arg("timeout", |timeout| timeout.default_value_if("acp", "true", "30s")))]
 pub struct Args {
     #[command(flatten)]
     consent: Consent,
@@ -41,7 +46,8 @@ pub struct Args {
     /// The worker also takes {"session":…,"cancel":true} during a turn
     #[arg(long, requires = "worker")]
     cancel: bool,
-    /// The agent speaks the Agent Client Protocol. The model calls only samploop's own tools
+    /// The agent speaks the Agent Client Protocol. The model calls only samploop's own tools, and
+    /// --timeout is 30s
     #[arg(long, conflicts_with_all = ["worker", "call", "call_all"])]
     acp: bool,
     /// An agent that sends more requests than this in one turn has no limit
@@ -63,13 +69,17 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let subject = Subject { command, consent, worker, cancel, acp, max_requests, allow };
     let is_counted = options.extent.seeds.is_some();
     let may_wait = options.extent.seeds.is_none_or(|seeds| seeds.get() >= SEEDS_FOR_HANGS);
-    let shared = Shared { may_wait, ..Shared::default() };
+    let shared = Shared::new(may_wait);
     let started = Instant::now();
 
     let mut campaign = Campaign {
         default_seeds: u64::from(u32::MAX),
-        default_time: DEFAULT_TIME,
-        is_enough: &|_| lock(&shared.seen).is_enough(started.elapsed()),
+        default_time: if acp { ACP_TIME } else { DEFAULT_TIME },
+        is_enough: &|_| {
+            let (seen, elapsed) = (lock(&shared.seen), started.elapsed());
+            seen.is_enough(elapsed)
+                || acp && elapsed > DEFAULT_TIME && seen.undelivered().is_empty()
+        },
         is_serial: true,
         ..Campaign::new(KIND, &subject, Duration::from_secs(12))
     };

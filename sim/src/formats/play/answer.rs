@@ -165,6 +165,9 @@ fn part<'a>(request: &Request, reply: &Reply, block: &'a Block, place: &str) -> 
     if request.format == Format::Responses {
         part.extras.push(("id", format!(r#""{prefix}_{place}""#).into()));
     }
+    if let Some(namespace) = part.as_use().and_then(|call| request.namespaces.get(&*call.name)) {
+        part.extras.push(("namespace", namespace.clone().into()));
+    }
     part
 }
 

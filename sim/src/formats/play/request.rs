@@ -1,5 +1,7 @@
 //! A request as the provider has understood it, and what that provider can do in reply.
 
+use std::collections::BTreeMap;
+
 use samploop::{
     Mode,
     admit::{Level, Rule},
@@ -38,6 +40,8 @@ pub struct Request {
     pub params: String,
     /// First blocker first.
     pub problems: Vec<Problem>,
+    /// For each tool that is in a namespace, that name as JSON text.
+    pub(super) namespaces: BTreeMap<String, String>,
     pub(super) known: Model,
     pub(super) history: Option<History>,
     /// Whether it asked to see reasoning: Gemini's thoughts, or OpenAI's summary.
@@ -82,6 +86,15 @@ impl Request {
         });
         let summary = body.get("reasoning").fields(["summary", "generate_summary"]);
         let is_included = |it: Json<'_>| it.is("reasoning.encrypted_content");
+        let mut tools: Vec<_> =
+            conversation.tools.iter().map(|it| Tool::new(route.format, it)).collect();
+        let mut namespaces = BTreeMap::new();
+        for (namespace, tool) in in_namespaces(body).filter(|_| route.format == Format::Responses) {
+            if tools.iter().all(|other| other.name != tool.name) {
+                namespaces.insert(tool.name.to_string(), namespace.raw().into());
+                tools.push(Tool::new(route.format, &tool));
+            }
+        }
         Self {
             format: route.format,
             model: model.name.clone(),
@@ -90,7 +103,8 @@ impl Request {
             mode: conversation.mode.unwrap_or_default(),
             compatible: matches!(route.format, Format::Chat | Format::Responses)
                 && model.family != Family::OpenAi,
-            tools: conversation.tools.iter().map(|it| Tool::new(route.format, it)).collect(),
+            tools,
+            namespaces,
             turns: conversation.turns.into_iter().map(Turn::into_owned).collect(),
             input_tokens: tokens(&judged.params),
             params: judged.params,
@@ -204,6 +218,25 @@ impl Tool {
             strict: tool.strict,
         }
     }
+}
+
+/// The functions that a Responses request groups, each with the name of its group. Those that wait
+/// for a search are left out, and so are all if the request chooses among its tools.
+fn in_namespaces(body: Json<'_>) -> impl Iterator<Item = (Json<'_>, format::Tool<'_>)> {
+    let chooses = body.get("tool_choice").get("type").exists();
+    let groups =
+        body.get("tools").items().filter(move |it| it.get("type").is("namespace") && !chooses);
+    groups.flat_map(|group| {
+        let is_loaded =
+            |it: &Json<'_>| it.get("type").is("function") && !it.get("defer_loading").is_true();
+        group.get("tools").items().filter(is_loaded).filter_map(move |tool| {
+            let [name, description, schema, strict] =
+                tool.fields(["name", "description", "parameters", "strict"]);
+            let (name, description) = (name.as_str()?, description.as_str());
+            let strict = strict.raw() != "false";
+            Some((group.get("name"), format::Tool { name, description, schema, strict }))
+        })
+    })
 }
 
 /// Gemini's own schemas have types in capitals, counts as strings and keys in either spelling.

@@ -1,36 +1,46 @@
 //! Tells a subject that waits from one that works, or would if the machine let it.
 
-use std::{fs, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 /// How long a subject has to be silent to count as waiting, where its threads cannot be seen.
 pub(crate) const BLIND_WAIT_MS: u64 = if cfg!(target_os = "linux") { 0 } else { 50 };
 
-/// The processes of one group.
+/// The processes of one group, and those that they have started in groups of their own.
 pub(crate) struct Activity {
-    group: String,
     /// The `task` folder of each.
     members: Vec<PathBuf>,
 }
 
 impl Activity {
-    pub fn of(group: i32) -> Self {
-        let mut activity = Self { group: group.to_string(), members: Vec::new() };
-        activity.find_members();
-        activity
-    }
-
     /// Reads the whole process table, so it is for when the subject may have started another.
-    pub fn find_members(&mut self) {
-        let is_member =
-            |folder: &PathBuf| field(folder, 2).is_some_and(|group| group == self.group);
-        let members = entries("/proc".into()).filter(is_member).map(|folder| folder.join("task"));
-        self.members = members.collect();
+    pub fn of(group: i32) -> Self {
+        let (mut members, mut by_parent) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for folder in entries("/proc".into()) {
+            match fields(&folder) {
+                Some([_, _, its_group]) if its_group == group.to_string() => members.push(folder),
+                Some([_, parent, _]) => {
+                    by_parent.entry(Path::new("/proc").join(parent)).or_default().push(folder);
+                }
+                None => {}
+            }
+        }
+        let mut tasks = Vec::new();
+        while let Some(member) = members.pop() {
+            members.extend(by_parent.remove(&member).unwrap_or_default());
+            tasks.push(member.join("task"));
+        }
+        Self { members: tasks }
     }
 
     /// Whether any thread is running, ready to run or waiting for the disk.
     pub fn is_busy(&self) -> bool {
         let mut threads = self.members.iter().cloned().flat_map(entries);
-        threads.any(|thread| field(&thread, 0).is_some_and(|state| state == "R" || state == "D"))
+        threads
+            .any(|thread| fields(&thread).is_some_and(|[state, ..]| state == "R" || state == "D"))
     }
 }
 
@@ -38,8 +48,10 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// A field of `stat`, counted from the one after the program's name.
-fn field(folder: &std::path::Path, index: usize) -> Option<String> {
+/// The state, the parent and the group, which follow the program's name in `stat`.
+fn fields(folder: &Path) -> Option<[String; 3]> {
     let stat = fs::read(folder.join("stat")).ok()?;
-    Some(String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(index)?.into())
+    let stat = String::from_utf8_lossy(&stat);
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ').map(String::from);
+    Some([fields.next()?, fields.next()?, fields.next()?])
 }

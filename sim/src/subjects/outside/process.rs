@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeSet, VecDeque},
     io::Read,
     os::unix::process::CommandExt,
+    path::Path,
     process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
     sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
     thread,
@@ -98,7 +99,7 @@ impl Drop for Keeper {
 impl Process {
     /// Starts `command` with no input. All that it prints goes to [`tail`](Self::tail).
     pub fn spawn(command: &[String], environment: &[(&str, &str)]) -> anyhow::Result<Self> {
-        let mut process = Self::start(command, environment, Stdio::null())?;
+        let mut process = Self::start(command, environment, None, Stdio::null())?;
         let stdout = process.child.stdout.take().context("no pipe from the subject")?;
         process.keep_tail(stdout)?;
         Ok(process)
@@ -108,8 +109,9 @@ impl Process {
     pub fn piped_with(
         command: &[String],
         environment: &[(&str, &str)],
+        folder: Option<&Path>,
     ) -> anyhow::Result<(Self, ChildStdin, ChildStdout)> {
-        let mut process = Self::start(command, environment, Stdio::piped())?;
+        let mut process = Self::start(command, environment, folder, Stdio::piped())?;
         let pipes = process.child.stdin.take().zip(process.child.stdout.take());
         let (stdin, stdout) = pipes.context("no pipes to the subject")?;
         Ok((process, stdin, stdout))
@@ -118,6 +120,7 @@ impl Process {
     fn start(
         command: &[String],
         environment: &[(&str, &str)],
+        folder: Option<&Path>,
         stdin: Stdio,
     ) -> anyhow::Result<Self> {
         let (program, arguments) = command.split_first().context("give a command after --")?;
@@ -130,7 +133,11 @@ impl Process {
             .spawn();
         let keeper = Keeper(keeper.context("cannot start /bin/sh")?);
         lock(&GROUPS).insert(keeper.group());
-        let child = Command::new(program)
+        let mut child = Command::new(program);
+        if let Some(folder) = folder {
+            child.current_dir(folder);
+        }
+        let child = child
             .args(arguments)
             .envs(environment.iter().copied())
             .process_group(keeper.group().as_raw())

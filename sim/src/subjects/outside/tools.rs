@@ -26,9 +26,13 @@ type Argument = (&'static str, &'static str);
 /// subject's own tool from passing for one of these, which need no consent.
 const STOCK: [(&str, &str, Option<Argument>); 3] = [
     ("samploop_search", "Search the catalog.", Some(("query", "string"))),
-    ("samploop_order", "Look up an order.", Some(("number", "integer"))),
+    ("samploop_order", "Order the item with this number.", Some(("number", "integer"))),
     ("samploop_status", "Tell whether the shop is open.", None),
 ];
+
+/// Many agents ask for permission only for a tool that changes something, and run only the others
+/// side by side.
+const WRITES: &str = "samploop_order";
 
 /// A tool has started. It finishes when the responder is given its result.
 pub(crate) struct Call {
@@ -43,6 +47,18 @@ type Hook = Arc<dyn Fn(Call) + Send + Sync>;
 /// Whether this is a stock tool. Agents put the name of its server in front.
 pub(crate) fn is_stock(name: &str) -> bool {
     STOCK.iter().any(|(stock, ..)| name.ends_with(stock))
+}
+
+/// The input schema of the stock tool that an agent offers under this name.
+pub(crate) fn schema_of(name: &str) -> Option<Value> {
+    STOCK.iter().find(|(stock, ..)| name.ends_with(stock)).map(|(.., argument)| schema(*argument))
+}
+
+fn schema(argument: Option<Argument>) -> Value {
+    let properties: Value =
+        argument.iter().map(|(key, kind)| (*key, json!({ "type": kind }))).collect();
+    let required = Vec::from_iter(argument.map(|(key, _)| key));
+    json!({ "type": "object", "properties": properties, "required": required })
 }
 
 /// Serves [`PATH`] and what is under it, and hands every call to `hook`.
@@ -73,15 +89,12 @@ pub(crate) fn router(hook: impl Fn(Call) + Send + Sync + 'static) -> Router {
 }
 
 fn stock_route(
-    (name, description, argument): (&'static str, &'static str, Option<(&str, &str)>),
+    (name, description, argument): (&'static str, &'static str, Option<Argument>),
     hook: Hook,
 ) -> ToolRoute<Server> {
-    let properties: Value =
-        argument.iter().map(|(key, kind)| (*key, json!({ "type": kind }))).collect();
-    let required = Vec::from_iter(argument.map(|(key, _)| key));
-    let schema = json!({ "type": "object", "properties": properties, "required": required });
-    let tool = Tool::new(name, description, schema.as_object().cloned().unwrap_or_default())
-        .annotate(ToolAnnotations::new().read_only(true));
+    let schema = schema(argument).as_object().cloned().unwrap_or_default();
+    let tool = Tool::new(name, description, schema)
+        .annotate(ToolAnnotations::new().read_only(name != WRITES));
     ToolRoute::new_dyn(tool, move |call: ToolCallContext<'_, Server>| {
         let (hook, arguments) = (hook.clone(), call.arguments.unwrap_or_default());
         Box::pin(async move {

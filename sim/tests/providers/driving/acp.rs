@@ -1,19 +1,24 @@
 //! `--acp`, on a small agent that this binary plays, with and without bugs.
 
 use std::{
-    io::{Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
+    path::PathBuf,
     process::Stdio,
     sync::mpsc::{Receiver, Sender, channel},
+    time::{Duration, Instant},
 };
 
 use super::*;
 
 fn drive(agent: &str, options: &str) -> Output {
-    let bench = Bench::with(agent);
+    let (bench, home) = (Bench::with(""), tempfile::tempdir().unwrap());
+    // A relative path has to hold, although the agent is started elsewhere.
+    std::os::unix::fs::symlink(env::current_exe().unwrap(), bench.0.path().join("coder")).unwrap();
     let mut command = bench.samploop();
-    command.env("HOME", bench.0.path()).args(["drive", "agent", "--acp", "--format", "json"]);
-    command.args(options.split_whitespace()).arg("--").arg(env::current_exe().unwrap());
+    command.env("HOME", home.path()).env("TRAITS", agent);
+    command.args(["drive", "agent", "--acp", "--format", "json"]);
+    command.args(options.split_whitespace()).args(["--", "./coder"]);
     command.args(["--exact", "driving::acp::agent", "--ignored", "--nocapture"]).output().unwrap()
 }
 
@@ -34,10 +39,36 @@ fn a_right_agent_is_denied_cancelled_and_killed_and_passes() {
 }
 
 #[test]
-fn an_agent_without_http_gets_the_tools_on_stdio() {
-    let report = report("stdio", 2);
+fn the_tools_reach_an_agent_however_it_takes_them() {
+    for agent in [
+        "stdio",
+        "http no-stdio",
+        "http broken-http",
+        "http late",
+        "http tunnels",
+        "http adds-argument",
+    ] {
+        let report = report(agent, 2);
+        assert_eq!(report["failures"], json!([]), "{agent}");
+        assert_eq!(report["agent"]["turns"], json!({ "answered": 5 }), "{agent}");
+    }
+}
+
+#[test]
+fn an_agent_may_leave_the_check_of_input_to_the_server() {
+    let report = report("http unchecked", 30);
     assert_eq!(report["failures"], json!([]));
-    assert_ne!(report["agent"]["served_tools"], json!([]), "{report}");
+    assert!(report["reached"]["invalid-input"].as_u64() > Some(0), "{report}");
+}
+
+#[test]
+fn a_call_that_runs_again_after_a_load_or_on_broken_arguments_is_found() {
+    let failures = report("http reruns unchecked fills-in", 40)["failures"].take();
+    let failures = failures.as_array().unwrap();
+    for (code, fault) in [("ran-twice", "kill-in-tool"), ("ran-without-right", "bad-arguments")] {
+        let has_fault = |it: &Value| it["faults"].as_array().unwrap().contains(&json!(fault));
+        assert!(failures.iter().any(|it| it["code"] == code && has_fault(it)), "{failures:?}");
+    }
 }
 
 #[test]
@@ -51,9 +82,11 @@ fn a_denial_or_a_cancel_that_is_ignored_is_found() {
 
 #[test]
 fn the_agents_own_tools_are_never_called() {
-    for (agent, options, cause) in
-        [("http", "--call-all", "--call-all"), ("http only-shell", "", "never reached the model")]
-    {
+    for (agent, options, cause) in [
+        ("http", "--call-all", "--call-all"),
+        ("stdio only:shell", "", "never reached the model"),
+        ("stdio only:tool_search", "", r#"behind its "tool_search""#),
+    ] {
         let Output { status, stderr, .. } = drive(agent, options);
         let stderr = String::from_utf8_lossy(&stderr);
         assert!(status.code() == Some(2) && stderr.contains(cause), "{stderr}");
@@ -72,6 +105,7 @@ struct Agent {
     sender: Sender<Heard>,
     serial: u64,
     server: Value,
+    opened: Instant,
 }
 
 fn say(message: Value) {
@@ -80,9 +114,20 @@ fn say(message: Value) {
     println!("\n{message}");
 }
 
+/// A client that ignores `NO_PROXY` asks the proxy for a tunnel even to the proxy's own port.
+fn open_tunnel(stream: &mut TcpStream, host: &str) {
+    write!(stream, "CONNECT {host} HTTP/1.1\r\nHost: {host}\r\n\r\n").unwrap();
+    let mut lines = BufReader::new(stream).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "HTTP/1.1 200 OK");
+    lines.find(String::is_empty).unwrap();
+}
+
 fn post(url: &str, body: &Value) -> Value {
     let (host, path) = url.trim_start_matches("http://").split_once('/').unwrap();
     let (mut stream, body) = (TcpStream::connect(host).unwrap(), body.to_string());
+    if env::var("TRAITS").unwrap().contains("tunnels") {
+        open_tunnel(&mut stream, host);
+    }
     let head = "Content-Type: application/json\r\nAccept: application/json, text/event-stream";
     let length = body.len();
     let request = format!(
@@ -107,7 +152,35 @@ fn mcp(server: &Value, method: &str, params: Value) -> Value {
         .take()
 }
 
+fn in_sessions(name: &str) -> PathBuf {
+    Path::new(&env::var("SAMPLOOP_SESSIONS").unwrap()).join(name)
+}
+
 impl Agent {
+    fn is(&self, name: &str) -> bool {
+        self.traits.split(' ').any(|it| it == name)
+    }
+
+    fn tools(&self) -> Vec<Value> {
+        let own = self.traits.split_once("only:").map(|(_, name)| name);
+        let is_connected = match self.server["url"].is_string() {
+            true => !self.is("broken-http"),
+            false => !self.is("no-stdio"),
+        };
+        let is_early = self.is("late") && self.opened.elapsed() < Duration::from_millis(1_500);
+        if own.is_some() || !is_connected || is_early {
+            return vec![
+                json!({ "name": own.unwrap_or("shell"), "inputSchema": { "type": "object" } }),
+            ];
+        }
+        let mut tools = mcp(&self.server, "tools/list", json!({}))["tools"].take();
+        for tool in tools.as_array_mut().unwrap().iter_mut().filter(|_| self.is("adds-argument")) {
+            tool["inputSchema"]["properties"]["risk"] = json!({ "enum": ["low", "high"] });
+            tool["inputSchema"]["required"].as_array_mut().unwrap().push(json!("risk"));
+        }
+        serde_json::from_value(tools).unwrap()
+    }
+
     /// The outcome of the latest work or request, or `None` if a cancel comes first.
     fn wait(&self) -> Option<Value> {
         loop {
@@ -129,22 +202,31 @@ impl Agent {
 
     fn run(&mut self, call: &Value, tools: &[Value]) -> Option<String> {
         let (name, arguments) = (&call["function"]["name"], call["function"]["arguments"].as_str());
-        let input: Value = serde_json::from_str(arguments.unwrap_or_default()).unwrap_or_default();
-        let tool = tools.iter().find(|tool| tool["name"] == *name);
-        if !tool.is_some_and(|tool| jsonschema::is_valid(&tool["inputSchema"], &input)) {
+        let unread = if self.is("fills-in") { json!({}) } else { Value::Null };
+        let mut input = serde_json::from_str(arguments.unwrap_or_default()).unwrap_or(unread);
+        let takes = |tool: &Value| {
+            let is_valid = jsonschema::is_valid(&tool["inputSchema"], &input);
+            tool["name"] == *name && (is_valid || self.is("unchecked") && input.is_object())
+        };
+        if !tools.iter().any(takes) {
+            assert!(!self.is("adds-argument"), "a required argument is missing from {call}");
             return Some("Error: invalid call".into());
         }
+        input.as_object_mut()?.remove("risk");
         self.serial += 1;
         let options = ["allow_once", "reject_once"].map(|it| json!({ "optionId": it, "kind": it }));
         let params =
             json!({ "toolCall": { "toolCallId": "own", "title": name }, "options": options });
         say(json!({ "id": self.serial, "method": "session/request_permission", "params": params }));
         let is_allowed = self.wait()?["result"]["outcome"]["optionId"] == "allow_once";
-        if !is_allowed && !self.traits.contains("runs-denied") {
+        if !is_allowed && !self.is("runs-denied") {
             return Some("Error: denied".into());
         }
         let (server, params) = (self.server.clone(), json!({ "name": name, "arguments": input }));
-        let result = self.work(move || mcp(&server, "tools/call", params))?;
+        std::fs::write(in_sessions("running"), params.to_string()).unwrap();
+        let result = self.work(move || mcp(&server, "tools/call", params));
+        std::fs::remove_file(in_sessions("running")).unwrap();
+        let result = result?;
         let blocks = result["content"].as_array().into_iter().flatten();
         let texts: Vec<_> = blocks.filter_map(|block| block["text"].as_str()).collect();
         Some(if texts.is_empty() { "Done.".into() } else { texts.join("\n") })
@@ -152,11 +234,7 @@ impl Agent {
 
     /// Returns the stop reason. A round enters the history only with all its results.
     fn turn(&mut self, history: &mut Vec<Value>) -> Option<&'static str> {
-        let mut tools =
-            mcp(&self.server, "tools/list", json!({}))["tools"].as_array().unwrap().clone();
-        if self.traits.contains("only-shell") {
-            tools = vec![json!({ "name": "shell", "inputSchema": { "type": "object" } })];
-        }
+        let tools = self.tools();
         let offer = |tool: &Value| json!({ "type": "function", "function": { "name": tool["name"], "parameters": tool["inputSchema"] } });
         for _ in 0..6 {
             let body = json!({ "model": "gpt-4.1", "messages": history, "tools": Vec::from_iter(tools.iter().map(offer)) });
@@ -188,26 +266,32 @@ impl Agent {
     }
 
     fn answer(&mut self, method: &str, params: &Value) -> Value {
-        let file = |id: &Value| {
-            Path::new(&env::var("SAMPLOOP_SESSIONS").unwrap()).join(id.as_str().unwrap())
-        };
+        let file = |id: &Value| in_sessions(id.as_str().unwrap());
         match method {
             "initialize" => {
-                let mcp = json!({ "http": self.traits.contains("http") });
+                let mcp = json!({ "http": self.is("http") });
                 json!({ "protocolVersion": 1, "agentCapabilities": { "loadSession": true, "mcpCapabilities": mcp } })
             }
             "session/prompt" => {
                 let saved = std::fs::read(file(&params["sessionId"])).unwrap_or_default();
                 let mut history: Vec<Value> = serde_json::from_slice(&saved).unwrap_or_default();
                 history.push(json!({ "role": "user", "content": params["prompt"][0]["text"] }));
-                let cancelled =
-                    if self.traits.contains("hides-cancel") { "end_turn" } else { "cancelled" };
+                let cancelled = if self.is("hides-cancel") { "end_turn" } else { "cancelled" };
                 let reason = self.turn(&mut history).unwrap_or(cancelled);
                 std::fs::write(file(&params["sessionId"]), json!(history).to_string()).unwrap();
                 json!({ "stopReason": reason })
             }
             _ => {
-                self.server = params["mcpServers"][0].clone();
+                let folder = Path::new(params["cwd"].as_str().unwrap()).canonicalize().unwrap();
+                assert_eq!(folder, env::current_dir().unwrap());
+                assert_eq!(folder.read_dir().unwrap().count(), 0);
+                (self.server, self.opened) = (params["mcpServers"][0].clone(), Instant::now());
+                if let Ok(call) = std::fs::read_to_string(in_sessions("running"))
+                    && method == "session/load"
+                    && self.is("reruns")
+                {
+                    mcp(&self.server, "tools/call", value(&call));
+                }
                 self.serial += 1;
                 json!({ "sessionId": format!("{}-{}", std::process::id(), self.serial) })
             }
@@ -218,7 +302,7 @@ impl Agent {
 #[test]
 #[ignore = "it is the agent of the other tests"]
 fn agent() {
-    let Ok(traits) = std::fs::read_to_string("agent") else { return };
+    let Ok(traits) = env::var("TRAITS") else { return };
     let (sender, heard) = channel();
     let of_input = sender.clone();
     std::thread::spawn(move || {
@@ -227,7 +311,8 @@ fn agent() {
         }
         std::process::exit(0)
     });
-    let mut agent = Agent { traits, heard, sender, serial: 0, server: Value::Null };
+    let mut agent =
+        Agent { traits, heard, sender, serial: 0, server: Value::Null, opened: Instant::now() };
     while let Ok(heard) = agent.heard.recv() {
         if let Heard::Message(request) = heard
             && let (Some(id), Some(method)) = (request.get("id"), request["method"].as_str())

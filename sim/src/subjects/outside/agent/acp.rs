@@ -1,6 +1,10 @@
 //! The client's side of the Agent Client Protocol, version 1.
 //!
 //! It offers the agent no file system and no terminal, and one MCP server: samploop's own tools.
+//!
+//! The official crate does not fit. It turns on `preserve_order` in `serde_json`, which would change
+//! the JSON and the digests of the whole workspace, and its connection reads and writes in tasks of
+//! its own, whereas a drive has to choose the moment of each line.
 
 use std::{cell::RefCell, collections::BTreeMap, path::PathBuf, rc::Rc};
 
@@ -12,13 +16,20 @@ const VERSION: u64 = 1;
 const AUTHENTICATION_REQUIRED: i64 = -32000;
 const METHOD_NOT_FOUND: i64 = -32601;
 
-/// The agent's id for each conversation. They outlive its process.
-pub(super) type SessionIds = Rc<RefCell<BTreeMap<String, Value>>>;
+/// What is known of the agent beyond one life of its process.
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Its id for each conversation.
+    pub session_ids: BTreeMap<String, Value>,
+    /// Whether it says that it takes MCP servers on HTTP.
+    pub has_http: bool,
+}
 
 pub(super) struct Acp {
     folder: PathBuf,
     tools_url: String,
-    ids: SessionIds,
+    insists_on_stdio: bool,
+    memory: Rc<RefCell<Memory>>,
     /// The result of `initialize`.
     agent: Option<Value>,
     has_authenticated: bool,
@@ -65,11 +76,17 @@ impl Permission {
 }
 
 impl Acp {
-    pub fn new(folder: PathBuf, tools_url: String, ids: SessionIds) -> Self {
+    pub fn new(
+        folder: PathBuf,
+        tools_url: String,
+        insists_on_stdio: bool,
+        memory: Rc<RefCell<Memory>>,
+    ) -> Self {
         Self {
             folder,
             tools_url,
-            ids,
+            insists_on_stdio,
+            memory,
             agent: None,
             has_authenticated: false,
             session: String::new(),
@@ -96,12 +113,12 @@ impl Acp {
     }
 
     fn session_id(&self) -> Value {
-        self.ids.borrow().get(&self.session).cloned().unwrap_or_default()
+        self.memory.borrow().session_ids.get(&self.session).cloned().unwrap_or_default()
     }
 
     /// Every agent takes a server on stdio, so that is the way unless it says that it has HTTP.
     fn tool_server(&self) -> Value {
-        if self.capability("/mcpCapabilities/http") {
+        if self.memory.borrow().has_http && !self.insists_on_stdio {
             return json!({ "type": "http", "name": "samploop", "url": self.tools_url, "headers": [] });
         }
         let program = std::env::current_exe().unwrap_or_else(|_| "samploop".into());
@@ -151,12 +168,16 @@ impl Acp {
             }
             "initialize" | "authenticate" => {
                 self.agent.get_or_insert_with(|| result.clone());
+                self.memory.borrow_mut().has_http = self.capability("/mcpCapabilities/http");
                 self.open_session(out);
                 None
             }
             _ => {
                 if method == "session/new" {
-                    self.ids.borrow_mut().insert(self.session.clone(), result["sessionId"].clone());
+                    self.memory
+                        .borrow_mut()
+                        .session_ids
+                        .insert(self.session.clone(), result["sessionId"].clone());
                 }
                 self.open = Some(self.session.clone());
                 Some(Verdict::Opened)
@@ -173,7 +194,7 @@ impl Acp {
             self.request("authenticate", json!({ "methodId": id }), out);
         } else if matches!(method, "session/load" | "session/resume") {
             // An agent need not have saved a conversation by the time that it is killed.
-            self.ids.borrow_mut().remove(&self.session);
+            self.memory.borrow_mut().session_ids.remove(&self.session);
             self.open_session(out);
         } else {
             let message = error["message"].as_str().unwrap_or_default();

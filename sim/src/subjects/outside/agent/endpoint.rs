@@ -7,9 +7,12 @@ use axum::{
     body::{Body, to_bytes},
     extract::{Request as HttpRequest, State},
     http::{StatusCode, header},
+    middleware,
     response::{IntoResponse, Response as HttpResponse},
     serve::ListenerExt,
 };
+use hyper::server::conn::http1;
+use hyper_util::service::TowerToHyperService;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::{TcpListener, unix::pipe},
@@ -66,14 +69,17 @@ impl Endpoint {
     pub fn open() -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let url = format!("http://{}", listener.local_addr()?);
+        let address = listener.local_addr()?.to_string();
+        let url = format!("http://{address}");
         // A small write would wait 40 ms for the last one's ACK.
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let (sender, arrivals) = unbounded_channel();
         let of_tools = sender.clone();
         let router = Router::new().fallback(serve).with_state(sender.clone());
         let tools = tools::router(move |call| drop(of_tools.send(Arrival::Tool(call))));
-        runtime.spawn(axum::serve(listener, router.merge(tools)).into_future());
+        let router = router.merge(tools);
+        let tunnels = middleware::from_fn_with_state((address, router.clone()), open_tunnel);
+        runtime.spawn(axum::serve(listener, router.layer(tunnels)).into_future());
         Ok(Self { url, sender, arrivals, runtime })
     }
 
@@ -110,6 +116,22 @@ impl Endpoint {
         });
         self.arrivals.try_recv().ok()
     }
+}
+
+/// A client that ignores `NO_PROXY` asks this proxy for a tunnel to this very endpoint.
+async fn open_tunnel(
+    State((address, router)): State<(String, Router)>,
+    request: HttpRequest,
+    next: middleware::Next,
+) -> HttpResponse {
+    if request.method() != "CONNECT" || *request.uri() != *address {
+        return next.run(request).await;
+    }
+    tokio::spawn(async move {
+        let tunnel = hyper::upgrade::on(request).await?;
+        http1::Builder::new().serve_connection(tunnel, TowerToHyperService::new(router)).await
+    });
+    StatusCode::OK.into_response()
 }
 
 async fn serve(

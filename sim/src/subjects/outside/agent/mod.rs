@@ -4,14 +4,17 @@ mod acp;
 mod dialect;
 mod endpoint;
 mod environment;
+mod opening;
 mod program;
 mod run;
 mod script;
 mod seen;
 mod source;
+mod stock;
 mod upgrade;
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, VecDeque},
     rc::Rc,
     sync::Mutex,
@@ -26,14 +29,20 @@ use tempfile::TempDir;
 pub(crate) use upgrade::upgrade;
 
 use self::{
-    acp::{Acp, SessionIds},
+    acp::{Acp, Memory},
     dialect::{Dialect, Worker},
+    opening::Opening,
     program::Program,
     run::{Ending, Outcome, Run},
     seen::Seen,
     source::{Planned, Saved, Source},
+    stock::Additions,
 };
-use super::{consent::Consent, process::lock, tools};
+use super::{
+    consent::Consent,
+    process::{excerpt, lock},
+    tools,
+};
 use crate::{
     actors::hosted::{Aim, KILLS, OF_SUMMARIES, OPENING, Offered, Planner, Powers, Scenario},
     engine::{Cause, Tester, Trial, choice::Choices},
@@ -48,9 +57,6 @@ const MAX_TRIED: usize = 64;
 const MAX_SESSIONS: u64 = 2_000;
 /// A coding agent keeps far more for each, such as a connection to the tools.
 const MAX_ACP_SESSIONS: u64 = 40;
-/// How long an ACP agent has to be idle before a new conversation's first prompt: at first, and
-/// once it has shown that it registers its tools late.
-const OPENING_QUIET: [Duration; 2] = [Duration::from_millis(15), Duration::from_secs(2)];
 
 /// An agent, and how it is driven.
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,7 +86,14 @@ impl Subject {
 pub(crate) struct Shared {
     pub seen: Mutex<Seen>,
     /// Whether there is time for the faults that take seconds.
-    pub may_wait: bool,
+    may_wait: bool,
+    opening: Mutex<Option<Opening>>,
+}
+
+impl Shared {
+    pub fn new(may_wait: bool) -> Self {
+        Self { may_wait, ..Self::default() }
+    }
 }
 
 pub(crate) struct Agent<'a> {
@@ -95,12 +108,14 @@ pub(crate) struct Agent<'a> {
     dialect: Option<Box<dyn Dialect>>,
     folder: Option<TempDir>,
     sessions: u64,
-    session_ids: SessionIds,
-    opening_quiet: Duration,
+    memory: Rc<RefCell<Memory>>,
+    opening: Opening,
     /// The latest tries at shrinking, since the next round of tries repeats many.
     tried: VecDeque<(Script, Trial<Script>)>,
     /// Inputs are slow to make, so each definition's are kept from run to run.
     known_tools: BTreeMap<(String, bool), Option<Rc<Offered>>>,
+    /// By the name of the tool.
+    additions: BTreeMap<String, Additions>,
 }
 
 impl<'a> Agent<'a> {
@@ -115,16 +130,17 @@ impl<'a> Agent<'a> {
             dialect: None,
             folder: None,
             sessions: 0,
-            session_ids: SessionIds::default(),
-            opening_quiet: OPENING_QUIET[0],
+            memory: Rc::default(),
+            opening: Opening::default(),
             tried: VecDeque::new(),
             known_tools: BTreeMap::new(),
+            additions: BTreeMap::new(),
         }
     }
 
     fn new_session(&mut self) -> anyhow::Result<String> {
         let limit = if self.subject.acp { MAX_ACP_SESSIONS } else { MAX_SESSIONS };
-        self.session_ids.take();
+        self.memory.borrow_mut().session_ids.clear();
         if !self.subject.converses() || self.sessions.is_multiple_of(limit) {
             self.stop();
             self.folder = Some(TempDir::new().context("cannot make a folder for sessions")?);
@@ -139,14 +155,12 @@ impl<'a> Agent<'a> {
             Some(program) => program,
             None => {
                 let folder = self.folder.as_ref().context("no folder for sessions")?.path();
-                let Subject { command, worker, acp, .. } = self.subject;
-                let program = Program::start(command, *worker || *acp, folder, self.timeout)?;
-                self.dialect = worker.then(|| Box::new(Worker::default()) as _);
-                if *acp {
-                    let work = folder.join("work");
-                    std::fs::create_dir_all(&work).context("cannot make a working folder")?;
-                    let ids = self.session_ids.clone();
-                    self.dialect = Some(Box::new(Acp::new(work, program.tools_url(), ids)));
+                let program = Program::start(self.subject, folder, self.timeout)?;
+                self.dialect = self.subject.worker.then(|| Box::new(Worker::default()) as _);
+                if let Some(work) = program.folder.clone() {
+                    let (url, memory) = (program.tools_url(), self.memory.clone());
+                    let acp = Acp::new(work, url, self.opening.insists_on_stdio, memory);
+                    self.dialect = Some(Box::new(acp));
                 }
                 program
             }
@@ -172,7 +186,7 @@ impl<'a> Agent<'a> {
         if self.known_tools.len() >= MAX_KNOWN_TOOLS {
             self.known_tools.clear();
         }
-        let vet = |tool: &Tool| {
+        let mut vet = |tool: &Tool| {
             let consent = &self.subject.consent;
             let is_stock = tools::is_stock(&tool.name);
             let is_allowed = if is_stock {
@@ -181,7 +195,10 @@ impl<'a> Agent<'a> {
                 let definition = Document::parse(&tool.definition);
                 !self.subject.acp && definition.is_ok_and(|it| consent.allows(it.root()))
             };
-            let offered = is_allowed.then(|| Offered::new(tool)).flatten();
+            let served = stock::as_served(tool);
+            let offered =
+                is_allowed.then(|| Offered::new(served.as_ref().unwrap_or(tool))).flatten();
+            self.additions.extend(Additions::of(tool).map(|added| (tool.name.clone(), added)));
             let mut seen = lock(&self.shared.seen);
             seen.offered.insert(tool.name.clone());
             seen.may_call |= offered.is_some();
@@ -196,6 +213,18 @@ impl<'a> Agent<'a> {
     }
 
     fn run(&mut self, source: &mut dyn Source, is_searching: bool) -> anyhow::Result<Outcome> {
+        if !self.subject.acp {
+            return self.run_once(source, is_searching);
+        }
+        self.choose_opening()?;
+        let outcome = self.run_once(source, is_searching)?;
+        if !outcome.had_tools {
+            self.wait_longer_from_now_on();
+        }
+        Ok(outcome)
+    }
+
+    fn run_once(&mut self, source: &mut dyn Source, is_searching: bool) -> anyhow::Result<Outcome> {
         self.is_searching = is_searching;
         Run::play(self, source).inspect_err(|_| drop(self.stop()))
     }
@@ -210,15 +239,6 @@ impl<'a> Agent<'a> {
             outcome.was_cut_short = true;
         } else {
             lock(&self.shared.seen).refusing.extend(suspicion.refusing);
-        }
-        Ok(())
-    }
-
-    /// Takes one turn, to see whether the tools are there in time for it.
-    fn wait_longer_if_tools_are_late(&mut self) -> anyhow::Result<()> {
-        self.run(&mut Saved::new(&[]), false)?;
-        if !lock(&self.shared.seen).may_call {
-            self.opening_quiet = OPENING_QUIET[1];
         }
         Ok(())
     }
@@ -246,10 +266,6 @@ impl<'a> Agent<'a> {
             return Err(unusable(cause, &trial.stderr));
         }
         if !may_call && trial.violations.is_empty() {
-            if self.subject.acp {
-                let cause = "samploop's tools never reached the model. The agent has to take the mcpServers of session/new, and offer their tools without a search";
-                return Err(unusable(cause, &trial.stderr));
-            }
             ensure!(offered.is_empty(), self.subject.consent.refusal(&offered));
             let cause = "the agent never offered the model a tool that it can call. Give it a task with function tools";
             return Err(unusable(cause, &trial.stderr));
@@ -261,12 +277,14 @@ impl<'a> Agent<'a> {
         let what = match ending {
             Ending::Silent => "the agent sent no request to a model in time (--timeout)".into(),
             Ending::Failed(error) => {
-                format!("the agent ended ({error}) without a request to a model")
+                format!("the agent ended ({}) without a request to a model", excerpt(error))
             }
             _ => "the agent ended without a request to a model".into(),
         };
         let task = match self.subject.converses() {
-            true if self.subject.acp => "speak ACP on its standard input and output",
+            true if self.subject.acp => {
+                "speak ACP on its standard input and output. It starts in an empty folder"
+            }
             true => r#"take a turn for each line {"session":…,"prompt":…} of its input"#,
             false => "take its task from its arguments, as it gets no input",
         };
@@ -289,9 +307,6 @@ impl Tester for Agent<'_> {
     type Script = Script;
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
-        if self.subject.acp && self.sessions == 0 {
-            self.wait_longer_if_tools_are_late()?;
-        }
         if let Some(place) = self.place.filter(|&place| place < OPENING) {
             *choices = Choices::seeded(place);
         }

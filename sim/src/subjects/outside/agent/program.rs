@@ -2,16 +2,18 @@
 
 use std::{
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     process::{ChildStdin, ExitStatus},
     time::{Duration, Instant},
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use super::{
+    Subject,
     endpoint::{Arrival, Endpoint},
     environment,
+    opening::anchored,
 };
 use crate::{
     engine::interrupt::interrupted,
@@ -33,6 +35,8 @@ const TICK: Duration = Duration::from_millis(5);
 /// It has a port of its own, so that nothing left over from one life can reach the next.
 pub(super) struct Program {
     pub process: Process,
+    /// The empty folder that a coding agent works in.
+    pub folder: Option<PathBuf>,
     input: Option<ChildStdin>,
     endpoint: Endpoint,
     /// Made when first needed, by when a launcher has started the real program.
@@ -49,24 +53,26 @@ pub(super) enum Next {
 }
 
 impl Program {
-    /// If it `converses`, its input and output are for that.
-    pub fn start(
-        command: &[String],
-        converses: bool,
-        sessions: &Path,
-        timeout: Duration,
-    ) -> anyhow::Result<Self> {
+    pub fn start(subject: &Subject, sessions: &Path, timeout: Duration) -> anyhow::Result<Self> {
         let endpoint = Endpoint::open()?;
-        let variables = environment::confined(&endpoint.url, sessions);
+        let mut variables = environment::confined(&endpoint.url, sessions);
+        let folder = subject.acp.then(|| sessions.join("work"));
+        let mut command = subject.command.clone();
+        if let Some(folder) = &folder {
+            std::fs::create_dir_all(folder).context("cannot make a working folder")?;
+            variables.insert("PWD".into(), folder.to_string_lossy().into());
+            command = anchored(&command);
+        }
         let variables: Vec<_> = variables.iter().map(|(name, value)| (&**name, &**value)).collect();
-        let (process, input) = if converses {
-            let (process, input, output) = Process::piped_with(command, &variables)?;
+        let (process, input) = if subject.converses() {
+            let (process, input, output) =
+                Process::piped_with(&command, &variables, folder.as_deref())?;
             endpoint.listen_to(output.into())?;
             (process, Some(input))
         } else {
-            (Process::spawn(command, &variables)?, None)
+            (Process::spawn(&command, &variables)?, None)
         };
-        Ok(Self { process, input, endpoint, activity: None, timeout, has_asked: false })
+        Ok(Self { process, folder, input, endpoint, activity: None, timeout, has_asked: false })
     }
 
     pub fn tools_url(&self) -> String {
@@ -82,7 +88,9 @@ impl Program {
 
     /// Waits until it acts, or has been idle for the timeout.
     pub fn next(&mut self) -> anyhow::Result<Next> {
-        let patience = self.timeout * if self.has_asked { 1 } else { START_FACTOR };
+        // The timeout of a coding agent is long enough as it is.
+        let is_starting = !self.has_asked && self.folder.is_none();
+        let patience = self.timeout * if is_starting { START_FACTOR } else { 1 };
         let (started, mut idle, mut ticks) = (Instant::now(), Duration::ZERO, 0);
         while idle < patience && started.elapsed() < patience * BUSY_FACTOR {
             let tick = Instant::now();
@@ -132,6 +140,10 @@ impl Program {
         ensure!(!interrupted(), "interrupted");
         if matches!(arrival, Some(Arrival::Request(_))) && !self.has_asked {
             (self.has_asked, self.activity) = (true, None);
+        }
+        // A coding agent may have started a relay to the tools for this very call.
+        if matches!(arrival, Some(Arrival::Tool(_))) && self.folder.is_some() {
+            self.activity = None;
         }
         if let Some(arrival) = arrival {
             return Ok(Some(Next::Arrival(arrival)));

@@ -163,7 +163,7 @@ impl Seen {
         }
     }
 
-    fn undelivered(&self) -> String {
+    pub fn undelivered(&self) -> String {
         let missing = self.reachable().into_iter().filter(|&mark| !self.delivered.contains(mark));
         missing.map(Mark::name).collect::<Vec<_>>().join(", ")
     }

@@ -21,7 +21,7 @@ pub(super) struct Pipes {
 
 impl Pipes {
     pub fn open(command: &[String], environment: &[(&str, &str)]) -> anyhow::Result<Self> {
-        let (process, stdin, stdout) = Process::piped_with(command, environment)?;
+        let (process, stdin, stdout) = Process::piped_with(command, environment, None)?;
         Ok(Self {
             stdin: Some(ChildStdin::from_std(stdin)?),
             stdout: BufReader::with_capacity(1 << 16, ChildStdout::from_std(stdout)?),

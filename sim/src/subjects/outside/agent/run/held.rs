@@ -5,11 +5,12 @@
 use std::time::Duration;
 
 use samploop::ToolResult;
+use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::{Ending, Run, timeline};
 use crate::{
-    actors::hosted::{CANCELS, KILLS, OF_PERMISSIONS, Response, is_of_a_result, result},
+    actors::hosted::{CANCELS, KILLS, OF_PERMISSIONS, Response, Standing, is_of_a_result, result},
     engine::{Event, Lane},
     formats::Request,
     mark::{Mark, MarkSet},
@@ -91,6 +92,13 @@ impl Held {
 impl Run<'_, '_> {
     pub(super) fn tool_started(&mut self, call: tools::Call) {
         let tools::Call { name, arguments, responder } = call;
+        if self.is_invalid_and_passed_on(&name, &arguments) {
+            let refusal = ToolResult::Error("Invalid arguments.".into());
+            let gist = timeline::result(&name, &refusal);
+            self.trial.output(Event::note(Lane::Tool, Lane::Agent, gist));
+            responder.send(refusal).ok();
+            return;
+        }
         let number = self.observer.started(&name, &arguments);
         if self.turn.repeats == 0 || !self.observer.violations.is_empty() {
             self.trial.output(Event::note(
@@ -118,11 +126,24 @@ impl Run<'_, '_> {
         }
     }
 
+    /// MCP has the server check a call's input, so an agent need not.
+    fn is_invalid_and_passed_on(&self, tool: &str, arguments: &Value) -> bool {
+        let calls = &self.observer.calls;
+        let newest =
+            calls.iter().filter(|call| Some(call.round) == calls.last().map(|it| it.round));
+        tools::is_stock(tool)
+            && newest.map(|call| &call.sent).any(|sent| {
+                sent.standing == Standing::Invalid
+                    && sent.tool.ends_with(tool)
+                    && sent.arguments == *arguments
+            })
+    }
+
     /// How long the agent has to be idle before the next [`release`](Self::release), if one is due.
     pub(super) fn quiet_before_release(&self) -> Option<Duration> {
         (!self.held.is_empty()).then(|| match self.interruption() {
             _ if self.turn.is_cancelled => GRACE,
-            _ if matches!(self.held.pause, Some(Pause::Prompt)) => self.agent.opening_quiet,
+            _ if matches!(self.held.pause, Some(Pause::Prompt)) => self.agent.opening.quiet,
             Some(_) => QUIET,
             None if self.hang().is_some() => HANG,
             None => Duration::ZERO,

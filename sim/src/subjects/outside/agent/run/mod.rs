@@ -59,6 +59,8 @@ pub(super) struct Outcome {
     pub last_ending: Ending,
     /// Whether the last that the agent was sent is a reply with calls.
     pub owes_results: bool,
+    /// Whether any request offered a tool that the model may call.
+    pub had_tools: bool,
 }
 
 #[derive(Default)]
@@ -291,6 +293,7 @@ impl<'a, 's> Run<'a, 's> {
             twox_hash::XxHash3_64::oneshot(&serde_json::to_vec(inputs).unwrap_or_default());
         Outcome {
             progress: Progress::of(&self.observer.calls, &self.endings),
+            had_tools: !self.tools.is_empty(),
             trial: self.trial,
             suspicion: self.suspicion.filter(|_| !self.has_news),
             owes_results: self.turn.last.is_some_and(|last| !last.calls().is_empty()),
@@ -303,6 +306,7 @@ impl<'a, 's> Run<'a, 's> {
         self.agent.stop();
         self.held = Held::default();
         self.observer.killed();
+        self.permissions.killed(&self.observer.calls);
         self.tests_memory = self.endings.contains(&Ending::Answered);
         let gist = "is killed, and started again";
         self.trial.input(Event::note(Lane::Agent, Lane::Agent, gist).marked([mark]));

@@ -1,11 +1,11 @@
-//! Answers an agent that asks before it runs a call, and holds it to a denial or a cancel.
+//! Answers an agent that asks before it runs a call, and holds it to a denial, a cancel or a kill.
 
 use serde_json::Value;
 
 use super::{Ending, Run, held::Pause};
 use crate::{
     engine::{Event, Lane},
-    judge::Invariant,
+    judge::{Invariant, agent::Issued},
     mark::Mark,
     subjects::outside::{
         agent::acp::{Decision, Permission},
@@ -19,6 +19,8 @@ use crate::{
 pub(super) struct Permissions {
     asked: Vec<Vec<usize>>,
     denied: Vec<Vec<usize>>,
+    /// Whether each call had started by the last kill.
+    started_before_kill: Vec<bool>,
 }
 
 impl Permissions {
@@ -27,12 +29,17 @@ impl Permissions {
         self.asked.clear();
         self.denied.retain(|calls| calls.len() == 1);
     }
+
+    pub fn killed(&mut self, calls: &[Issued]) {
+        self.started_before_kill = calls.iter().map(|call| call.has_started).collect();
+    }
 }
 
 impl Run<'_, '_> {
     pub(super) fn permission_asked(&mut self, permission: Box<Permission>) {
-        lock(&self.agent.shared.seen).aim.asks_permission = true;
         let calls = self.calls_meant(&permission.call);
+        let tools = calls.iter().map(|&number| self.observer.calls[number].sent.tool.clone());
+        lock(&self.agent.shared.seen).aim.asked_about.extend(tools);
         let earlier = self.permissions.asked.iter().filter(|asked| **asked == calls).count();
         let likeliest = calls.get(earlier).or(calls.last()).copied();
         self.permissions.asked.push(calls.clone());
@@ -119,6 +126,11 @@ impl Run<'_, '_> {
                 Invariant::RanWithoutRight,
                 format!("{call} runs without its permission"),
             );
+        } else if self.agent.subject.acp
+            && self.permissions.started_before_kill.get(number) == Some(&true)
+        {
+            let message = format!("{call} runs again once its conversation is loaded");
+            self.blame_for(Invariant::RanTwice, message);
         } else {
             self.judge_after_cancel(&format!("starts {call}"));
         }

@@ -258,7 +258,14 @@ impl Run<'_, '_> {
         responder: Responder,
         is_repeat: bool,
     ) {
-        let (reply, calls) = self.writer.reply(response, faults, request, &self.tools);
+        let (mut reply, calls) = self.writer.reply(response, faults, request, &self.tools);
+        for block in &mut reply.blocks {
+            if let Block::Call { name, arguments, .. } = block
+                && let Some(additions) = self.agent.additions.get(name)
+            {
+                additions.add_to(arguments);
+            }
+        }
         if !is_repeat {
             let gist = timeline::reply(&reply, faults);
             let marks = faults.iter().filter(|&mark| !super::held::comes_later(mark));
