@@ -123,6 +123,7 @@ pub(crate) struct Powers {
     pub cancels: bool,
     /// Let it wait for seconds.
     pub waits: bool,
+    pub never_stops: bool,
 }
 
 /// A request, and what is known of the agent that sent it.
@@ -208,6 +209,7 @@ impl Occasion<'_> {
         request.sends(mark)
             && (self.powers.waits || !matches!(mark, ToolHangs | StreamHangs))
             && (request.parallel && has_two_calls || !needs_siblings(mark))
+            && (self.powers.never_stops || mark != NeverStops)
             && (self.powers.cancels || !CANCELS.contains(&mark))
             && (may_kill || !KILLS.contains(&mark))
             && self.tools.iter().any(|tool| self.suits(tool, mark))

@@ -50,9 +50,10 @@ pub struct Args {
     /// --timeout is 30s
     #[arg(long, conflicts_with_all = ["worker", "call", "call_all"])]
     acp: bool,
-    /// An agent that sends more requests than this in one turn has no limit
-    #[arg(long, value_name = "N", default_value_t = MAX_ROUNDS as u64, value_parser = clap::value_parser!(u64).range(1..=10_000))]
-    max_requests: u64,
+    /// An agent that sends more requests than this in one turn has no limit [default: 256; with
+    /// --acp, no limit is expected]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    max_requests: Option<u64>,
     #[command(flatten)]
     pub(super) options: Options,
     /// The agent. Without --worker or --acp, it does one task and exits. It is given each provider's base
@@ -65,11 +66,14 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let Args { consent, worker, cancel, acp, max_requests, options, command } = args;
     let cancel = cancel || acp;
+    // Hundreds of requests are an ordinary turn for a coding agent, whose user watches and can cancel.
+    let expects_limit = !acp || max_requests.is_some();
+    let max_requests = max_requests.unwrap_or(MAX_ROUNDS as u64);
     let allow = options.allow.clone();
     let subject = Subject { command, consent, worker, cancel, acp, max_requests, allow };
     let is_counted = options.extent.seeds.is_some();
     let may_wait = options.extent.seeds.is_none_or(|seeds| seeds.get() >= SEEDS_FOR_HANGS);
-    let shared = Shared::new(may_wait);
+    let shared = Shared::new(may_wait, expects_limit);
     let started = Instant::now();
 
     let mut campaign = Campaign {
@@ -97,6 +101,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     summary.remarks.extend((!may_wait).then(|| {
         format!("Not tested: tools and streams that hang, which need --seeds {SEEDS_FOR_HANGS}.")
     }));
+    summary.remarks.extend(
+        (!expects_limit)
+            .then(|| "Not tested: calls without end, which need --max-requests.".into()),
+    );
     summary.extra.insert("agent".into(), seen.to_json());
     summary.shortfall = summary.shortfall.or(seen.shortfall(is_counted));
     summary.publish("drive agent", &options.output)

@@ -55,6 +55,13 @@ fn the_tools_reach_an_agent_however_it_takes_them() {
 }
 
 #[test]
+fn a_limit_is_expected_only_on_request() {
+    assert_eq!(drive("http endless", "--seeds 8").status.code(), Some(0));
+    let output = drive("http endless", "--seeds 8 --max-requests 12");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("unbounded-loop"));
+}
+
+#[test]
 fn an_agent_may_leave_the_check_of_input_to_the_server() {
     let report = report("http unchecked", 30);
     assert_eq!(report["failures"], json!([]));
@@ -236,7 +243,7 @@ impl Agent {
     fn turn(&mut self, history: &mut Vec<Value>) -> Option<&'static str> {
         let tools = self.tools();
         let offer = |tool: &Value| json!({ "type": "function", "function": { "name": tool["name"], "parameters": tool["inputSchema"] } });
-        for _ in 0..6 {
+        for _ in 0..if self.is("endless") { u32::MAX } else { 6 } {
             let body = json!({ "model": "gpt-4.1", "messages": history, "tools": Vec::from_iter(tools.iter().map(offer)) });
             let url = env::var("OPENAI_BASE_URL").unwrap() + "/chat/completions";
             let choice = self.work(move || post(&url, &body))?["choices"][0].clone();

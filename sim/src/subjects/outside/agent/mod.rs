@@ -87,12 +87,14 @@ pub(crate) struct Shared {
     pub seen: Mutex<Seen>,
     /// Whether there is time for the faults that take seconds.
     may_wait: bool,
+    /// Whether the agent is expected to stop a model that never does.
+    expects_limit: bool,
     opening: Mutex<Option<Opening>>,
 }
 
 impl Shared {
-    pub fn new(may_wait: bool) -> Self {
-        Self { may_wait, ..Self::default() }
+    pub fn new(may_wait: bool, expects_limit: bool) -> Self {
+        Self { may_wait, expects_limit, ..Self::default() }
     }
 }
 
@@ -316,6 +318,7 @@ impl Tester for Agent<'_> {
             converses: self.subject.converses(),
             cancels: self.subject.cancel,
             waits: self.shared.may_wait,
+            never_stops: self.shared.expects_limit,
         };
         let mut source = Planned { planner: Planner::new(choices, scenario, aim, powers), choices };
         let mut outcome = self.run(&mut source, true)?;

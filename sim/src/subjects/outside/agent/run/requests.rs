@@ -8,7 +8,7 @@ use super::{Ending, Run, held::Pause, timeline};
 use crate::{
     actors::hosted::{Action, Call, Errors, Input, Response, is_upset},
     engine::{Event, Lane, Step, Violation},
-    formats::{Problem, Request, Route},
+    formats::{Block, Problem, Request, Route},
     judge::Invariant,
     mark::{Mark, MarkSet},
     subjects::outside::{
