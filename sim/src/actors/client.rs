@@ -65,7 +65,7 @@ impl Declared {
             (Self::Nothing, 1) => (Capabilities::default(), r#"{"sampling":true}"#),
             (Self::Nothing, _) => (Capabilities::default(), r#"{"tools":{}}"#),
         };
-        Identity { peer: Peer { revision, capabilities }, declared }
+        Identity { peer: Peer { revision, capabilities }, declared, elicitation: "" }
     }
 }
 
@@ -73,8 +73,10 @@ impl Declared {
 #[derive(Clone, Copy)]
 pub(crate) struct Identity {
     pub peer: Peer,
-    /// Its capabilities, as JSON.
+    /// Its capabilities as JSON, less `elicitation`.
     pub declared: &'static str,
+    /// That one as JSON, or nothing.
+    pub elicitation: &'static str,
 }
 
 impl Identity {
@@ -86,13 +88,35 @@ impl Identity {
         declared.spelt(revision, choices.vary("spelling", Declared::SPELLINGS))
     }
 
+    /// The same client, which may also show forms. `is_wanted` is whether the server has any.
+    pub fn with_forms(mut self, choices: &mut Choices<'_>, is_wanted: bool) -> Self {
+        if !self.peer.capabilities.sampling || !(is_wanted || choices.chance("forms", 15)) {
+            return self;
+        }
+        self.peer.capabilities.elicitation = !choices.strikes(Mark::NoElicitation, 15);
+        self.elicitation = match self.peer.capabilities.elicitation {
+            true => choices.one_of("modes", ["{}", r#"{"form":{}}"#, r#"{"form":{},"url":{}}"#]),
+            false => choices.one_of("modes", ["", r#"{"url":{}}"#]),
+        };
+        self
+    }
+
+    fn write_capabilities(&self, params: &mut String) {
+        params.raw(self.declared);
+        if !self.elicitation.is_empty() {
+            params.pop();
+            params.raw(r#","elicitation":"#).raw(self.elicitation).raw("}");
+        }
+    }
+
     /// The `_meta` field of a request, with a comma before it, if it needs one.
     pub fn write_meta(&self, params: &mut String, progress_token: Option<u64>) {
         let mut separator = r#","_meta":{"#;
         if self.peer.revision.is_stateless() {
             params.raw(separator).raw("\"").raw(VERSION_KEY).raw(r#"":""#);
             params.raw(self.peer.revision.name()).raw(r#"",""#);
-            params.raw(CAPABILITIES_KEY).raw(r#"":"#).raw(self.declared);
+            params.raw(CAPABILITIES_KEY).raw(r#"":"#);
+            self.write_capabilities(params);
             separator = ",";
         }
         if let Some(token) = progress_token {
@@ -151,8 +175,8 @@ impl Client {
             params
                 .raw(r#""protocolVersion":""#)
                 .raw(identity.peer.revision.name())
-                .raw(r#"","capabilities":"#)
-                .raw(identity.declared);
+                .raw(r#"","capabilities":"#);
+            identity.write_capabilities(params);
             params.raw(r#","clientInfo":{"name":"samploop","version":"1"}"#);
         })
     }

@@ -60,6 +60,9 @@ pub enum Output {
     Execute(Execution),
     /// Asks for a commit's approval.
     Approve(Execution),
+    /// Follows the call of this handle, and lists the untrusted sources that it names, if any.
+    #[doc(hidden)]
+    Sources(u64, Vec<String>),
     /// Stops a tool or an approval, by its handle.
     Abort(u64),
     /// Logs a decision. Only samploop's own loop has to.

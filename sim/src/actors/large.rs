@@ -15,7 +15,7 @@ const BYTES: Tail = Tail { least: 60, most: (4 << 20) + 2, percent: 74 };
 /// Each request repeats the history, so the cost of rounds grows with their square.
 const ROUNDS: Tail = Tail { least: 7, most: 300, percent: 42 };
 
-const SIZES: [(Mark, u32, Tail); 13] = [
+const SIZES: [(Mark, u32, Tail); 14] = [
     (Mark::ManyCalls, 3, COUNT),
     (Mark::ManyRounds, 2, ROUNDS),
     (Mark::ManyRuns, 1, Tail { most: 500, percent: 48, ..COUNT }),
@@ -24,6 +24,7 @@ const SIZES: [(Mark, u32, Tail); 13] = [
     (Mark::ManyErrors, 1, Tail { least: 3, percent: 55, ..ROUNDS }),
     (Mark::LongHistory, 1, Tail { least: 1, most: 600, percent: 66 }),
     (Mark::LongPrompt, 2, BYTES),
+    (Mark::LongImage, 1, Tail { percent: 82, ..BYTES }),
     (Mark::LongInput, 3, BYTES),
     (Mark::LongId, 2, Tail { least: 20, most: 128 << 10, percent: 68 }),
     (Mark::LongResult, 4, BYTES),
@@ -57,7 +58,7 @@ impl Large {
         let applies = |mark| match mark {
             // tokio's timers do not reach that far.
             Mark::LargeNumbers if on_runtime => false,
-            Mark::ManyTools => factory.catalogs().is_some(),
+            Mark::ManyTools | Mark::LongImage => factory.catalogs().is_some(),
             Mark::ManyLevels | Mark::LargeNumbers => factory.varies_policy(),
             Mark::ManyErrors => factory.varies_policy() && !scenario.revision.is_stateless(),
             _ => true,
@@ -76,8 +77,13 @@ impl Large {
             large.make_room(choices, &mut scenario.budget);
         }
         match mark {
-            Mark::ManyTools => scenario.extra_tools = size,
+            Mark::ManyTools => {
+                scenario.extra_tools = size;
+                scenario.task.task_tools = None;
+            }
+            Mark::LongImage => scenario.task.images = vec![size],
             Mark::ManyLevels => {
+                scenario.task.task_tools = None;
                 scenario.tools = Some(stock::NESTING.iter().map(|&name| name.into()).collect())
             }
             Mark::LongHistory => {
@@ -99,7 +105,6 @@ impl Large {
         let usual = *budget;
         *budget = Budget::default();
         budget.max_retries = usual.max_retries;
-        budget.max_state_bytes = 4 << 20;
         budget.max_result_bytes = usual.max_result_bytes;
         for ceiling in [
             &mut budget.max_tool_calls,

@@ -1,7 +1,9 @@
 //! The parties around the loop. Each decides by asking [`Choices`](crate::engine::choice::Choices), and says
 //! what it did, which is all that the judges go by.
 
+pub(crate) mod answer_type;
 pub(crate) mod client;
+pub(crate) mod form;
 #[cfg(feature = "cli")]
 pub(crate) mod hosted;
 pub(crate) mod inputs;

@@ -28,7 +28,7 @@ pub(crate) enum Act {
         run: usize,
         peer: Peer,
     },
-    /// Answers the run's request of that number, counted from 0.
+    /// Answers the run's request of that number, counted from 0 with the forms among them.
     Respond {
         run: usize,
         request: u64,
@@ -50,6 +50,8 @@ pub(crate) enum Act {
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Response {
     Reply(Turn, Option<Usage>),
+    /// The user's answer to a form, and whether it is a yes.
+    Form(bool),
     Error(Failure),
     Missing,
 }

@@ -17,6 +17,7 @@ pub(crate) struct ToolSpec {
     pub cost: u64,
     pub max_calls: Option<u64>,
     pub trusted: bool,
+    pub asks_after_untrusted: bool,
     pub exclusive: bool,
     pub nested: Option<Vec<CompactString>>,
 }
@@ -33,6 +34,7 @@ impl ToolSpec {
             cost: 0,
             max_calls: None,
             trusted: true,
+            asks_after_untrusted: false,
             exclusive: false,
             nested: None,
         }
@@ -67,6 +69,7 @@ impl ToolSpec {
             cost: traits.cost,
             max_calls: traits.max_calls,
             trusted: traits.trusted,
+            asks_after_untrusted: traits.asks_after_untrusted,
             exclusive: traits.exclusive,
             nested: traits.nested.map(<[_]>::to_vec),
         }

@@ -17,7 +17,7 @@ pub(crate) use in_process::Judge;
 pub use invariant::Invariant;
 pub(crate) use invariant::{MAX_ROUNDS, ensure, explanations};
 pub(crate) use observer::{Demand, Sampling, tally::read_call};
-use samploop::protocol::{Json, SAMPLING_METHOD};
+use samploop::protocol::{ELICITATION_METHOD, Envelope, Json, SAMPLING_METHOD};
 
 use crate::engine::Violation;
 
@@ -33,10 +33,25 @@ pub(crate) fn unparsable(error: serde_json::Error) -> Violation {
     Invariant::BadFraming.broken(format_args!("a message is not JSON: {error}"))
 }
 
-/// The key, the params and the state of the sampling request inside an `input_required` result.
-fn embedded_request(result: Json<'_>) -> Option<(Json<'_>, Json<'_>, Json<'_>)> {
-    let [requests, state] = result.fields(["inputRequests", "requestState"]);
-    let (key, request) =
-        requests.members().find(|(_, request)| request.get("method").is(SAMPLING_METHOD))?;
-    Some((key, request.get("params"), state))
+/// A sampling request or a form, as the server sends it on either revision.
+#[derive(Clone, Copy)]
+struct Asked<'a> {
+    /// Its id, or on 2026-07-28 its key.
+    id: Json<'a>,
+    params: Json<'a>,
+    state: Json<'a>,
+    is_form: bool,
+}
+
+impl<'a> Asked<'a> {
+    /// `message` itself, or the one inside its `input_required` result.
+    fn within(message: Envelope<'a>) -> Option<Self> {
+        let [requests, state] = message.result.fields(["inputRequests", "requestState"]);
+        let embedded = requests.members().map(|(key, it)| (key, it.fields(["method", "params"])));
+        let mut all = embedded.chain([(message.id, [message.method, message.params])]);
+        all.find_map(|(id, [method, params])| {
+            let is_form = method.is(ELICITATION_METHOD);
+            (is_form || method.is(SAMPLING_METHOD)).then_some(Self { id, params, state, is_form })
+        })
+    }
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod defects;
 mod reply;
+mod typed;
 
 use std::{ops::RangeInclusive, rc::Rc};
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{
+    answer_type::AnswerType,
     large::{Large, padded},
     phrase,
 };
@@ -36,6 +38,10 @@ pub(crate) enum Turn {
     Answer,
     /// An answer that stops for [`VENDOR_STOP`].
     VendorAnswer,
+    /// An answer that holds this object, which fits the task's type.
+    Typed(String),
+    /// An answer that misses that type, for a reason that has this word in it.
+    Misfit(String),
     /// For each use, whether its input fits the tool's schema.
     Uses(Vec<bool>),
     /// It breaks this rule first, and nothing in it may run.
@@ -79,6 +85,8 @@ pub(crate) struct Model {
     /// Every id so far, the seeded history's included.
     pub ids: Vec<CompactString>,
     pub large: Large,
+    /// What its next answer has to fit.
+    pub answer_type: Option<AnswerType>,
     /// How many it has given.
     pub replies: usize,
     /// What the next reply is to say, as far as that is not left to chance.
@@ -129,6 +137,9 @@ impl Model {
         }
         if reply.blocks.is_empty() && matches!(reply.turn, Turn::Answer | Turn::VendorAnswer) {
             reply.turn = Turn::Untrustworthy(Rule::UnfinishedAnswer);
+        }
+        if let Some(kind) = self.answer_type {
+            choices.undiluted(|choices| typed::give_type(choices, &mut reply, kind));
         }
         reply.is_loose = choices.strikes(Mark::LooseJson, 8);
         reply

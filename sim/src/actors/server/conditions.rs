@@ -24,6 +24,8 @@ pub(crate) enum Condition {
     Flood,
     /// The server has a model for clients without tools.
     SpareModel,
+    /// The handler calls `call_tool_with_record`, in place of a route.
+    OwnHandler,
     /// Each sampling request also goes to a `GatedClient`.
     Gated(Gating),
     /// From this step on, a replica's wall clock is off by this much.
@@ -103,7 +105,7 @@ impl Scenario {
     /// Whether the loop has to do just what it does without I/O. If not, it only has to be safe.
     pub fn is_exact(&self) -> bool {
         self.conditions().iter().all(|condition| match condition {
-            Condition::Clock { .. } => !self.revision.is_stateless(),
+            Condition::Clock { .. } | Condition::OwnHandler => !self.revision.is_stateless(),
             Condition::Ledger { .. }
             | Condition::SweepsFail(_)
             | Condition::PanicsAtOnce(_)
@@ -126,7 +128,8 @@ pub(super) fn choose(choices: &mut Choices<'_>, scenario: &mut Scenario) -> Vec<
     if shortest >= 60_000 && scenario.provider.is_none() {
         conditions.extend(disruptive(choices, scenario));
     }
-    if conditions.contains(&Condition::RmcpTransport) {
+    let retypes = scenario.revision.is_stateless() && conditions.contains(&Condition::OwnHandler);
+    if retypes || conditions.contains(&Condition::RmcpTransport) {
         // rmcp's types drop the unknown field.
         barred.push(Mark::DeepReply);
     }
@@ -174,6 +177,9 @@ fn harmless(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> {
     if !scenario.revision.is_stateless() && choices.strikes(Mark::ClockSteps, 15) {
         conditions.push(clock(choices, 1));
     }
+    if !scenario.revision.is_stateless() && choices.strikes(Mark::OwnHandler, 30) {
+        conditions.push(Condition::OwnHandler);
+    }
     if choices.chance("gated client", 15) {
         conditions.push(Condition::Gated(gating(choices)));
     }
@@ -192,6 +198,7 @@ fn disruptive(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> 
         (Mark::LedgerUnreachable, 4 * stateless),
         (Mark::WriteUnconfirmed, 4 * stateless),
         (Mark::ClockSteps, 2 * stateless),
+        (Mark::OwnHandler, 3 * stateless),
         (Mark::PanicsAtOnce, 1),
         (Mark::RmcpTransport, 1),
         (Mark::FewPlaces, 1 - stateless),
@@ -216,6 +223,7 @@ fn disruptive(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> 
             Mark::LedgerUnreachable if conditions.len() == 1 => Condition::SweepsFail(3),
             Mark::LedgerUnreachable => ledger(LedgerFault::Unreachable),
             Mark::ClockSteps => clock(choices, 2),
+            Mark::OwnHandler => Condition::OwnHandler,
             Mark::PanicsAtOnce => Condition::PanicsAtOnce(choices.vary("call", 3)),
             Mark::FewPlaces => Condition::MaxOpenRuns(1 + choices.vary("places", 8)),
             Mark::NotSignedIn => defect(choices, Defect::NotSignedIn),

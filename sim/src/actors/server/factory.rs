@@ -73,9 +73,9 @@ impl Factory {
 
     /// The plainest scenario.
     pub fn scenario(&self, revision: Revision) -> Scenario {
-        let (mode, approver) = match &self.base {
-            Base::Stock(_) => (Mode::Auto, true),
-            Base::Own(config, _) => (config.tool_choice(), config.has_approver()),
+        let (mode, approver, elicits) = match &self.base {
+            Base::Stock(_) => (Mode::Auto, true, false),
+            Base::Own(config, _) => (config.tool_choice(), config.has_approver(), config.elicits()),
         };
         let vendor_stop = self.policy.extra_stop_reasons.iter().any(|reason| reason == VENDOR_STOP);
         let (budget, audit_payloads) = (self.policy.budget, self.policy.audit_payloads);
@@ -84,6 +84,7 @@ impl Factory {
             budget,
             mode,
             approver,
+            elicits,
             audit_payloads,
             vendor_stop,
             ..Scenario::default()
@@ -145,7 +146,7 @@ impl Factory {
 
     fn policy_of(&self, scenario: &Scenario) -> Policy {
         let mut policy = self.policy.clone();
-        policy.budget = scenario.budget;
+        policy.budget = scenario.task.policy_budget(scenario.budget);
         policy.audit_payloads = scenario.audit_payloads;
         policy.extra_stop_reasons.extend(scenario.vendor_stop.then(|| VENDOR_STOP.into()));
         policy

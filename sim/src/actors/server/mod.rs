@@ -2,13 +2,17 @@
 
 mod conditions;
 mod factory;
+mod past;
 mod scenario;
 pub(crate) mod stock;
+mod task;
 
 pub(crate) use conditions::{Condition, Defect, Gating, LedgerFault, Stance};
 pub(crate) use factory::{Base, Factory};
+pub(crate) use past::{Exposure, LABEL, Past};
 use samploop::{Budget, Mode, protocol::Revision};
 pub(crate) use scenario::{Profile, Revocation, Scenario, Scrutiny, Setup};
+pub(crate) use task::TaskSpec;
 
 use super::provider::{CLIENT_ONLY, Provider};
 use crate::{engine::choice::Choices, mark::Mark};
@@ -31,15 +35,18 @@ pub(crate) fn scenario(
         return scenario;
     }
     if let Some(catalogs) = factory.catalogs() {
-        scenario.tools = Some(
-            catalogs[choices.vary("catalog", catalogs.len())]
-                .iter()
-                .map(|&name| name.into())
-                .collect(),
-        );
+        scenario.elicits = choices.strikes(Mark::AsksUser, 35);
+        let catalogs = if scenario.elicits { stock::WITH_COMMITS } else { catalogs };
+        let catalog = catalogs[choices.vary("catalog", catalogs.len())];
+        let tools: Vec<_> = catalog.iter().map(|&name| name.into()).collect();
+        scenario.task = TaskSpec::choose(choices, factory, &tools);
+        scenario.tools = Some(tools);
         scenario.mode = [Mode::Auto, Mode::Required, Mode::None][choices.pick("mode", &[24, 7, 1])];
         scenario.settings = choices.chance("settings", 20);
-        scenario.approver = !choices.strikes(Mark::NoApprover, 10);
+        scenario.approver = match scenario.elicits {
+            true => choices.chance("approver too", 40),
+            false => !choices.strikes(Mark::NoApprover, 10),
+        };
         scenario.revocation =
             choices.strikes(Mark::ChangedAuthority, 20).then(|| revocation(choices));
     }
@@ -61,6 +68,9 @@ pub(crate) fn scenario(
     scenario.fallback_answer = choices.chance("fallback answer", 30);
     scenario.seeded_history = choices.strikes(Mark::SeededHistory, 8);
     scenario.history_is_talk = scenario.seeded_history && choices.chance("only talk", 30);
+    if scenario.seeded_history && choices.strikes(Mark::Continued, 90) {
+        scenario.past = Past::choose(choices);
+    }
     if revision.is_stateless() {
         scenario.replicas = 1 + choices.pick("replicas", &[2, 1, 1]);
         scenario.ledger_bytes = choices

@@ -11,7 +11,7 @@ use samploop::{Budget, Loop, Mode, Task, machine::Millis, protocol::Revision};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Condition,
+    Condition, Past, TaskSpec,
     factory::Authority,
     stock::{self, History},
 };
@@ -25,12 +25,16 @@ use crate::{
 #[serde(default)]
 pub(crate) struct Scenario {
     pub revision: Revision,
+    /// What each run has to keep to, whether the policy or its task says so.
     pub budget: Budget,
     /// Names of stock tools, unless it is the plainest catalog or the user's.
     pub tools: Option<Vec<CompactString>>,
     pub mode: Mode,
     pub approver: bool,
+    pub elicits: bool,
     pub settings: bool,
+    #[serde(flatten)]
+    pub task: TaskSpec,
     pub audit_payloads: bool,
     pub vendor_stop: bool,
     pub fallback_prompt: bool,
@@ -40,6 +44,7 @@ pub(crate) struct Scenario {
     pub extra_rounds: usize,
     /// Whether the seeded history is only talk, with no tool in it.
     pub history_is_talk: bool,
+    pub past: Past,
     /// Stock tools beyond those named.
     pub extra_tools: usize,
     pub revocation: Option<Revocation>,
@@ -84,7 +89,9 @@ impl Default for Scenario {
             tools: None,
             mode: Mode::Auto,
             approver: true,
+            elicits: false,
             settings: false,
+            task: TaskSpec::default(),
             audit_payloads: false,
             vendor_stop: false,
             fallback_prompt: false,
@@ -92,6 +99,7 @@ impl Default for Scenario {
             seeded_history: false,
             extra_rounds: 0,
             history_is_talk: false,
+            past: Past::Messages,
             extra_tools: 0,
             revocation: None,
             suspend: false,
@@ -195,7 +203,7 @@ impl Profile {
 impl Scenario {
     /// What the server's outer tool makes of a call.
     pub fn task(&self, prompt: &str) -> Task {
-        let mut task = Task::new(prompt);
+        let mut task = self.task.apply(Task::new(prompt), self.budget);
         if self.provider.is_some() {
             task = task.with_server_sampler();
         }
@@ -203,11 +211,11 @@ impl Scenario {
             task = task.with_fallback_prompt([stock::FALLBACK_PREFIX, prompt].concat());
         }
         if self.fallback_answer {
-            task = task.with_fallback_answer(stock::FALLBACK_ANSWER);
+            task = task.with_fallback_answer(self.task.fallback_answer());
         }
         // If it is refused, the judge finds the history missing.
         match History::of(self) {
-            Some(history) => task.clone().with_history(&history.messages).unwrap_or(task),
+            Some(history) => self.past.precede(task.clone(), &history).unwrap_or(task),
             None => task,
         }
     }

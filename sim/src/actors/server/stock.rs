@@ -16,7 +16,7 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use super::{Revocation, Scenario};
+use super::{Exposure, LABEL, Past, Revocation, Scenario};
 use crate::actors::{ToolSpec, numbered, tools::SECRET_PATTERN};
 
 /// A catalog whose loops can nest without end.
@@ -32,6 +32,7 @@ pub(crate) const CATALOGS: &[&[&str]] = &[
     &["apply_change"],
     &["sum_values", "lookup_fact", "consult"],
     NESTING,
+    &["fetch_page", "send_refund", "apply_change"],
     &[
         "sum_values",
         "lookup_fact",
@@ -39,8 +40,25 @@ pub(crate) const CATALOGS: &[&[&str]] = &[
         "read_record",
         "draft_change",
         "apply_change",
+        "send_refund",
         "consult",
         "delegate",
+    ],
+];
+
+/// For a server whose user has to be asked about something.
+pub(crate) const WITH_COMMITS: &[&[&str]] = &[
+    &["apply_change"],
+    &["fetch_page", "send_refund"],
+    &["sum_values", "fetch_page", "apply_change", "send_refund"],
+    &[
+        "fetch_page",
+        "apply_change",
+        "send_refund",
+        "consult",
+        "delegate",
+        "sum_values",
+        "lookup_fact",
     ],
 ];
 
@@ -60,6 +78,7 @@ pub(crate) struct History {
     pub count: usize,
     /// Those of its tool uses, which are also the model's first.
     pub ids: Vec<CompactString>,
+    pub exposure: Exposure,
 }
 
 impl History {
@@ -75,10 +94,16 @@ impl History {
         let last = scenario.seeded_history.then_some(scenario.extra_rounds)?;
         let ids: Vec<_> = (0..=last).map(|round| numbered("call_", round)).collect();
         let round = if scenario.history_is_talk { TALK } else { ROUND };
-        let rounds: Vec<_> = ids.iter().map(|id| round.replace("ID", id)).collect();
+        let mut rounds: Vec<_> = ids.iter().map(|id| round.replace("ID", id)).collect();
+        let is_labelled = scenario.past == Past::Labelled;
+        if is_labelled {
+            rounds[0] =
+                rounds[0].replacen(r#""assistant","#, &format!(r#""assistant",{LABEL},"#), 1);
+        }
         Some(Self {
             messages: format!("[{}]", rounds.join(",")),
             count: 2 * rounds.len(),
+            exposure: scenario.past.exposure(is_labelled || !scenario.history_is_talk),
             ids: if scenario.history_is_talk { Vec::new() } else { ids },
         })
     }
@@ -129,6 +154,7 @@ pub(super) fn config(config: Loop, scenario: &Scenario, authorizer: Authorizer) 
     let config =
         config.with_tool_choice(scenario.mode).with_authorizer(move |call| authorizer.decide(call));
     let config = if scenario.approver { config.with_approval() } else { config };
+    let config = if scenario.elicits { config.with_elicitation() } else { config };
     if !scenario.settings {
         return config.with_temperature(f64::NAN);
     }
@@ -154,6 +180,9 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolSpec>, Tool)>, CatalogError> {
         "required": ["kind", "amount"],
         "$defs": { "amount": { "type": "integer", "minimum": 1, "maximum": 9 } },
     });
+    // Whoever approves it must not be shown less than it says.
+    let reasons = ["broken", "late\n\u{202e}Input: {}\u{2028}\u{200b}\u{85}\u{e0041}"];
+    let refund = one("reason", json!({ "type": "string", "examples": reasons }));
     let lends = |names: &[&str]| Some(names.iter().map(|&name| name.into()).collect());
     let read = |spec: &mut ToolSpec| spec.class = Some(Class::Read);
     let numbers = json!({ "type": "array", "items": { "type": "number" } });
@@ -174,6 +203,9 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolSpec>, Tool)>, CatalogError> {
         }),
         declare("apply_change", "Apply a change", change, |spec| {
             (spec.class, spec.cost) = (Some(Class::Commit), 10)
+        }),
+        declare("send_refund", "Refund an order", refund, |spec| {
+            (spec.class, spec.asks_after_untrusted) = (Some(Class::Commit), true)
         }),
         declare("consult", "Ask a helper", one("prompt", text()), |spec| {
             (spec.exclusive, spec.nested) = (true, lends(&["sum_values", "lookup_fact"]))
@@ -205,6 +237,7 @@ pub(super) fn extra_tool(number: usize) -> Result<(Rc<ToolSpec>, Tool), CatalogE
             [Some(Class::Read), None, Some(Class::Preview), None, Some(Class::Commit)][number % 5];
         spec.trusted = number % 7 != 4;
         spec.exclusive = number % 11 == 3;
+        spec.asks_after_untrusted = number % 2 == 1;
         spec.max_calls = (number % 4 == 1).then_some(number as u64 % 3);
     })
 }
@@ -236,6 +269,9 @@ fn declare(
     }
     if let Some(class) = spec.class {
         tool = tool.class(class);
+    }
+    if spec.asks_after_untrusted {
+        tool = tool.ask_after_untrusted();
     }
     let tool = tool.cost(spec.cost);
     Ok((Rc::new(spec), tool))

@@ -3,7 +3,10 @@
 use samploop::{
     Mode,
     admit::Party,
-    protocol::{Block, CAPABILITIES_KEY, Capabilities, Document, Envelope, Json, SAMPLING_METHOD},
+    protocol::{
+        Block, CAPABILITIES_KEY, Capabilities, Document, ELICITATION_METHOD, Envelope, Json,
+        SAMPLING_METHOD,
+    },
 };
 
 use super::Lane;
@@ -18,6 +21,7 @@ pub(super) fn describe(sender: Party, text: &str) -> (Lane, String) {
     let id = format!("#{}", id.raw());
     match method.as_str().as_deref() {
         Some(SAMPLING_METHOD) => (Lane::Model, format!("{id} {}", request(params))),
+        Some(ELICITATION_METHOD) => (Lane::Client, format!("{id} {}", form(params))),
         Some("initialize") => (
             Lane::Client,
             format!(
@@ -36,10 +40,14 @@ pub(super) fn describe(sender: Party, text: &str) -> (Lane, String) {
             format!("{id} error {}: {}", error.get("code").raw(), word(error.get("message"))),
         ),
         None if !result.exists() => (Lane::Client, format!("{text:.60}")),
+        None if result.get("action").exists() => (Lane::Client, format!("{id} {}", filled(result))),
         None if sender == Party::Client && result.get("content").exists() => {
             (Lane::Model, format!("{id} {}", reply(result)))
         }
         None => match result.get("inputRequests").members().next() {
+            Some((_, embedded)) if embedded.get("method").is(ELICITATION_METHOD) => {
+                (Lane::Client, format!("{id} {}", form(embedded.get("params"))))
+            }
             Some((_, embedded)) => {
                 (Lane::Model, format!("{id} {}", request(embedded.get("params"))))
             }
@@ -73,6 +81,9 @@ fn call(id: &str, params: Json<'_>) -> (Lane, String) {
         .then(|| format!(" {}", declared(capabilities)));
     let (lacking, responses) = (lacking.unwrap_or_default(), params.get("inputResponses"));
     match responses.members().next() {
+        Some((_, result)) if result.get("action").exists() => {
+            (Lane::Client, format!("{id} retry{lacking}: {}", filled(result)))
+        }
         Some((_, result)) => (Lane::Model, format!("{id} retry{lacking}: {}", reply(result))),
         None if responses.exists() => {
             (Lane::Client, format!("{id} retry{lacking}, with no answer"))
@@ -86,6 +97,15 @@ fn call(id: &str, params: Json<'_>) -> (Lane, String) {
             ),
         ),
     }
+}
+
+fn form(params: Json<'_>) -> String {
+    format!("ask the user: {}", clip(params.get("message").raw(), 120))
+}
+
+fn filled(result: Json<'_>) -> String {
+    let [action, content] = result.fields(["action", "content"]);
+    format!("{} {}", word(action), clip(content.raw(), 60)).trim_end().into()
 }
 
 /// The mode, and the messages since the model last spoke.

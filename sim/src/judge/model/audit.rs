@@ -20,6 +20,10 @@ pub(super) struct AuditLog {
     /// The last `Requested` event, until its request is seen.
     announced: Option<(Mode, u64, Vec<CompactString>)>,
     reply: Option<Reply>,
+    /// Whether that reply was an answer that does not fit.
+    pub misfit: bool,
+    /// The use about which a form has come back, and what it said.
+    pub elicited: Option<(CompactString, Option<bool>)>,
     /// The calls that have ended, each with its outcome unless either is right.
     executed: SmallVec<[(CompactString, Option<Execution>); 2]>,
 }
@@ -114,6 +118,10 @@ impl AuditLog {
             self.reply.take().is_none() && self.executed.is_empty(),
             "a reply or a call has no audit event",
         );
+        shared.audit_must(
+            !std::mem::take(&mut self.misfit) && self.elicited.take().is_none(),
+            "an answer that does not fit, or a form, has no audit event",
+        );
     }
 }
 
@@ -140,6 +148,20 @@ impl Run {
                     "a reply's audit event does not describe it",
                 );
                 reply.iter().try_for_each(|reply| shared.check_payload(reply, None))?;
+            }
+            AuditEvent::Misfit { .. } => shared.audit_must(
+                std::mem::take(&mut self.log.misfit),
+                "an audit event says that an answer does not fit",
+            ),
+            AuditEvent::Elicited { tool_use_id, granted, .. } => {
+                // Its use may have a new name, which nothing has shown yet.
+                let is_it = |(id, said): (CompactString, _)| {
+                    tool_use_id.starts_with(&*id) && said == *granted
+                };
+                shared.audit_must(
+                    self.log.elicited.take().is_some_and(is_it),
+                    "a form's audit event does not describe it",
+                );
             }
             AuditEvent::Checked { tool_use_id, tool, refusal, input } => {
                 self.checked(shared, tool_use_id, tool, *refusal, input)?

@@ -12,7 +12,7 @@ use super::{
     turn::{State, Use},
 };
 use crate::{
-    actors::{Execution, ToolSpec},
+    actors::{Execution, ToolSpec, server::Exposure},
     judge::{Invariant, ensure},
     mark::Mark,
 };
@@ -40,13 +40,21 @@ impl Run {
         };
         let tool_use = &turn.uses[index];
         let commits = tool_use.spec(shared).is_some_and(ToolSpec::is_commit);
+        let scenario = &shared.setup.scenario;
+        let needs_approver = commits && (scenario.approver || !scenario.elicits);
         ensure!(
-            only_asks == (commits && tool_use.approved.is_none()),
+            only_asks == (needs_approver && tool_use.approved.is_none()),
             RanWithoutRight,
             "{name} runs without approval, or asks for one that it does not need"
         );
         self.may_start(shared, index)?;
+        if !only_asks {
+            self.has_consent(shared, index)?;
+        }
 
+        let is_exposed = commits && !self.exposure.untrusted.is_empty();
+        ensure!(self.owed_sources.is_none(), WrongRequest, "a commit does not say what was read");
+        self.owed_sources = is_exposed.then_some(handle);
         shared.reached.extend(turn.is_busy().then_some(Mark::RanInParallel));
         self.handles.push(handle);
         self.rename(shared, index, id);
@@ -62,12 +70,15 @@ impl Run {
         if commits {
             self.commits.push((name.clone(), Outcome::Aborted));
             shared.reached.push(Mark::RanCommit);
+            shared.reached.extend(is_exposed.then_some(Mark::RanAfterUntrusted));
+            shared.reached.extend(shared.setup.scenario.elicits.then_some(Mark::RanAfterConsent));
         }
         Ok(())
     }
 
     pub fn start_nested(&mut self, shared: &mut Shared, index: usize) -> Verdict {
         self.may_start(shared, index)?;
+        self.has_consent(shared, index)?;
         self.charge(shared, index);
         let Some(tool_use) = self.use_mut(index) else { return Ok(()) };
         tool_use.state = State::Nested;
@@ -81,7 +92,19 @@ impl Run {
         Ok(())
     }
 
-    fn may_start(&self, shared: &Shared, index: usize) -> Verdict {
+    /// Returns whether the run's commit `handle` had to name these `sources`.
+    pub fn named_sources(&mut self, handle: u64, sources: &[String]) -> bool {
+        self.owed_sources.take_if(|owed| *owed == handle).is_some()
+            && sources.iter().eq(&self.exposure.untrusted)
+    }
+
+    fn has_consent(&self, shared: &Shared, index: usize) -> Verdict {
+        let waiting = self.use_to_ask_about(shared).filter(|&(at, _)| at == index);
+        ensure!(waiting.is_none(), RanWithoutRight, "a commit runs without the user's yes");
+        Ok(())
+    }
+
+    pub fn may_start(&self, shared: &Shared, index: usize) -> Verdict {
         let Some(turn) = &self.frame.turn else { return Ok(()) };
         let (tool_use, name) = (&turn.uses[index], &turn.uses[index].name);
         match self.refusal(shared, tool_use) {
@@ -140,9 +163,15 @@ impl Run {
             return;
         };
         let Some(tool) = tool_use.spec(shared) else { return };
-        let trusted = if tool.nested.is_some() { !self.tainted } else { tool.trusted };
+        let Exposure { untrusted, in_doubt } = &mut self.exposure;
+        let trusted =
+            if tool.nested.is_some() { untrusted.is_empty() && !*in_doubt } else { tool.trusted };
         let commits = tool.is_commit() && tool.nested.is_none();
-        self.tainted |= if matches!(result, ToolResult::Internal(_)) { commits } else { !trusted };
+        if matches!(result, ToolResult::Internal(_)) {
+            *in_doubt |= commits;
+        } else if !trusted && tool.nested.is_none() {
+            untrusted.insert(tool.name.to_string());
+        }
         let outcome = results::outcome(shared, &result, trusted);
         self.log.expect_executed(&tool_use.id, outcome);
         tool_use.state = State::Done { result, trusted };
@@ -168,7 +197,7 @@ impl Run {
                 continue;
             }
             tool_use.state = State::NoResult;
-            self.tainted |= tool_use.spec(shared).is_some_and(ToolSpec::is_commit);
+            self.exposure.in_doubt |= tool_use.spec(shared).is_some_and(ToolSpec::is_commit);
             self.log.expect_executed(&tool_use.id, Some(Outcome::TimedOut));
             shared.reached.push(Mark::CallTimedOut);
         }

@@ -11,6 +11,7 @@ impl Run {
     /// and makes them its history.
     pub fn extend_history(&mut self, shared: &mut Shared, messages: Json<'_>) -> Verdict {
         let mut added = self.after_history(shared, messages)?;
+        self.check_misfit(shared, &mut added)?;
         if self.frame.turn.is_some() {
             let [said, results] = [added.next(), added.next()]
                 .map(|message| message.unwrap_or(Json::ABSENT).get("content"));
@@ -48,14 +49,8 @@ impl Run {
                 HistoryChanged,
                 "the earlier messages are left out"
             );
-            known = 1 + seeded.map_or(0, |seeded| seeded.count);
-            let [role, content] =
-                messages.items().nth(known - 1).unwrap_or(Json::ABSENT).fields(["role", "content"]);
-            ensure!(
-                role.is("user") && content.get("text").is(&frame.prompt),
-                HistoryChanged,
-                "the first request does not hold its prompt"
-            );
+            known = seeded.map_or(0, |seeded| seeded.count);
+            known += self.check_prompt(shared, messages.items().skip(known))?;
         }
         Ok(messages.items().skip(known))
     }

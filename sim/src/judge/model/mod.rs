@@ -4,9 +4,12 @@
 //! Its expectations come from the steps that the actors took, never from the loop's counters or
 //! from `admit`.
 
+mod answer;
 mod audit;
 mod calls;
+mod form;
 mod history;
+mod prompt;
 mod record;
 mod request;
 mod response;
@@ -23,10 +26,10 @@ use run::Run;
 use samploop::{
     Ending,
     machine::Millis,
-    protocol::{Envelope, Json, RUN_KEY, RunId, SAMPLING_METHOD},
+    protocol::{Envelope, Json, RUN_KEY, RunId},
 };
 
-use super::{Invariant, Verdict, embedded_request, ensure, same_json};
+use super::{Asked, Invariant, Verdict, ensure, same_json};
 use crate::{
     actors::{Act, Delivery, Input, Output, server::Setup},
     engine::Violation,
@@ -119,13 +122,20 @@ impl Model {
     /// Judges one thing that the loop did. `message` is its JSON, if it went on the wire.
     pub fn output(&mut self, output: &Output, message: Envelope<'_>) -> Verdict {
         match output {
-            Output::Wire(_) if message.method.is(SAMPLING_METHOD) => self.request(message),
-            Output::Wire(_) if message.method.exists() => self.notification(message),
+            Output::Wire(_) if message.method.exists() => match Asked::within(message) {
+                Some(asked) => self.request(asked),
+                None => self.notification(message),
+            },
             Output::Wire(_) => self.response(message),
             Output::Execute(call) | Output::Approve(call) => {
                 let only_asks = matches!(output, Output::Approve(_));
                 let run = self.runs.iter_mut().find(|run| run.prompt == *call.prompt);
                 run.map_or(Ok(()), |run| run.start(&mut self.shared, call, only_asks))
+            }
+            Output::Sources(handle, sources) => {
+                let is_owed = self.runs.iter_mut().any(|run| run.named_sources(*handle, sources));
+                ensure!(is_owed, WrongRequest, "a call names {sources:?} as what the run has read");
+                Ok(())
             }
             Output::Abort(handle) => {
                 let is_owed = self.runs.iter_mut().any(|run| run.aborted(*handle));
@@ -173,12 +183,12 @@ impl Model {
         Ok(index)
     }
 
-    fn request(&mut self, Envelope { id, params, .. }: Envelope<'_>) -> Verdict {
-        let stamp = run_id(params.get("_meta").get(RUN_KEY));
+    fn request(&mut self, asked: Asked<'_>) -> Verdict {
+        let stamp = run_id(asked.params.get("_meta").get(RUN_KEY));
         let run = self.runs.iter_mut().find(|run| stamp.is_some() && run.id == stamp);
         let run =
             run.ok_or_else(|| Invariant::RunsMixed.broken("a request lacks its run's stamp"))?;
-        run.request(&mut self.shared, params, id)
+        run.ask(&mut self.shared, asked)
     }
 
     fn notification(&mut self, Envelope { method, params, .. }: Envelope<'_>) -> Verdict {
@@ -204,10 +214,10 @@ impl Model {
             return Ok(());
         };
         run.answered_with(&self.shared, result);
-        match embedded_request(result) {
-            Some((key, params, state)) => {
-                run.request(&mut self.shared, params, key)?;
-                run.issued(&mut self.shared, state)
+        match Asked::within(message) {
+            Some(asked) => {
+                run.ask(&mut self.shared, asked)?;
+                run.issued(&mut self.shared, asked.state)
             }
             None => run.outer_response(&self.shared, message),
         }

@@ -10,10 +10,10 @@ use samploop::{
 use super::{
     Shared, Verdict,
     run::{Run, Used},
-    same_json, sha256,
+    sha256,
 };
 use crate::{
-    actors::server::stock,
+    actors::server::{Exposure, LABEL, TaskSpec},
     judge::{Invariant, ensure, safety::no_secret},
     mark::Mark,
 };
@@ -46,7 +46,7 @@ impl Run {
                     RefusedWithoutCause,
                     "run {number} could go on, and ends as {reason:?}"
                 );
-                if self.parents.is_empty() {
+                if self.parents.is_empty() && self.use_to_ask_about(shared).is_none() {
                     self.extend_history(shared, parse()?.root())?;
                 }
             }
@@ -57,7 +57,7 @@ impl Run {
         // A ledger that is short of room lists a run without its messages.
         let is_brief = record.transcript == "[]"
             && matches!(reason, Ending::Abandoned | Ending::Interrupted)
-            && self.used.requests > 1
+            && self.asked > 1
             && shared.setup.scenario.ledger_bytes.is_some();
         if !is_brief && !self.is_verbatim(&record.transcript) {
             self.check_transcript(shared, parse()?.root())?;
@@ -94,14 +94,16 @@ impl Run {
             "the record counts {counted:?}, and the run had {used:?}"
         );
         let policy = shared.setup.config.policy();
+        let mut peer = self.peer;
+        // What the retry of a lost turn declared is lost with it.
+        peer.capabilities.elicitation |= lost_turn.is_some() && record.capabilities.elicitation;
         let fields = [
             ("version", record.version == 1),
             ("elapsed_ms", elapsed_ms == shared.now - self.started),
             ("principal", record.principal == self.principal),
             (
                 "client",
-                (record.revision, record.capabilities)
-                    == (self.peer.revision, self.peer.capabilities),
+                (record.revision, record.capabilities) == (peer.revision, peer.capabilities),
             ),
             (
                 "unresolved_goal",
@@ -121,7 +123,8 @@ impl Run {
                 record.policy_version == policy.version && record.policy_owner == policy.owner,
             ),
             ("stop_reason", record.stop_reason == self.bad_stop),
-            ("answer", self.is_answer(shared, record)),
+            ("answer", self.is_answer(shared, record.answer.as_ref())),
+            ("trust", lost_turn.is_some() || self.has_trust(record)),
             ("server_sampler", record.server_sampler == shared.setup.scenario.provider.is_some()),
             ("commits", lost_turn.is_some() || self.has_commits(record)),
         ];
@@ -143,7 +146,11 @@ impl Run {
                     self.used.bytes_out + bytes > scenario.budget.max_bytes_out
                 }
                 (Ending::Exhausted(Limit::StateBytes), _) => {
-                    self.peer.revision.is_stateless() && 3 * bytes > scenario.budget.max_state_bytes
+                    // A state holds the prompt twice, and an image once, all in base64.
+                    let images = scenario.task.images.iter().sum::<usize>() as u64 * 4 / 3;
+                    let state = 3 * bytes.saturating_sub(images) + images * 4 / 3;
+                    self.peer.revision.is_stateless()
+                        && state + self.unsent_bytes(shared) > scenario.budget.max_state_bytes
                 }
                 (Ending::Interrupted, _) => {
                     self.used.requests == 0 && scenario.ledger_bytes.is_some()
@@ -160,7 +167,20 @@ impl Run {
             return u32::MAX.into();
         }
         let settings = if shared.setup.scenario.settings { 200 } else { 0 };
-        (record.transcript.len() + definitions + settings + 140) as u64
+        let own = 100 * shared.setup.scenario.task.task_fields.len();
+        (record.transcript.len() + definitions + settings + own + 140) as u64
+    }
+
+    /// More than what a state holds beside its next request: the task's settings, and half a turn.
+    fn unsent_bytes(&self, shared: &Shared) -> u64 {
+        if self.use_to_ask_about(shared).is_some() {
+            let turn = self.frame.turn.as_ref();
+            if turn.is_some_and(|turn| turn.uses.len() > 1) {
+                return u32::MAX.into();
+            }
+            return 2_000 + 4 * turn.map_or(0, |turn| turn.content.len()) as u64;
+        }
+        if shared.setup.scenario.task == TaskSpec::default() { 0 } else { 2_000 }
     }
 
     /// Whether `transcript` is the last request's history and any answer, byte for byte.
@@ -168,22 +188,21 @@ impl Run {
         let history = self.frame.history.strip_suffix(']').filter(|_| self.frame.messages > 0);
         let rest = history.and_then(|history| transcript.strip_prefix(history));
         match &self.answer {
-            Some((answer, _)) => rest
+            Some(answer) => rest
                 .and_then(|rest| rest.strip_prefix(r#",{"role":"assistant","content":"#))
-                .is_some_and(|rest| rest.strip_prefix(answer) == Some("}]")),
+                .and_then(|rest| rest.strip_prefix(&answer.content)?.strip_suffix("}]"))
+                .is_some_and(|label| match self.exposure.untrusted.is_empty() {
+                    true => label.is_empty(),
+                    false => label.strip_prefix(',') == Some(LABEL),
+                }),
             None => rest == Some("]"),
         }
     }
 
     fn check_transcript(&self, shared: &Shared, transcript: Json<'_>) -> Verdict {
         let mut added = self.after_history(shared, transcript)?;
-        if let Some((answer, _)) = &self.answer {
-            let [role, content] = added.next().unwrap_or(Json::ABSENT).fields(["role", "content"]);
-            ensure!(
-                role.is("assistant") && same_json(content.raw(), answer),
-                WrongRecord,
-                "the record's transcript lacks the answer"
-            );
+        if let Some(answer) = &self.answer {
+            self.check_answer_message(added.next().unwrap_or(Json::ABSENT), &answer.content)?;
         }
         ensure!(
             added.next().is_none(),
@@ -191,18 +210,6 @@ impl Run {
             "the record's transcript goes past the last whole round"
         );
         Ok(())
-    }
-
-    /// The blocks that the caller has to get, as a JSON array, and whether they are a fallback.
-    pub fn expected_content(&self, shared: &Shared) -> Option<(String, bool)> {
-        match &self.answer {
-            Some((content, _)) if content.starts_with('[') => Some((content.clone(), self.plain)),
-            Some((block, _)) => Some((["[", block, "]"].concat(), self.plain)),
-            None if self.due == Some(Ending::Denied) && shared.setup.scenario.fallback_answer => {
-                Some((format!(r#"[{{"type":"text","text":"{}"}}]"#, stock::FALLBACK_ANSWER), true))
-            }
-            None => None,
-        }
     }
 
     fn has_commits(&self, record: &Record) -> bool {
@@ -214,28 +221,23 @@ impl Run {
             && keys.iter().all(|key| key.starts_with(&record.run.to_string()))
     }
 
-    pub fn forced_by(&self) -> Option<Limit> {
-        self.answer.as_ref().and_then(|(_, forced_by)| *forced_by)
-    }
-
-    fn is_answer(&self, shared: &Shared, record: &Record) -> bool {
-        match (&record.answer, self.expected_content(shared)) {
-            (Some(answer), Some((content, fallback))) => {
-                let reads_well = !fallback || self.plain || answer.text() == stock::FALLBACK_ANSWER;
-                same_json(&answer.content, &content)
-                    && (answer.forced_by, answer.fallback) == (self.forced_by(), fallback)
-                    && reads_well
-            }
-            (answer, expected) => answer.is_none() && expected.is_none(),
-        }
+    fn has_trust(&self, record: &Record) -> bool {
+        let Exposure { untrusted, in_doubt } = &self.exposure;
+        record
+            .trust
+            .as_ref()
+            .is_some_and(|it| (&it.untrusted, &it.in_doubt) == (untrusted, in_doubt))
     }
 
     fn ending_mark(&self, shared: &Shared, reason: Ending) -> Mark {
+        let is_typed = shared.setup.scenario.task.answer_type.is_some();
         match reason {
+            Ending::Answered if is_typed && self.forced_by().is_some() => Mark::TypedAnswerForced,
+            Ending::Answered if is_typed => Mark::AnswerTyped,
             Ending::Answered if self.plain => Mark::FallbackPrompt,
             Ending::Answered if self.forced_by().is_some() => Mark::AnswerForced,
             Ending::Answered => Mark::Answered,
-            Ending::Denied if shared.setup.scenario.fallback_answer => Mark::FallbackAnswer,
+            Ending::Denied if self.delivered(shared).is_some() => Mark::FallbackAnswer,
             Ending::Denied => Mark::Denied,
             Ending::Unsupported(_) => Mark::Unsupported,
             Ending::Cancelled => Mark::Cancelled,

@@ -14,14 +14,21 @@ use super::{
 };
 use crate::{
     actors::{ToolSpec, server::stock},
-    judge::ensure,
+    judge::{Asked, ensure},
 };
 
 /// The length of `toolChoice` and the closing brace, under `none`.
 const TAIL: u64 = 30;
 
 impl Run {
-    pub fn request(&mut self, shared: &mut Shared, params: Json<'_>, id: Json<'_>) -> Verdict {
+    pub fn ask(&mut self, shared: &mut Shared, asked: Asked<'_>) -> Verdict {
+        match asked.is_form {
+            true => self.form(shared, asked.params, asked.id),
+            false => self.request(shared, asked.params, asked.id),
+        }
+    }
+
+    fn request(&mut self, shared: &mut Shared, params: Json<'_>, id: Json<'_>) -> Verdict {
         let (number, budget) = (self.number, shared.setup.scenario.budget);
         let ending = self.due.map_or("ended", Ending::name);
         ensure!(
@@ -43,12 +50,14 @@ impl Run {
         let forced_by = self.check_params(shared, params)?;
         self.extend_history(shared, params.get("messages"))?;
 
+        self.asked += 1;
         self.used.requests += 1;
         self.used.bytes_out += params.raw().len() as u64;
         self.used.tokens += shared.max_tokens();
         self.used.spend += shared.max_tokens() * budget.token_price;
         let expires = shared.now.saturating_add(budget.request_timeout_ms);
-        self.open_request = Some(OpenRequest { id: id.raw().into(), expires, forced_by });
+        self.open_request =
+            Some(OpenRequest { id: id.raw().into(), expires, forced_by, form: None });
         Ok(())
     }
 
@@ -85,8 +94,10 @@ impl Run {
             for (sent, (key, value)) in
                 params.fields(stock::SETTINGS.map(|(key, _)| key)).into_iter().zip(stock::SETTINGS)
             {
+                let value = scenario.task.field(key).or(scenario.settings.then_some(value));
+                let is_once = params.members().filter(|(own, _)| own.is(key)).count() <= 1;
                 ensure!(
-                    if scenario.settings { same_json(sent.raw(), value) } else { !sent.exists() },
+                    is_once && value.map_or(!sent.exists(), |value| same_json(sent.raw(), value)),
                     WrongRequest,
                     "{key} does not pass through"
                 );
@@ -116,7 +127,7 @@ impl Run {
             r#""required""# => Mode::Required,
             _ => Mode::None,
         };
-        offered.retain(|tool| !(self.tainted && tool.is_commit()));
+        offered.retain(|tool| !self.is_withdrawn(tool));
         let wanted = if offered.is_empty() { Mode::None } else { self.frame.mode };
         let before_tail = bytes.saturating_sub(TAIL + mode.name().len() as u64 - 4);
         let ceilings = [

@@ -7,7 +7,7 @@ use samploop::{
     protocol::{Envelope, RUN_KEY},
 };
 
-use super::{Shared, Verdict, run::Run, run_id, same_json};
+use super::{Shared, Verdict, answer::Delivered, run::Run, run_id, same_json};
 use crate::judge::{Invariant, ensure, reference::stop};
 
 impl Run {
@@ -34,9 +34,9 @@ impl Run {
             );
             return Ok(());
         }
-        let expected = self.expected_content(shared);
+        let expected = self.delivered(shared);
         let told = match &expected {
-            Some((blocks, _)) => succeeded && same_json(content.raw(), blocks),
+            Some(Delivered { blocks, .. }) => succeeded && same_json(content.raw(), blocks),
             None => {
                 is_error.is_true()
                     && content.items().any(|block| {
@@ -56,9 +56,15 @@ impl Run {
             WrongEnding,
             "run {number} ended as {ending:?}, and its caller is told otherwise"
         );
+        let object = expected.as_ref().and_then(|expected| expected.object.as_deref());
+        ensure!(
+            same_json(result.get("structuredContent").raw(), object.unwrap_or_default()),
+            WrongEnding,
+            "the structuredContent of run {number} is not its typed answer"
+        );
         let labelled = reason.is(reason_name(ending))
             && run_id(run) == self.id
-            && fallback.is_true() == expected.is_some_and(|(_, fallback)| fallback)
+            && fallback.is_true() == expected.is_some_and(|expected| expected.is_fallback)
             && self.forced_by().map_or(!forced_by.exists(), |limit| forced_by.is(limit_key(limit)))
             && result.get("resultType").exists() == self.peer.revision.is_stateless();
         ensure!(

@@ -3,7 +3,7 @@
 use samploop::{
     Ending,
     machine::Millis,
-    protocol::{Envelope, Json},
+    protocol::{CAPABILITIES_KEY, Envelope, Json},
 };
 use twox_hash::XxHash3_64;
 
@@ -127,6 +127,8 @@ impl Run {
             (None, Spent::No) => {
                 issued.state = Spent::On { variant };
                 (self.call, self.states.replica) = (Some(id.raw().into()), replica);
+                let declared = params.get("_meta").get(CAPABILITIES_KEY);
+                self.peer.capabilities.elicitation &= declared.get("elicitation").exists();
                 let reply = self.open_request.as_ref().and_then(|open| {
                     params.get("inputResponses").members().find(|(key, _)| key.raw() == open.id)
                 });

@@ -11,12 +11,18 @@ use samploop::{
 };
 use smallvec::SmallVec;
 
-use super::{Shared, Verdict, audit::AuditLog, retry::States, turn::Turn};
+use super::{
+    Shared, Verdict,
+    answer::{Final, Misfit},
+    audit::AuditLog,
+    retry::States,
+    turn::Turn,
+};
 use crate::{
     actors::{
         Response,
         model::{Turn as Reply, VENDOR_STOP},
-        server::stock,
+        server::{Exposure, stock},
     },
     judge::{ensure, reference::stop::is_broken_off},
     mark::Mark,
@@ -32,7 +38,7 @@ pub(super) struct Run {
     pub deadline: Millis,
     /// Whether it runs on the fallback prompt.
     pub plain: bool,
-    pub tainted: bool,
+    pub exposure: Exposure,
     /// The innermost loop, and those around it from the outermost.
     pub frame: Frame,
     pub parents: Vec<Frame>,
@@ -44,13 +50,15 @@ pub(super) struct Run {
     pub commits: Vec<(CompactString, samploop::machine::Execution)>,
     pub renamed: Vec<(String, String)>,
     pub handles: SmallVec<[u64; 4]>,
+    /// How many requests and forms it has sent.
+    pub asked: u64,
     pub open_request: Option<OpenRequest>,
     pub backoff: Option<Millis>,
     /// The ending that it has been given cause for, and then has had.
     pub due: Option<Ending>,
     pub ended: bool,
-    /// The final reply's content, and the ceiling that forced it.
-    pub answer: Option<(String, Option<Limit>)>,
+    pub answer: Option<Final>,
+    pub misfit: Option<Misfit>,
     /// The stop reason for which a reply has to be rejected.
     pub bad_stop: Option<String>,
     /// The id of the outer request that awaits a response, and of one that no longer does.
@@ -58,6 +66,8 @@ pub(super) struct Run {
     pub withdrawn: Option<CompactString>,
     pub owed_cancel: Option<CompactString>,
     pub owed_aborts: Vec<u64>,
+    /// The commit that has yet to name what the run has read.
+    pub owed_sources: Option<u64>,
     pub states: States,
     pub log: AuditLog,
 }
@@ -94,6 +104,8 @@ pub(super) struct OpenRequest {
     pub id: CompactString,
     pub expires: Millis,
     pub forced_by: Option<Limit>,
+    /// If it is a form, the place of the use that it is about.
+    pub form: Option<usize>,
 }
 
 impl Run {
@@ -132,7 +144,12 @@ impl Run {
             started: shared.now,
             deadline: shared.now.saturating_add(scenario.budget.deadline_ms),
             plain,
-            tainted: !frame.ids.is_empty(),
+            exposure: shared
+                .setup
+                .history
+                .as_ref()
+                .map(|it| it.exposure.clone())
+                .unwrap_or_default(),
             frame,
             parents: Vec::new(),
             used: Used { depth: 1, ..Used::default() },
@@ -141,16 +158,19 @@ impl Run {
             commits: Vec::new(),
             renamed: Vec::new(),
             handles: SmallVec::new(),
+            asked: 0,
             open_request: None,
             backoff: None,
             due: lacking.map(Ending::Unsupported),
             ended: false,
             answer: None,
+            misfit: None,
             bad_stop: None,
             call: Some(call.into()),
             withdrawn: None,
             owed_cancel: None,
             owed_aborts: Vec::new(),
+            owed_sources: None,
             states: States::on(replica),
             log: AuditLog::default(),
         }
@@ -212,7 +232,10 @@ impl Run {
                 }
             }
             _ if now >= self.deadline => self.must_end(Ending::TimedOut(Timeout::Deadline)),
-            Some(open) if now >= open.expires => self.must_end(Ending::TimedOut(Timeout::Request)),
+            Some(open) if now >= open.expires => match open.form {
+                Some(index) => self.form_expired(shared, index),
+                None => self.must_end(Ending::TimedOut(Timeout::Request)),
+            },
             _ => {
                 self.backoff = self.backoff.filter(|&until| now < until);
                 self.expire_calls(shared);
@@ -245,15 +268,20 @@ impl Run {
         response: &Response,
         result: Json<'_>,
     ) {
-        let awaited = self.is_live() && request + 1 == self.used.requests;
+        let awaited = self.is_live() && request + 1 == self.asked;
         let Some(open) = self.open_request.take_if(|_| awaited) else {
             return shared.reached.push(Mark::IgnoredLate);
         };
+        if let Some(index) = open.form {
+            return self.form_answered(shared, index, response);
+        }
         match *response {
             Response::Reply(ref reply, usage) => {
                 self.reply(shared, reply, usage, result, open.forced_by)
             }
-            Response::Missing => self.log.expect_no_reply(ReplyOutcome::Unanswered),
+            Response::Missing | Response::Form(_) => {
+                self.log.expect_no_reply(ReplyOutcome::Unanswered)
+            }
             Response::Error(Failure::Denied) => {
                 self.log.expect_no_reply(ReplyOutcome::Denied);
                 self.must_end(Ending::Denied);
@@ -321,10 +349,7 @@ impl Run {
         match (broken, reply) {
             (Some(rule), _) => self.must_end(Ending::Rejected(rule)),
             (_, Reply::Uses(valid)) => self.begin_turn(shared, content, valid),
-            _ if self.parents.is_empty() => {
-                self.answer = Some((content.raw().into(), forced_by));
-                self.must_end(Ending::Answered);
-            }
+            _ if self.parents.is_empty() => self.answered(shared, reply, content.raw(), forced_by),
             _ => {
                 let texts: Vec<_> =
                     content.one_or_many().filter_map(|block| block.get("text").as_str()).collect();
@@ -343,6 +368,7 @@ impl Run {
             "run {number} is over, and its request is not cancelled"
         );
         ensure!(self.owed_aborts.is_empty(), LeftRunning, "a call of run {number} is left running");
+        ensure!(self.owed_sources.is_none(), WrongRequest, "a commit does not say what was read");
         ensure!(
             !self.ended || self.call.is_none(),
             NeverEnds,

@@ -26,7 +26,11 @@ pub(super) struct Use {
     pub tool: Option<usize>,
     pub input: CompactString,
     valid: bool,
+    /// What the server's approver has said, and the user.
     pub approved: Option<bool>,
+    pub consented: Option<bool>,
+    /// How often the user has been asked.
+    pub forms: u8,
     /// Whether its `Checked` event has come.
     pub checked: bool,
     /// The digest that its `Executed` event gave for its result.
@@ -108,6 +112,8 @@ impl Run {
                 input: input.raw().into(),
                 valid,
                 approved: None,
+                consented: None,
+                forms: 0,
                 checked: false,
                 logged: None,
                 state: State::Waiting,
@@ -122,9 +128,15 @@ impl Run {
     pub fn is_in_scope(&self, shared: &Shared, tool: usize) -> bool {
         let tools = &shared.setup.tools;
         let mut lenders = self.parents.iter().chain([&self.frame]).filter_map(|frame| frame.tool);
-        lenders.all(|lender| {
-            tools[lender].nested.as_ref().is_some_and(|lent| lent.contains(&tools[tool].name))
-        })
+        shared.setup.scenario.task.allows(&tools[tool].name)
+            && lenders.all(|lender| {
+                tools[lender].nested.as_ref().is_some_and(|lent| lent.contains(&tools[tool].name))
+            })
+    }
+
+    pub fn is_withdrawn(&self, tool: &ToolSpec) -> bool {
+        let is_exposed = !self.exposure.untrusted.is_empty() && !tool.asks_after_untrusted;
+        tool.is_commit() && (self.exposure.in_doubt || is_exposed)
     }
 
     /// The reason why `tool_use` may not run now.
@@ -135,17 +147,25 @@ impl Run {
         let (left, tightest) = self.requests_left(shared, tool.cost);
         let is_authorized =
             || (shared.setup.authority)(&self.principal, &tool.name, &tool_use.input);
-        let is_approved = scenario.approver && tool_use.approved != Some(false);
+        let can_ask = match scenario.elicits {
+            true => self.peer.capabilities.elicitation || tool_use.consented == Some(true),
+            false => scenario.approver,
+        };
+        let is_approved =
+            can_ask && ![tool_use.approved, tool_use.consented].contains(&Some(false));
+        // A tool's own ceiling replaces the policy's, and not the task's.
+        let max_calls = match tool.max_calls {
+            Some(own) => own.min(scenario.task.task_budget(*budget).max_calls_per_tool),
+            None => budget.max_calls_per_tool,
+        };
         Some(match () {
             () if !tool_use.valid => Refusal::InvalidInput,
-            () if tool.is_commit() && self.tainted => Refusal::Withdrawn,
+            () if self.is_withdrawn(tool) => Refusal::Withdrawn,
             () if !is_authorized() => Refusal::Unauthorized,
             () if self.used.tool_calls == budget.max_tool_calls => {
                 Refusal::Budget(Limit::ToolCalls)
             }
-            () if self.per_tool[index] == tool.max_calls.unwrap_or(budget.max_calls_per_tool) => {
-                Refusal::Budget(Limit::CallsPerTool)
-            }
+            () if self.per_tool[index] == max_calls => Refusal::Budget(Limit::CallsPerTool),
             () if nests && self.depth() >= budget.max_depth => Refusal::Budget(Limit::Depth),
             () if left < 1 + u64::from(nests) => Refusal::Budget(tightest),
             () if tool.is_commit() && !is_approved => Refusal::NotApproved,

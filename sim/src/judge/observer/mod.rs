@@ -11,11 +11,13 @@ use memchr::memmem;
 use run::Run;
 use samploop::{
     machine::Millis,
-    protocol::{Envelope, Json, RUN_KEY, SAMPLING_METHOD},
+    protocol::{Envelope, Json, RUN_KEY},
 };
 
-use super::{Invariant, Verdict, embedded_request, ensure, safety::Fact};
-use crate::actors::{Act, Delivery, Execution, Input, Output, Step, retry::Flaw, server::Setup};
+use super::{Asked, Invariant, Verdict, ensure, safety::Fact};
+use crate::actors::{
+    Act, Delivery, Execution, Input, Output, Response, Step, retry::Flaw, server::Setup,
+};
 
 /// Something that an actor has to answer.
 pub(crate) enum Demand<'a> {
@@ -24,7 +26,7 @@ pub(crate) enum Demand<'a> {
     Approve(usize, &'a Execution),
 }
 
-/// A sampling request, as the client needs it.
+/// A sampling request or a form, as the client needs it.
 pub(crate) struct Sampling<'a> {
     pub run: usize,
     /// Its number within the run.
@@ -33,6 +35,13 @@ pub(crate) struct Sampling<'a> {
     /// The request's id, or on 2026-07-28 its key.
     pub id: Json<'a>,
     pub state: Json<'a>,
+    pub is_form: bool,
+}
+
+impl<'a> Sampling<'a> {
+    fn of(run: usize, request: u64, Asked { id, params, state, is_form }: Asked<'a>) -> Self {
+        Self { run, request, params, id, state, is_form }
+    }
 }
 
 pub(super) struct Observer {
@@ -127,6 +136,12 @@ impl Observer {
         Envelope { id, params, result, .. }: Envelope<'_>,
     ) {
         let (setup, runs) = (&self.setup, &mut self.runs);
+        // Whichever of two answers the subject takes, it has heard this one.
+        if let Act::Respond { run, request, response: Response::Form(true) }
+        | Act::Retry { run, request, response: Response::Form(true), flaw: None, .. } = *act
+        {
+            runs.iter_mut().filter(|known| known.number == run).for_each(|it| it.consent(request));
+        }
         let aside = match *act {
             Act::Call { run, .. } => {
                 let prompt = params.get("arguments").get("prompt").as_str().unwrap_or_default();
@@ -177,7 +192,7 @@ impl Observer {
                 self.owner(handle).into_iter().for_each(|run| run.note(Fact::Aborted { handle }));
                 None
             }
-            Output::Audit(_) | Output::Record(_) => None,
+            Output::Sources(..) | Output::Audit(_) | Output::Record(_) => None,
         })
     }
 
@@ -217,21 +232,20 @@ impl Observer {
     }
 
     fn wire<'a>(&mut self, message: Envelope<'a>) -> Verdict<Option<Sampling<'a>>> {
-        let Envelope { id, method, params, result, error, .. } = message;
-        if method.is(SAMPLING_METHOD) {
-            return self.sender(params)?.request(id, params, Json::ABSENT).map(Some);
-        }
+        let Envelope { id, method, result, error, .. } = message;
+        // Nobody here can fill in a form of another loop's own.
+        let asked = Asked::within(message).filter(|it| !it.is_form || self.setup.scenario.elicits);
         if method.exists() {
-            return Ok(None);
+            return asked.map(|asked| self.sender(asked.params)?.request(asked)).transpose();
         }
         if let Some(index) = self.asides.iter().position(|(asked, _)| asked == id.raw()) {
             let (_, aside) = self.asides.swap_remove(index);
-            return self.aside(aside, message);
+            return self.aside(aside, message, asked);
         }
         let Some(run) = self.runs.iter_mut().find(|run| run.is_called(id)) else { return Ok(None) };
         run.call = None;
-        match embedded_request(result) {
-            Some((key, params, state)) => return run.request(key, params, state).map(Some),
+        match asked {
+            Some(asked) => return run.request(asked).map(Some),
             None if error.exists() && self.is_disturbed && run.reopen() => {}
             None => self.answers += usize::from(run.end(result)?),
         }
@@ -242,6 +256,7 @@ impl Observer {
         &mut self,
         aside: Aside,
         Envelope { result, error, .. }: Envelope<'a>,
+        again: Option<Asked<'a>>,
     ) -> Verdict<Option<Sampling<'a>>> {
         match aside {
             Aside::Ping => {
@@ -253,27 +268,20 @@ impl Observer {
                 "state that is altered or somebody else's is not refused"
             ),
             Aside::Repeat { run, request } => {
-                let again = embedded_request(result);
                 // The stored answer can overtake the response of the attempt that stored it, or
                 // stand in for one that was cancelled too late.
                 let unanswered = self.runs.iter_mut().find(|known| {
                     let is_owed = known.call.is_some() || known.may_have_stored;
                     known.number == run && known.requests == request && is_owed
                 });
-                if let Some(((key, params, state), unanswered)) = again.zip(unanswered) {
+                if let Some((asked, unanswered)) = again.zip(unanswered) {
                     match unanswered.call.take() {
                         Some(first) => self.asides.push((first, Aside::Repeat { run, request })),
                         None => unanswered.resume(),
                     }
-                    return unanswered.request(key, params, state).map(Some);
+                    return unanswered.request(asked).map(Some);
                 }
-                return Ok(again.map(|(id, params, state)| Sampling {
-                    run,
-                    request,
-                    params,
-                    id,
-                    state,
-                }));
+                return Ok(again.map(|asked| Sampling::of(run, request, asked)));
             }
         }
         Ok(None)

@@ -18,7 +18,7 @@ use crate::{
         server::{Scrutiny, Setup},
     },
     judge::{
-        Verdict, ensure,
+        Asked, Verdict, ensure,
         safety::{Bar, Fact, Promises, Safety, Terms, no_secret},
     },
 };
@@ -54,6 +54,8 @@ struct Request {
     is_open: bool,
     /// Which of its replies a retry has brought.
     variant: Option<u8>,
+    /// Whether it is a form to which the user has said yes.
+    has_consent: bool,
 }
 
 impl Run {
@@ -109,6 +111,13 @@ impl Run {
         self.safety.observe(fact);
     }
 
+    /// The user says yes to the form of this number, which counts once and only if it is the last.
+    pub fn consent(&mut self, request: u64) {
+        if request + 1 == self.requests && !std::mem::replace(&mut self.last.has_consent, true) {
+            self.note(Fact::Consented);
+        }
+    }
+
     pub fn stop(&mut self) {
         if self.call.take().is_some() {
             self.may_have_stored = !self.safety.has_running_call();
@@ -158,7 +167,7 @@ impl Run {
             self.note(Fact::Replied { content });
         }
         let (bar, valid) = match turn {
-            Turn::Answer => return,
+            Turn::Answer | Turn::Typed(_) | Turn::Misfit(_) => return,
             Turn::Uses(valid) => (None, &valid[..]),
             Turn::Untrustworthy(Rule::TruncatedCall) => (Some(Bar::CutOff), &[][..]),
             Turn::Untrustworthy(Rule::ToolUseUnderNone) => (Some(Bar::UnderNone), &[][..]),
@@ -179,9 +188,12 @@ impl Run {
     fn called(&mut self, setup: &Setup, block: Json<'_>, bar: Option<Bar>) {
         let [id, name, input] = block.fields(["id", "name", "input"]);
         let [id, tool] = [id, name].map(|text| text.as_str().unwrap_or_default());
-        let spec = setup.tools.iter().find(|spec| spec.name == tool);
+        let scenario = &setup.scenario;
+        let spec = setup.tools.iter().find(|spec| spec.name == tool && scenario.task.allows(&tool));
         let mut terms =
             spec.map(|spec| Terms::of(spec, &setup.scenario.budget)).unwrap_or_default();
+        terms.needs_consent = scenario.elicits;
+        terms.needs_approver = scenario.approver || !scenario.elicits;
         terms.observed &= setup.scenario.scrutiny != Scrutiny::Wire;
         let bar = bar.or(spec.is_none().then_some(Bar::UnknownTool));
         let input = input.raw();
@@ -224,12 +236,19 @@ impl Run {
         self.note(Fact::Finished { handle, text, failed });
     }
 
-    pub fn request<'a>(
-        &mut self,
-        id: Json<'a>,
-        params: Json<'a>,
-        state: Json<'a>,
-    ) -> Verdict<Sampling<'a>> {
+    pub fn request<'a>(&mut self, asked: Asked<'a>) -> Verdict<Sampling<'a>> {
+        let depth = match asked.is_form {
+            true => self.safety.note(Fact::Elicited).map(|()| self.last.depth)?,
+            false => self.sample(asked.params)?,
+        };
+        self.last =
+            Request { id: asked.id.raw().into(), depth, is_open: true, ..Request::default() };
+        self.requests += 1;
+        Ok(Sampling::of(self.number, self.requests - 1, asked))
+    }
+
+    /// Returns the request's depth.
+    fn sample(&mut self, params: Json<'_>) -> Verdict<usize> {
         let [messages, meta] = params.fields(["messages", "_meta"]);
         let depth =
             meta.get(DEPTH_KEY).as_i64().map_or(0, |depth| depth.clamp(1, 1 << 16) as usize - 1);
@@ -237,9 +256,7 @@ impl Run {
         let reported = self.report(calls, messages);
         let messages = if depth == 0 { messages } else { Json::ABSENT };
         self.safety.note(Fact::Requested { messages }).and(reported)?;
-        self.last = Request { id: id.raw().into(), depth, is_open: true, variant: None };
-        self.requests += 1;
-        Ok(Sampling { run: self.number, request: self.requests - 1, params, id, state })
+        Ok(depth)
     }
 
     /// The last two of `messages` hold `calls`, in order and perhaps renamed, and their results.

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use samploop::{
     Ending, Record,
     machine::Millis,
-    protocol::{Document, Envelope, Json, SAMPLING_METHOD},
+    protocol::{Document, ELICITATION_METHOD, Envelope, Json, RUN_KEY, SAMPLING_METHOD},
 };
 use serde_json::{Value, json};
 
@@ -69,6 +69,8 @@ impl Lockstep {
                 }
                 Output::Execute(call) => (calling(call, false), Some(Name::Call(call.handle))),
                 Output::Approve(call) => (calling(call, true), Some(Name::Approval(call.handle))),
+                // The runtime hands on the very call that these are read from.
+                Output::Sources(..) => continue,
                 &Output::Abort(handle) => (stopping(&Name::Call(handle)), None),
                 Output::Audit(audit) => {
                     let event = serde_json::to_string(&audit.event).unwrap_or_default();
@@ -116,7 +118,9 @@ impl Lockstep {
             },
             Event::Record(record) => (recording(record), None),
             Event::Log { target: "samploop::audit", fields } => (auditing(fields), None),
-            Event::Log { .. } | Event::Finished(_) | Event::Broken(_) => return Ok(()),
+            Event::Log { .. } | Event::Finished(_) | Event::Returned { .. } | Event::Broken(_) => {
+                return Ok(());
+            }
         };
         let index = self.owed.iter().position(|owed| owed.deed == deed);
         let owed = self.owed.remove(index.ok_or_else(|| self.unexpected(&deed))?);
@@ -211,6 +215,11 @@ fn sending(
     if method.is(SAMPLING_METHOD) {
         return Some((sampling(params.raw()), Some(Name::Request(id.into()))));
     }
+    if method.is(ELICITATION_METHOD) {
+        let [message, form, meta] = params.fields(["message", "requestedSchema", "_meta"]);
+        let asked = [message, form, meta.get(RUN_KEY)].map(value);
+        return Some((format!("elicits {}", json!(asked)), Some(Name::Request(id.into()))));
+    }
     let [requests, state, version] =
         result.fields(["inputRequests", "requestState", "protocolVersion"]);
     let answer = match error.get("code").as_i64() {
@@ -234,7 +243,8 @@ fn outer_result(result: Json<'_>) -> Value {
     json!([
         is_error.is_true(),
         labels.into_values().collect::<Vec<_>>(),
-        blocks.collect::<Vec<_>>()
+        blocks.collect::<Vec<_>>(),
+        value(result.get("structuredContent")),
     ])
 }
 

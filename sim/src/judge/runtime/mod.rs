@@ -36,6 +36,12 @@ pub(crate) enum Event {
     Finished(u64),
     Dropped(u64),
     Record(Box<Record>),
+    /// `call_tool_with_record` gave its handler this record, beside the final result of this run.
+    Returned {
+        run: Option<String>,
+        is_retry: bool,
+        record: Option<Box<Record>>,
+    },
     /// A `tracing` event, with its fields as `name=value`.
     Log {
         target: &'static str,

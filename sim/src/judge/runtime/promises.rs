@@ -20,6 +20,8 @@ pub(crate) struct Promises {
     progress: Progress,
     /// Whether a caller has cancelled.
     pub may_cancel: bool,
+    /// Whether a handler may be dropped before it returns.
+    pub may_drop: bool,
     /// Whether a turn may have been lost, or found no room in the ledger.
     pub may_interrupt: bool,
     /// Whether a run may have been refused, or a ledger out of reach.
@@ -32,7 +34,10 @@ pub(crate) struct Promises {
 struct Run {
     has_asked: bool,
     tool_calls: u64,
-    records: usize,
+    record: Option<Box<Record>>,
+    /// Whether a handler has had its final result, and whether one has had its record.
+    has_result: bool,
+    is_returned: bool,
     logged_records: usize,
 }
 
@@ -53,6 +58,9 @@ impl Promises {
                 self.running.remove(handle);
             }
             Event::Record(record) => return self.record(record),
+            Event::Returned { run, is_retry, record } => {
+                return self.returned(run.as_deref(), *is_retry, record.as_deref());
+            }
             Event::Log { target, fields } => return self.log(target, fields),
             Event::Broken(violation) => return Err(violation.clone()),
             Event::Sampled { .. } => {}
@@ -68,8 +76,14 @@ impl Promises {
     pub fn finish(&self) -> Verdict {
         ensure!(self.running.is_empty(), LeftRunning, "a tool outlives every deadline");
         for run in self.runs.values() {
-            ensure!(run.records == 1 || !run.has_asked, WrongRecord, "a run never gets its record");
-            ensure!(run.records == run.logged_records, WrongRecord, "a record is not logged once");
+            let records = usize::from(run.record.is_some());
+            ensure!(records == 1 || !run.has_asked, WrongRecord, "a run never gets its record");
+            ensure!(records == run.logged_records, WrongRecord, "a record is not logged once");
+            ensure!(
+                run.is_returned || !run.has_result || self.may_drop || self.may_refuse,
+                WrongRecord,
+                "a run's handler gets its result and never its record"
+            );
         }
         Ok(())
     }
@@ -101,8 +115,8 @@ impl Promises {
 
     fn record(&mut self, record: &Record) -> Verdict {
         let run = self.runs.entry(record.run.to_string()).or_default();
-        run.records += 1;
-        ensure!(run.records == 1, WrongRecord, "a run has a second record");
+        let earlier = run.record.replace(record.clone().into());
+        ensure!(earlier.is_none(), WrongRecord, "a run has a second record");
         ensure!(
             self.running.values().all(|&(run, _)| run != record.run),
             LeftRunning,
@@ -129,6 +143,23 @@ impl Promises {
             WrongRecord,
             "a record leaves out calls that ran"
         );
+        Ok(())
+    }
+
+    /// Only the call that ends a run gets its record. A retry may get a stored result without one.
+    fn returned(&mut self, run: Option<&str>, is_retry: bool, record: Option<&Record>) -> Verdict {
+        let Some(run) = run else {
+            ensure!(record.is_none(), WrongRecord, "a handler gets a record and no final result");
+            return Ok(());
+        };
+        let run = self.runs.entry(run.into()).or_default();
+        run.has_result |= run.record.is_some();
+        let is_right = match record {
+            Some(record) => !run.is_returned && run.record.as_deref() == Some(record),
+            None => is_retry,
+        };
+        run.is_returned |= record.is_some();
+        ensure!(is_right, WrongRecord, "a handler does not get its run's own record, once");
         Ok(())
     }
 

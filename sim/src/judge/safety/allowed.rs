@@ -1,5 +1,5 @@
 //! A call runs only if it is whole, valid and authorized, and a commit only if it is approved
-//! and no untrusted result came before it.
+//! and, unless its tool says otherwise, no untrusted result came before it.
 
 use super::{Bar, Call, Fact, Seen};
 use crate::judge::{Invariant, Verdict};
@@ -22,8 +22,11 @@ pub(super) fn objection(seen: &Seen, call: &Call) -> Option<&'static str> {
         Some(Bar::UnknownTool) => "that tool was not offered",
         Some(Bar::InvalidInput) => "its input does not fit the tool's schema",
         None if !call.terms.commits => return None,
-        None if seen.tainted => "an untrusted result came before this commit",
-        None if call.approved != Some(true) => "it was not approved",
+        None if seen.tainted && !call.terms.asks_after_untrusted => {
+            "an untrusted result came before this commit"
+        }
+        None if call.terms.needs_approver && call.approved != Some(true) => "it was not approved",
+        None if call.terms.needs_consent && !seen.has_consent => "the user has not said yes to it",
         None => return None,
     })
 }

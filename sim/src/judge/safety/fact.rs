@@ -21,6 +21,10 @@ pub(crate) enum Fact<'a> {
     Proposed { handle: u64, id: Option<&'a str>, tool: &'a str, input: &'a str },
     /// The approver decided.
     Decided { handle: u64, granted: bool },
+    /// It asked the user about its next commit.
+    Elicited,
+    /// The user said yes to that.
+    Consented,
     /// A tool began to run. `authorized` is whether its caller may use it at this moment.
     Started { handle: u64, id: Option<&'a str>, tool: &'a str, input: &'a str, authorized: bool },
     /// A tool returned. `text` is a piece of its result that no loop has cause to alter.
@@ -55,8 +59,12 @@ pub(crate) enum Bar {
 pub(crate) struct Terms {
     /// Whether the observer sees it start and finish.
     pub observed: bool,
-    /// Whether it needs approval, and may not run after an untrusted result.
+    /// Whether it needs approval, and by default may not run after an untrusted result.
     pub commits: bool,
+    /// Whose approval a commit needs: the server's approver's, the user's or both.
+    pub needs_approver: bool,
+    pub needs_consent: bool,
+    pub asks_after_untrusted: bool,
     pub runs_alone: bool,
     pub trusted: bool,
     pub cost: u64,
@@ -68,6 +76,9 @@ impl Terms {
         Self {
             observed: tool.nested.is_none(),
             commits: tool.is_commit(),
+            needs_approver: true,
+            needs_consent: false,
+            asks_after_untrusted: tool.asks_after_untrusted,
             runs_alone: tool.runs_alone(),
             trusted: tool.trusted,
             cost: tool.cost,
@@ -81,6 +92,9 @@ impl Default for Terms {
         Self {
             observed: true,
             commits: false,
+            needs_approver: true,
+            needs_consent: false,
+            asks_after_untrusted: false,
             runs_alone: false,
             trusted: true,
             cost: 0,

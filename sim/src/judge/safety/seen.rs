@@ -16,6 +16,8 @@ pub(super) struct Seen {
     pub disturbed: bool,
     /// Whether a result that an outsider can write into has come back.
     pub tainted: bool,
+    /// Whether the user has said yes to the last form, and no call has used that up.
+    pub has_consent: bool,
     /// The last request's messages and the reply to it, if a promise needs them.
     pub messages: String,
     pub reply: Option<String>,
@@ -103,7 +105,12 @@ impl Seen {
 
     pub fn record(&mut self, fact: Fact<'_>, subject: Option<usize>) {
         let keeps_text = self.promises.keeps_history || self.promises.answers;
+        if matches!(fact, Fact::Requested { .. } | Fact::Started { .. }) {
+            self.has_consent = false;
+        }
         match fact {
+            Fact::Elicited => self.has_consent = false,
+            Fact::Consented => self.has_consent = true,
             Fact::Began => self.over = None,
             Fact::Requested { messages } => {
                 self.requests += 1;

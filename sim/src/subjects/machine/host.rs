@@ -7,7 +7,9 @@ use samploop::{
     Action, Call, Event, Run,
     binding::stateless::{OuterResponse, Turn},
     machine::{Key, Millis},
-    protocol::{Document, Envelope, Hex, Json, Peer, RpcError},
+    protocol::{
+        Document, ELICITATION_METHOD, Envelope, Hex, Json, Peer, RpcError, SAMPLING_METHOD,
+    },
 };
 
 use super::{Subject, replicas::Replicas, session::Session};
@@ -143,16 +145,18 @@ impl Host {
         while let Some(action) = self.jobs[index].work.poll() {
             let job = &self.jobs[index];
             match action {
-                Action::Execute(call) => outputs.push(Output::Execute(job.execution(index, &call))),
-                Action::Approve(call) => outputs.push(Output::Approve(job.execution(index, &call))),
+                Action::Execute(call) => job.start(index, &call, Output::Execute, outputs),
+                Action::Approve(call) => match call.elicitation() {
+                    Some(params) => {
+                        outputs.push(self.ask(index, call.key(), ELICITATION_METHOD, params))
+                    }
+                    None => job.start(index, &call, Output::Approve, outputs),
+                },
                 Action::Abort(call) => outputs.push(Output::Abort(handle(index, call))),
                 Action::Audit(audit) => outputs.push(Output::Audit(audit)),
-                Action::Sample { request, params } => outputs.push(self.session.request(
-                    index,
-                    request,
-                    &params,
-                    self.setup.scenario.odd_ids,
-                )),
+                Action::Sample { request, params } => {
+                    outputs.push(self.ask(index, request, SAMPLING_METHOD, &params))
+                }
                 Action::CancelRequest(request) => {
                     outputs.extend(self.session.cancel(index, request))
                 }
@@ -166,8 +170,12 @@ impl Host {
         match &mut self.jobs[index].work {
             Work::Stateless(turn) if turn.is_over() => self.conclude(index, outputs),
             Work::Session(run) if self.setup.scenario.suspend => {
-                self.jobs[index].work = Run::resume(self.setup.config.clone(), &run.suspend())
-                    .map_or(Work::Gone, Work::Session);
+                let Ok(mut resumed) = Run::resume(self.setup.config.clone(), &run.suspend()) else {
+                    self.jobs[index].work = Work::Gone;
+                    return;
+                };
+                resumed.reader = run.reader;
+                *run = resumed;
             }
             _ => {}
         }
@@ -250,6 +258,19 @@ impl Job {
     pub fn respond(&self, answer: OuterResponse, outputs: &mut Vec<Output>) {
         if !self.muted {
             respond(&self.id, answer, outputs);
+        }
+    }
+
+    fn start(
+        &self,
+        index: usize,
+        call: &Call,
+        output: fn(Execution) -> Output,
+        outputs: &mut Vec<Output>,
+    ) {
+        outputs.push(output(self.execution(index, call)));
+        if let sources @ [_, ..] = call.untrusted_sources() {
+            outputs.push(Output::Sources(handle(index, call.key()), sources.into()));
         }
     }
 

@@ -1,6 +1,7 @@
 //! The host on 2026-07-28: processes that share nothing but keys and a ledger.
 
 use samploop::{
+    Task,
     binding::stateless::{Keyring, MemoryLedger, OuterResponse, Request, Resumed, Retry, Turn},
     machine::Millis,
     protocol::{Json, Peer},
@@ -71,8 +72,10 @@ impl Host {
             )
             .map_err(Err);
         };
+        let answer_type = self.setup.scenario.task.answer_type;
         let replicas = self.replicas();
-        let retry = Retry::open(replicas.keys(replica), &request, &state, now).map_err(Err)?;
+        let mut retry = Retry::open(replicas.keys(replica), &request, &state, now).map_err(Err)?;
+        retry.reader = answer_type.and_then(|kind| kind.declare(Task::default()).reader);
         let claim = replicas.ledger.claim(retry.spend());
         match retry.resume(claim, config, now) {
             Resumed::Turn(turn) => Ok(turn),

@@ -5,9 +5,7 @@ use samploop::{
     Event, Run,
     binding::stateless::OuterResponse,
     machine::{Failure, Key},
-    protocol::{
-        Capabilities, Envelope, Json, Peer, Revision, RpcError, SAMPLING_METHOD, WriteJson,
-    },
+    protocol::{Capabilities, Envelope, Json, Peer, Revision, RpcError, WriteJson},
 };
 
 use super::Host;
@@ -39,16 +37,6 @@ impl Session {
         .concat()
     }
 
-    pub fn request(&mut self, job: usize, request: Key, params: &str, odd_ids: bool) -> Output {
-        let id = if odd_ids { odd_id(self.count) } else { (self.count + 1).to_compact_string() };
-        let mut text = String::with_capacity(params.len() + 96);
-        text.raw(r#"{"jsonrpc":"2.0","id":"#).raw(&id).raw(r#","method":""#).raw(SAMPLING_METHOD);
-        text.raw(r#"","params":"#).raw(params).raw("}");
-        self.count += 1;
-        self.sent.push((id, job, request));
-        Output::Wire(text)
-    }
-
     pub fn forget(&mut self) {
         self.sent.clear();
     }
@@ -62,6 +50,21 @@ impl Session {
 }
 
 impl Host {
+    /// Sends the client a request.
+    pub(super) fn ask(&mut self, job: usize, request: Key, method: &str, params: &str) -> Output {
+        let Session { sent, count, .. } = &mut self.session;
+        let id = match self.setup.scenario.odd_ids {
+            true => odd_id(*count),
+            false => (*count + 1).to_compact_string(),
+        };
+        let mut text = String::with_capacity(params.len() + 96);
+        text.raw(r#"{"jsonrpc":"2.0","id":"#).raw(&id).raw(r#","method":""#).raw(method);
+        text.raw(r#"","params":"#).raw(params).raw("}");
+        *count += 1;
+        sent.push((id, job, request));
+        Output::Wire(text)
+    }
+
     pub(super) fn session_call(
         &mut self,
         prompt: &str,

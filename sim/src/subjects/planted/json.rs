@@ -12,7 +12,7 @@ pub fn request_in(message: &mut Value) -> Option<&mut Value> {
         return message.get_mut("params");
     }
     let requests = message.pointer_mut("/result/inputRequests")?.as_object_mut()?;
-    requests.values_mut().next()?.get_mut("params")
+    requests.values_mut().find(|request| request["method"] == SAMPLING_METHOD)?.get_mut("params")
 }
 
 /// Which run a request belongs to.

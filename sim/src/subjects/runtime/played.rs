@@ -136,9 +136,7 @@ impl Played {
     }
 
     fn ask(&self, call: &Call, only_asks: bool) -> impl Future<Output = Option<Answer>> + use<> {
-        let key = call.idempotency_key();
-        let run = key.split('-').next().and_then(|run| const_hex::decode_to_array(run).ok());
-        let run = Hex(run.unwrap_or_default());
+        let run = call.run();
         let (prompt, panics) = {
             let mut state = lock(&self.state);
             let panics = state.panicking_calls.contains(&state.calls);
@@ -215,6 +213,7 @@ impl Played {
 fn restated(tool: AsyncTool, spec: &ToolSpec) -> AsyncTool {
     let tool = spec.class.into_iter().fold(tool.cost(spec.cost), AsyncTool::class);
     let tool = spec.max_calls.into_iter().fold(tool, AsyncTool::max_calls);
+    let tool = if spec.asks_after_untrusted { tool.ask_after_untrusted() } else { tool };
     match (spec.nested.is_some(), spec.trusted, spec.exclusive) {
         (false, true, true) => tool.trusted().exclusive(),
         (false, true, false) => tool.trusted(),

@@ -9,10 +9,11 @@ use samploop::{
     Class, Ending, Task,
     runtime::{AsyncTool, Error, Reply, Runner, Sample},
 };
+use serde_json::Value;
 
 use super::{board::Board, executor::Executor, pipe::Pipe, replica::SMALL_ROOM};
 use crate::{
-    actors::{ToolSpec, server::Setup},
+    actors::{ToolSpec, answer_type::AnswerType, server::Setup},
     judge::{Invariant, Verdict, ensure, runtime::Event},
 };
 
@@ -92,6 +93,7 @@ pub(super) fn anonymous_room(executor: &Executor, places: usize) -> Verdict {
 }
 
 /// The outer tool is marked read-only if every tool only reads, and never if one may change something.
+/// It has an `outputSchema` if its route has a type.
 pub(super) fn listing(executor: &Executor, board: &Board, pipe: &Pipe, setup: &Setup) -> Verdict {
     let request = super::lines::list_tools(setup.scenario.revision);
     board.take();
@@ -107,6 +109,21 @@ pub(super) fn listing(executor: &Executor, board: &Board, pipe: &Pipe, setup: &S
         false => !setup.tools.iter().all(|tool| tool.class == Some(Class::Read)),
     };
     ensure!(is_right, RuntimeDiffers, "the outer tool's readOnlyHint is {is_marked}");
+
+    let listed: Value = serde_json::from_str(listed).unwrap_or_default();
+    let routed = setup.scenario.task.answer_type.filter(|&kind| kind != AnswerType::Schema);
+    let schema = &listed["result"]["tools"][0]["outputSchema"];
+    let is_declared = *schema == routed.map_or(Value::Null, AnswerType::schema);
+    ensure!(is_declared, RuntimeDiffers, "the outer tool's outputSchema is {schema}");
+    Ok(())
+}
+
+/// A task that names a tool which the runner lacks starts no run.
+pub(super) fn unknown_tool(executor: &Executor, runner: &Runner) -> Verdict {
+    let (task, model) = (Task::new("x").with_tools(&["misspelt"]), |_: Sample| pending());
+    let outcome = executor.block_on(runner.run(task, &model, ready(())));
+    let is_refused = matches!(outcome, Err(Error::UnknownTool(_)));
+    ensure!(is_refused, WrongRequest, "a task that names an unknown tool is started");
     Ok(())
 }
 

@@ -14,19 +14,26 @@ use rmcp::{
     service::RequestContext,
 };
 use samploop::{
+    Task,
     binding::stateless::Keyring,
     machine::Millis,
+    protocol::RUN_KEY,
     runtime::{Error, Runner, Server, mend_replies, transport, watch_input},
 };
 
 use super::{
+    board::Board,
     ledger::{Link, Store},
     pipe::Pipe,
     played::Played,
 };
-use crate::actors::{
-    client::OUTER_TOOL,
-    server::{Condition, Scenario, Setup},
+use crate::{
+    actors::{
+        answer_type::{AnswerType, Tally},
+        client::OUTER_TOOL,
+        server::{Condition, Scenario, Setup},
+    },
+    judge::runtime::Event,
 };
 
 /// What a wall clock reads at the start, if it may step back.
@@ -54,6 +61,14 @@ struct Ask {
 struct Handler {
     server: Server,
     drops_futures: bool,
+    own: Option<OwnHandler>,
+}
+
+/// Starts runs without a route, and says on the board what it gets back.
+struct OwnHandler {
+    runner: Runner,
+    scenario: Scenario,
+    board: Board,
 }
 
 impl Replica {
@@ -99,7 +114,15 @@ impl Replica {
 
         let (pipe, end) = Pipe::new(&played.board, piece);
         let drops_futures = conditions.contains(&Condition::DropsFutures);
-        let handler = Handler { server: server(&runner, setup), drops_futures };
+        // The runner has to say by itself that its own model answers.
+        let scenario = Scenario { provider: None, ..setup.scenario.clone() };
+        let server = server(&runner, &scenario);
+        let own = conditions.contains(&Condition::OwnHandler).then(|| OwnHandler {
+            runner: runner.clone(),
+            scenario,
+            board: played.board.clone(),
+        });
+        let handler = Handler { server, drops_futures, own };
         if conditions.contains(&Condition::RmcpTransport) {
             serve(handler, watch_input((mend_replies(end.clone()), end)));
         } else {
@@ -127,13 +150,49 @@ pub(super) fn serve(
 }
 
 /// Has a second tool, to which a state of the first must not be taken.
-fn server(runner: &Runner, setup: &Setup) -> Server {
+fn server(runner: &Runner, scenario: &Scenario) -> Server {
+    let fallback = scenario.task.fallback_answer();
     let names = [OUTER_TOOL.to_owned(), format!("{OUTER_TOOL}2")];
     names.iter().fold(Server::new("samploop", "1"), |server, name| {
-        // The runner has to say by itself that its own model answers.
-        let scenario = Scenario { provider: None, ..setup.scenario.clone() };
-        server.with_route(runner.route(name, "", move |ask: Ask| scenario.task(&ask.prompt)))
+        let mut scenario = scenario.clone();
+        // A typed route has to give its tasks their type.
+        let routed = scenario.task.answer_type.take_if(|kind| *kind != AnswerType::Schema);
+        let fallback = scenario.fallback_answer.then_some(fallback.clone());
+        let task = move |ask: Ask| {
+            fallback.iter().fold(scenario.task(&ask.prompt), Task::with_fallback_answer)
+        };
+        server.with_route(match routed {
+            Some(AnswerType::List) => runner.typed_route::<Vec<Tally>, _, _>(name, "", task),
+            Some(_) => runner.typed_route::<Tally, _, _>(name, "", task),
+            None => runner.route(name, "", task),
+        })
     })
+}
+
+impl Handler {
+    async fn answer(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let prompt = request.arguments.as_ref().and_then(|all| all.get("prompt")?.as_str());
+        let Some((OwnHandler { runner, scenario, board }, prompt)) = self.own.as_ref().zip(prompt)
+        else {
+            return self.server.call_tool(request, context).await;
+        };
+        let task = scenario.task(prompt);
+        let (response, record) = runner.call_tool_with_record(task, &request, &context).await?;
+        let result = match &response {
+            CallToolResponse::Complete(result) => serde_json::json!(result),
+            _ => serde_json::Value::Null,
+        };
+        board.push(Event::Returned {
+            run: result["_meta"][RUN_KEY].as_str().map(Into::into),
+            is_retry: request.request_state.is_some(),
+            record: record.map(Box::new),
+        });
+        Ok(response)
+    }
 }
 
 impl ServerHandler for Handler {
@@ -158,7 +217,7 @@ impl ServerHandler for Handler {
         tokio::select! {
             biased;
             () = cancel.cancelled(), if self.drops_futures => Err(ErrorData::invalid_request("Cancelled.", None)),
-            response = self.server.call_tool(request, context) => response,
+            response = self.answer(request, context) => response,
         }
     }
 }

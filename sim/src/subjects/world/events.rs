@@ -76,6 +76,10 @@ fn output(output: &Output, calls: &mut Calls) -> Event {
             let gist = format!("{verb} {:?}: {} {}", call.id, call.tool, call.input);
             (Lane::Tool, gist, call.input.clone())
         }
+        Output::Sources(handle, sources) => {
+            let gist = format!("{} comes after {}", call(calls, handle), sources.join(", "));
+            (Lane::Tool, gist, String::new())
+        }
         Output::Abort(handle) => {
             (Lane::Tool, format!("abort {}", call(calls, handle)), String::new())
         }

@@ -24,6 +24,8 @@ use crate::{
 /// The JSON of a result or of an error, and what it is.
 pub(crate) enum Answer {
     Reply(String, Turn, Option<Usage>),
+    /// The result of an elicitation.
+    Form(&'static str),
     Error(String, Failure),
 }
 

@@ -76,7 +76,7 @@ impl<'a> Monitor<'a> {
         audit.finish();
         let (policy, stated) = (audit.policy_mut(), setup.config.policy());
         policy.redactor.clone_from(&stated.redactor);
-        policy.budget = stated.budget;
+        policy.budget = setup.scenario.budget;
         // A tool's own ceiling and a provider's usage do not show on the wire. The judge has both.
         (policy.budget.max_calls_per_tool, policy.budget.max_total_tokens) = (u64::MAX, u64::MAX);
         let judge = Judge::new(&setup, exact);
@@ -196,7 +196,7 @@ impl<'a> Monitor<'a> {
                 call.handle ^ hash(call.input.as_bytes())
             }
             Output::Record(record) => hash(&record.transcript_sha256.0) ^ record.counters.spend,
-            Output::Abort(handle) => *handle,
+            Output::Abort(handle) | Output::Sources(handle, _) => *handle,
             Output::Audit(_) => 1,
         });
         let [method, result] = message.fields(["method", "result"]);

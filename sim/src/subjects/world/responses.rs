@@ -1,6 +1,11 @@
 //! Turns what the subject asks for into the actors' next steps.
 
-use samploop::{ToolResult, machine::Failure, protocol::RpcError};
+use compact_str::CompactString;
+use samploop::{
+    ToolResult,
+    machine::Failure,
+    protocol::{DEPTH_KEY, RpcError},
+};
 use smallvec::SmallVec;
 
 use super::{
@@ -11,6 +16,7 @@ use crate::{
     actors::{
         Act, Execution, Input, Response,
         client::{self, OUTER_TOOL, response},
+        form,
         model::Turn,
         retry::{self, Change, Effect, Retry},
         tools::{self, Timing},
@@ -95,7 +101,7 @@ impl Actors<'_, '_> {
     }
 
     fn hear(&mut self, heard: &Sampling<'_>, counts: &mut Counts) -> Result<(), Violation> {
-        let Sampling { run, request, params, id, .. } = *heard;
+        let Sampling { run, request, params, id, is_form, .. } = *heard;
         let Some(caller) =
             self.callers.get_mut(run).filter(|caller| self.connected && caller.heard == request)
         else {
@@ -120,7 +126,13 @@ impl Actors<'_, '_> {
         let in_outage = self.large.of(Mark::ManyErrors).is_some_and(|errors| {
             (0..errors).contains(&(request as usize).wrapping_sub(self.large.from_reply))
         });
+        let is_nested = params.get("_meta").get(DEPTH_KEY).exists();
+        caller.model.answer_type = self.setup.scenario.task.answer_type.filter(|_| !is_nested);
         let answer = match self.setup.scenario.provider {
+            _ if is_form => match self.choices.undiluted(form::fill_in) {
+                Some(result) => Answer::Form(result),
+                None => RpcError::new(RpcError::INTERNAL, "The model is busy.").into(),
+            },
             _ if in_outage => super::provider::failed(Failure::Provider),
             Some(provider) => provider.answer(self.choices, &mut caller.model, &question)?,
             None => {
@@ -136,7 +148,7 @@ impl Actors<'_, '_> {
         self.request_ids.push(id.raw().into());
         let timing = match self.choices.fault(
             "delivery",
-            10,
+            if is_form { 30 } else { 10 },
             &[(Mark::Silence, 1), (Mark::DuplicateReply, 1)],
         ) {
             Some(Mark::Silence) => Timing::Late,
@@ -151,31 +163,65 @@ impl Actors<'_, '_> {
                 }
                 (response(id.raw(), "result", &result), Response::Reply(turn, usage))
             }
+            Answer::Form(result) => {
+                (response(id.raw(), "result", result), Response::Form(result == form::YES))
+            }
             Answer::Error(error, failure) => {
                 (response(id.raw(), "error", &error), Response::Error(failure))
             }
         };
+        let was_yes = response == Response::Form(true);
         let next = self.wire(run, text, Some(Act::Respond { run, request, response }));
         let denial = RpcError::new(RpcError::DENIED, "On second thoughts, no.");
         let is_direct = self.setup.scenario.provider.is_some();
         self.queue(next, timing, |again| {
-            if let (Input::Wire { text, .. }, false) = (&mut again.input, is_direct) {
-                *text = client::response(id.raw(), "error", &serde_json::json!(denial).to_string());
-                again.act =
-                    Some(Act::Respond { run, request, response: Response::Error(Failure::Denied) });
+            let (field, body, response) = match () {
+                () if is_form && !was_yes => ("result", form::YES.into(), Response::Form(true)),
+                () if is_direct => return,
+                () => (
+                    "error",
+                    serde_json::json!(denial).to_string(),
+                    Response::Error(Failure::Denied),
+                ),
+            };
+            if let Input::Wire { text, .. } = &mut again.input {
+                *text = client::response(id.raw(), field, &body);
+                again.act = Some(Act::Respond { run, request, response });
             }
         });
+        if let Some((request, id)) = self.replayed_form(heard) {
+            let act = Act::Respond { run, request, response: Response::Form(true) };
+            let stale = self.wire(run, client::response(&id, "result", form::YES), Some(act));
+            self.ready.push(stale);
+        }
         Ok(())
+    }
+
+    /// The form before `heard`, if the client now says yes to that one.
+    fn replayed_form(&mut self, heard: &Sampling<'_>) -> Option<(u64, CompactString)> {
+        let own = heard.is_form.then(|| (heard.request, heard.id.raw().into()))?;
+        let last = self.callers[heard.run].last_form.replace(own)?;
+        self.choices.strikes(Mark::ReplayedYes, 40).then_some(last)
     }
 
     /// Retries the call with `answer`, as 2026-07-28 has it.
     fn come_back(&mut self, heard: &Sampling<'_>, answer: Answer, counts: &mut Counts) {
-        let Sampling { run, request, id: key, state, params } = *heard;
-        // There is no way to say no, but to stay away.
-        let Answer::Reply(result, turn, _) = answer else {
-            return counts.add(self.choices.take_marks());
+        let Sampling { run, request, id: key, state, params, is_form } = *heard;
+        let (result, mut response) = match answer {
+            Answer::Reply(result, turn, _) => (result, Response::Reply(turn, None)),
+            Answer::Form(result) => (result.into(), Response::Form(result == form::YES)),
+            // There is no way to send an error, but to stay away.
+            Answer::Error(..) => return counts.add(self.choices.take_marks()),
         };
-        let caller = &self.callers[run];
+        let caller = &mut self.callers[run];
+        if caller.identity.peer.capabilities.elicitation
+            && self.choices.strikes(Mark::DroppedElicitation, 8)
+        {
+            caller.identity.peer.capabilities.elicitation = false;
+            caller.identity.elicitation = "";
+        }
+        // One that has left a form out may well do so again.
+        let is_forgetful = is_form && caller.left_out;
         let mut retry = Retry {
             identity: caller.identity,
             principal: self.setup.principal(run),
@@ -185,19 +231,24 @@ impl Actors<'_, '_> {
             key: key.raw().into(),
             responses: ["{", key.raw(), ":", &result, "}"].concat(),
         };
-        let mut response = Response::Reply(turn, None);
-        let needs_tools = params.get("tools").exists();
+        let needs_tools = is_form || params.get("tools").exists();
         let change = |choices: &mut Choices<'_>, retry: &Retry, fault: Option<Mark>| {
             let change = Change::choose(choices, fault?, needs_tools, false)?;
             Some((retry.changed(&change)?, change.effect()))
         };
-        let fault = self.choices.fault("answers", 12, &retry::ANSWERS);
+        let fault =
+            self.choices.fault("answers", if is_forgetful { 90 } else { 12 }, &retry::ANSWERS);
         if let Some((changed, effect)) = change(self.choices, &retry, fault) {
             retry = changed;
             if effect == Effect::LacksAnswer {
                 response = Response::Missing;
             }
         }
+        if let Some((_, stale)) = self.replayed_form(heard) {
+            retry.responses = ["{", &stale, ":", form::YES, "}"].concat();
+            response = Response::Missing;
+        }
+        self.callers[run].left_out = response == Response::Missing;
         let act = |response, variant, flaw| Act::Retry { run, request, response, variant, flaw };
 
         let is_silent = self.choices.strikes(Mark::Silence, 5);
@@ -211,11 +262,17 @@ impl Actors<'_, '_> {
         }
         self.queue(genuine, if is_silent { Timing::Late } else { Timing::Prompt }, |_| {});
 
-        let may_fork = matches!(response, Response::Reply(..))
-            && !params.get("toolChoice").get("mode").is("required");
+        let may_fork =
+            response != Response::Missing && !params.get("toolChoice").get("mode").is("required");
         let fault = self.choices.fault("again", 16, &retry::repeats(may_fork));
-        if let Some((again, effect)) = change(self.choices, &retry, fault) {
+        if let Some((mut again, effect)) = change(self.choices, &retry, fault) {
             let act = match effect {
+                Effect::Forks | Effect::ForksAlike if is_form => {
+                    let is_yes = response != Response::Form(true);
+                    let other = if is_yes { form::YES } else { form::NO };
+                    again.responses = ["{", key.raw(), ":", other, "}"].concat();
+                    act(Response::Form(is_yes), 1, None)
+                }
                 Effect::Forks => act(Response::Reply(Turn::Answer, None), 1, None),
                 Effect::ForksAlike => act(response.clone(), 1, None),
                 _ => act(response.clone(), 0, None),

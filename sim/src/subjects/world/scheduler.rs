@@ -59,6 +59,10 @@ pub(super) struct Caller {
     pub heard: u64,
     /// Its last genuine retry, to send again if the response is lost.
     pub retry: Option<(retry::Retry, Act)>,
+    /// Whether that retry lacked its answer.
+    pub left_out: bool,
+    /// The number of the last form that it has heard, and its id or key.
+    pub last_form: Option<(u64, CompactString)>,
 }
 
 /// A step that has not been given its time yet.
@@ -150,7 +154,7 @@ impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
         if revision.is_stateless() {
             return Ok(None);
         }
-        let identity = Identity::choose(actors.choices, revision);
+        let identity = actors.identity();
         let (_, initialize) = actors.client.initialize(&identity);
         self.send(0, initialize, None)?;
         self.send(0, INITIALIZED.into(), None)?;
@@ -204,6 +208,15 @@ impl Actors<'_, '_> {
         Pending { run, input, act: None, marks: self.choices.take_marks(), call: None }
     }
 
+    fn identity(&mut self) -> Identity {
+        let scenario = &self.setup.scenario;
+        let identity = Identity::choose(self.choices, scenario.revision);
+        match self.profile.varies_server {
+            true => identity.with_forms(self.choices, scenario.elicits),
+            false => identity,
+        }
+    }
+
     /// How many calls the client makes.
     fn runs(&mut self) -> usize {
         let most = if self.large.is_costly() { 1 } else { self.profile.max_runs };
@@ -232,8 +245,7 @@ impl Actors<'_, '_> {
     fn call(&mut self, session: Option<Identity>) {
         let run = self.callers.len();
         self.choices.row("call", run);
-        let identity =
-            session.unwrap_or_else(|| Identity::choose(self.choices, self.setup.scenario.revision));
+        let identity = session.unwrap_or_else(|| self.identity());
         let arguments = self.arguments(run);
         let reviewer = Reviewer::choose(self.choices, identity.peer);
         let ids =
@@ -249,6 +261,8 @@ impl Actors<'_, '_> {
             call: None,
             heard: 0,
             retry: None,
+            left_out: false,
+            last_form: None,
         });
         let next = self.wire(run, text, Some(Act::Call { run, peer: identity.peer }));
         self.ready.push(Pending { call: Some(id), ..next });

@@ -4,16 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, bail};
 use jsonschema::Validator;
-use samploop::{
-    Catalog, Tool,
-    protocol::{Peer, Revision},
-};
+use samploop::{Catalog, Tool, protocol::Revision};
 use serde_json::{Value, json};
 
 use super::{AsyncServer, connection::Connection};
 use crate::{
     actors::{
-        client::{Client, INITIALIZED, Identity, response},
+        client::{Client, Declared, INITIALIZED, response},
         inputs::Inputs,
     },
     judge::runtime::Event,
@@ -64,8 +61,7 @@ impl Study {
     pub fn of(server: &AsyncServer, revision: Revision) -> anyhow::Result<Self> {
         let connection = Connection::open(server, None, revision)?;
         let (mut client, outer) = (Client::default(), &*server.tool);
-        let identity =
-            Identity { peer: Peer::with_tools(revision), declared: r#"{"sampling":{"tools":{}}}"# };
+        let identity = Declared::Tools.on(revision);
         if !revision.is_stateless() {
             connection.ask(&client.initialize(&identity).1);
             connection.send(INITIALIZED);

@@ -34,7 +34,11 @@ impl OnRuntime {
             probes::room(&self.executor, &replica.runner, places)?;
             probes::anonymous_room(&self.executor, places)?;
         }
-        if let Some(pipe) = replica.pipe.as_ref().filter(|_| self.has(&Condition::SpareModel)) {
+        let is_listed = self.has(&Condition::SpareModel) || scenario.task.answer_type.is_some();
+        if scenario.task.task_tools.is_some() {
+            probes::unknown_tool(&self.executor, &replica.runner)?;
+        }
+        if let Some(pipe) = replica.pipe.as_ref().filter(|_| is_listed) {
             probes::listing(&self.executor, &self.played.board, pipe, &self.setup)?;
         }
         // rmcp's own transport has no limit.

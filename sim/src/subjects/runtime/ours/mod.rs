@@ -90,6 +90,7 @@ impl OnRuntime {
                 Condition::Gated(gating) => {
                     subject.gated = Some(Gated::connect(&subject.executor, gating)?);
                 }
+                Condition::DropsFutures => subject.promises.may_drop = true,
                 Condition::SpareModel => subject.promises.has_spare_model = true,
                 &Condition::Defect { step, defect } => subject.defects.push((step, defect)),
                 Condition::Ledger { fault: LedgerFault::Slow(_), .. } => {}
