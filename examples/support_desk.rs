@@ -4,8 +4,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use samploop::{
-    Call, Class, Task, ToolResult,
-    runtime::{AsyncTool, Runner, Server, stdio},
+    Call, Class, Record, Task, ToolResult,
+    runtime::{AsyncTool, Error, Runner, Server, stdio},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -75,8 +75,8 @@ async fn refund(orders: Orders, Refund { order, cents }: Refund, call: Call) -> 
     ToolResult::Text(format!("Refunded, under the reference {}.", call.idempotency_key()))
 }
 
-#[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// The server, with one open order.
+pub fn server() -> Result<Server, Error> {
     let orders = Orders::new(Mutex::new([("A-7".into(), 1200)].into()));
     let seen = orders.clone();
     let look_up = move |id, _| look_up(seen.clone(), id);
@@ -89,24 +89,26 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .tool(AsyncTool::new("look_up", "Look up an order", look_up).class(Class::Read).trusted())
         .tool(refund.class(Class::Commit).max_calls(1).ask_after_untrusted())
         .configure(|config| config.with_elicitation().with_system_prompt("You staff a help desk."))
-        .on_record(|record| {
-            if let Some(Ok(Verdict { outcome, reply })) =
-                record.answer.as_ref().map(|it| it.parse())
-            {
-                eprintln!("run {}: {outcome:?}: {reply:?}", record.run);
-            }
-        })
+        .on_record(log)
         .build()?;
 
-    let resolve =
-        runner.typed_route::<Verdict, _, _>("resolve", "Resolve a ticket", |case: Case| {
-            let task = Task::new(format!("Resolve ticket {:?}.", case.ticket));
-            match case.dry_run {
-                true => task.with_tools(&["read_ticket", "look_up"]),
-                false => task,
-            }
-        });
-    let server = Server::new("support-desk", "1.0.0").with_route(resolve);
-    rmcp::serve_server(server, stdio()).await?.waiting().await?;
+    let task = |case: Case| {
+        let task = Task::new(format!("Resolve ticket {:?}.", case.ticket));
+        if case.dry_run { task.with_tools(&["read_ticket", "look_up"]) } else { task }
+    };
+    let resolve = runner.typed_route::<Verdict, _, _>("resolve", "Resolve a ticket", task);
+    Ok(Server::new("support-desk", "1.0.0").with_route(resolve))
+}
+
+fn log(record: &Record) {
+    match record.answer.as_ref().map(|answer| answer.parse()) {
+        Some(Ok(Verdict { outcome, reply })) => eprintln!("{}: {outcome:?}: {reply:?}", record.run),
+        _ => eprintln!("{}: {}", record.run, record.explanation()),
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    rmcp::serve_server(server()?, stdio()).await?.waiting().await?;
     Ok(())
 }

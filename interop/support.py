@@ -70,8 +70,9 @@ def play(client, server, revision, calls):
     """Has an official client make `calls` to `server`, which is a URL or a command.
 
     A call has a `name`, `arguments` and the model's `replies`. In place of a reply, "deny" refuses
-    the request, and `{"cancel": REPLY}` cancels the call and then replies all the same. Returns
-    for each call the `requests` that the model got, the `progress`, and the `result` or `error`.
+    the request, and `{"cancel": REPLY}` cancels the call and then replies all the same. The
+    user's answers to forms stand among the replies. Returns for each call the `requests` that the
+    model and the user got, the `progress`, and the `result` or `error`.
     """
     if client == "typescript":
         command = ["node", HERE / "clients/typescript.js"]

@@ -1,10 +1,36 @@
-"""The example servers under the official Python client."""
+"""The example servers under the official clients."""
+
+import json
 
 import pytest
 
-from support import SESSION, STATELESS, example, play, results, text, uses
+from support import SESSION, STATELESS, example, play, results, text, uses, validator
 
 pytestmark = pytest.mark.parametrize("revision", [SESSION, STATELESS])
+
+
+@pytest.mark.parametrize("client", ["mcp2", "typescript"])
+def test_the_support_desk_refunds_only_after_a_yes(client, revision):
+    verdict = {"outcome": "refunded", "reply": "Sorry."}
+
+    def resolve(form):
+        replies = [
+            uses(("read_ticket", {"id": "T-1"})),
+            uses(("refund", {"order": "A-7", "cents": 1200})),
+            form,
+            text("It is done."),
+            text(json.dumps(verdict)),
+        ]
+        return {"name": "resolve", "arguments": {"ticket": "T-1"}, "replies": replies}
+
+    forms = [{"action": "decline"}, {"action": "accept", "content": {"approve": True}}]
+    declined, accepted = play(client, [example("support_desk")], revision, [*map(resolve, forms)])
+    assert results(declined["requests"][3]) == ["!This call was not approved."]
+    assert results(accepted["requests"][3])[0].startswith("Refunded")
+    assert accepted["result"]["structuredContent"] == verdict
+    form = accepted["requests"][2]
+    assert "untrusted text from: read_ticket" in form["message"]
+    validator(revision, "ElicitRequestFormParams").validate(form)
 
 
 def test_order_lookup(revision):

@@ -19,13 +19,14 @@ def dump(model):
 
 
 @asynccontextmanager
-async def connect(server, revision, sample):
+async def connect(server, revision, sample, elicit):
     if isinstance(server, str):
         transport = streamable_http_client(server)
     else:
         transport = stdio_client(mcp.StdioServerParameters(command=server[0], args=server[1:]))
     sampling = {
         "sampling_callback": sample,
+        "elicitation_callback": elicit,
         "sampling_capabilities": types.SamplingCapability(tools=types.SamplingToolsCapability()),
     }
     if IS_1X:
@@ -41,10 +42,16 @@ async def connect(server, revision, sample):
 async def main(plan):
     outcomes = []
 
-    async def sample(_context, params):
+    def next_reply(params):
         requests = outcomes[-1]["requests"]
-        reply = plan["calls"][len(outcomes) - 1]["replies"][len(requests)]
         requests.append(dump(params))
+        return plan["calls"][len(outcomes) - 1]["replies"][len(requests) - 1]
+
+    async def elicit(_context, params):
+        return types.ElicitResult.model_validate(next_reply(params))
+
+    async def sample(_context, params):
+        reply = next_reply(params)
         # The server reports no progress on a round that took under 10 ms.
         await anyio.sleep(0.015)
         if reply == "deny":
@@ -63,7 +70,7 @@ async def main(plan):
     async def progress(value, _total, _message):
         outcomes[-1]["progress"].append(value)
 
-    async with connect(plan["server"], plan["revision"], sample) as client:
+    async with connect(plan["server"], plan["revision"], sample, elicit) as client:
         await client.list_tools()
         for call in plan["calls"]:
             outcomes.append(outcome := {"requests": [], "progress": []})

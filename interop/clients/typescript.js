@@ -9,7 +9,7 @@ const { server, revision, calls } = JSON.parse(process.argv[2]);
 const client = new Client(
   { name: "interop", version: "1" },
   {
-    capabilities: { sampling: { tools: {} } },
+    capabilities: { sampling: { tools: {} }, elicitation: {} },
     versionNegotiation: { mode: revision === "2025-11-25" ? "legacy" : { pin: revision } },
   },
 );
@@ -17,10 +17,16 @@ const client = new Client(
 const outcomes = [];
 let cancellation;
 
-client.setRequestHandler("sampling/createMessage", async ({ params }) => {
+function nextReply(params) {
   const { requests } = outcomes.at(-1);
-  const reply = calls[outcomes.length - 1].replies[requests.length];
   requests.push(params);
+  return calls[outcomes.length - 1].replies[requests.length - 1];
+}
+
+client.setRequestHandler("elicitation/create", ({ params }) => nextReply(params));
+
+client.setRequestHandler("sampling/createMessage", async ({ params }) => {
+  const reply = nextReply(params);
   // The server reports no progress on a round that took under 10 ms.
   await sleep(15);
   if (reply === "deny") throw new ProtocolError(-1, "User rejected sampling request");

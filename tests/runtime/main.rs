@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod answers;
+mod approval;
 mod client_gate;
 mod crowding;
 mod direct;
@@ -17,6 +19,8 @@ mod outage;
 #[cfg(feature = "http")]
 mod provider;
 mod session;
+mod settings;
 mod stateless;
+mod support_desk;
 mod transport;
 mod wire;

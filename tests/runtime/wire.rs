@@ -1,6 +1,7 @@
 //! A client that writes JSON lines by hand.
 
 use rmcp::ServerHandler;
+use samploop::protocol::Revision;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream},
@@ -40,6 +41,48 @@ pub fn retry(response: &Value, reply: Value) -> Value {
 /// The params of the sampling request in `response`.
 pub fn sampling(response: &Value) -> &Value {
     &response["result"]["inputRequests"].as_object().unwrap().values().next().unwrap()["params"]
+}
+
+/// A client's capabilities if it samples with tools and shows forms.
+pub fn with_forms() -> Value {
+    json!({ "sampling": { "tools": {} }, "elicitation": {} })
+}
+
+pub fn yes() -> Value {
+    json!({ "action": "accept", "content": { "approve": true } })
+}
+
+/// Makes `call`, and answers what the server asks with `replies`, all of them and in order. Returns
+/// the params of each request, and the call's result.
+pub async fn converse(
+    server: impl ServerHandler,
+    revision: Revision,
+    capabilities: Value,
+    mut call: Value,
+    replies: impl Into<Vec<Value>>,
+) -> (Vec<Value>, Value) {
+    let mut wire = Wire::to(server);
+    if revision.is_stateless() {
+        call["_meta"] = first(capabilities)["_meta"].take();
+    } else {
+        wire.initialize(revision.name(), capabilities).await;
+    }
+    let (mut asked, mut message) = (Vec::new(), wire.call(call.clone()).await);
+    for reply in replies.into() {
+        if revision.is_stateless() {
+            asked.push(sampling(&message).clone());
+            let mut retry = retry(&message, reply);
+            for field in ["inputResponses", "requestState"] {
+                call[field] = retry[field].take();
+            }
+            message = wire.call(call.clone()).await;
+        } else {
+            asked.push(message["params"].take());
+            message = wire.reply(&message, reply).await;
+        }
+    }
+    assert!(message["result"]["content"].is_array(), "the call goes on: {message}");
+    (asked, message["result"].take())
 }
 
 impl Wire {
