@@ -58,6 +58,9 @@ pub use protocol::Mode;
 
 #[cfg(all(doctest, feature = "rmcp", feature = "redis"))]
 #[doc = include_str!("../docs/embed.md")]
+#[doc = include_str!("../docs/approval.md")]
+#[doc = include_str!("../docs/policy.md")]
+#[doc = include_str!("../docs/deploy.md")]
 struct EmbeddingGuide;
 
 #[cfg(all(doctest, feature = "rmcp"))]
