@@ -120,6 +120,7 @@ impl Args {
     /// Any other file is taken for an input to a fuzz target.
     fn artifact(&self, bytes: &[u8]) -> anyhow::Result<Exit> {
         self.ensure_no_subject()?;
+        ensure!(self.world.plant.is_none(), "a fuzzer's input takes its bug from {}", fuzz::PLANT);
         let (started, path) = (Instant::now(), Path::new(&self.what));
         let cause = fuzz::cause(path, bytes);
         if cause.is_none() && fuzz::Target::named_by(path).is_none() {
@@ -132,6 +133,7 @@ impl Args {
         }
         let mut summary = Summary::default();
         summary.tally.runs = 1;
+        summary.tally.sampling_requests = cause.as_ref().map_or(0, |it| it.trial.sampling_requests);
         self.publish(summary, Vec::from_iter(cause), None, started)
     }
 
@@ -157,7 +159,10 @@ impl Args {
         let mut words = serde_json::json!(super::words());
         super::secrets().conceal_json(&mut words);
         let words = words.as_array().into_iter().flatten().filter_map(|word| word.as_str());
-        let again = command(["samploop"].into_iter().chain(words));
+        // Without it, a fuzzer's input would pass.
+        let plant = std::env::var(fuzz::PLANT).ok().filter(|bug| !bug.is_empty());
+        let plant = plant.map(|bug| format!("{}={} ", fuzz::PLANT, command([bug.as_str()])));
+        let again = plant.unwrap_or_default() + &command(["samploop"].into_iter().chain(words));
         let file = self.what.parse::<u64>().is_err().then(|| self.what.clone().into());
         let passing = run.filter(|_| causes.is_empty());
         let failure = |cause| Failure::new(Cause { file: file.clone(), ..cause }, again.clone());

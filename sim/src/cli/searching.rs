@@ -35,7 +35,7 @@ pub struct Extent {
     /// Run only this share of the seeds, from 1/N to N/N
     #[arg(long, value_name = "I/N", value_parser = shard)]
     pub shard: Option<(u64, u64)>,
-    /// How many to run at once [default: all cores]. An agent gets one run at a time
+    /// How many to run at once [default: all cores, and at most 8 in a drive]. An agent gets one run at a time
     #[arg(long, value_name = "N")]
     pub jobs: Option<NonZeroUsize>,
     /// Where to save failures

@@ -27,6 +27,8 @@ mod wording;
 
 pub use replay::Replay;
 pub(crate) use replay::cause;
+#[cfg(feature = "cli")]
+pub(crate) use simulator::PLANT;
 pub use simulator::seeds;
 pub use violation::Verdict;
 use violation::broken;

@@ -18,6 +18,9 @@ use crate::{
     subjects::world::{Origin, World},
 };
 
+/// The variable that names a bug to plant.
+pub(crate) const PLANT: &str = "SAMPLOOP_PLANT";
+
 thread_local! {
     /// Without the real runtime, and on it.
     static WORLDS: [LazyCell<RefCell<anyhow::Result<World>>>; 2] =
@@ -25,7 +28,7 @@ thread_local! {
 }
 
 fn world(on_runtime: bool) -> anyhow::Result<World> {
-    let plant = env::var("SAMPLOOP_PLANT").ok().filter(|name| !name.is_empty());
+    let plant = env::var(PLANT).ok().filter(|name| !name.is_empty());
     let mut plan = Origin { plant, policy: None }.plan()?;
     plan.profile.on_runtime = Some(on_runtime);
     Ok(World::new(plan)?)

@@ -1,6 +1,7 @@
 //! The server of one seed, and the bounds within which seeds vary.
 
 use std::{
+    fmt,
     ops::Range,
     rc::Rc,
     sync::{Arc, atomic::AtomicU64},
@@ -79,6 +80,19 @@ pub(crate) struct Revocation {
     /// Whether only some inputs are refused.
     pub by_input: bool,
     pub by_panicking: bool,
+}
+
+impl fmt::Display for Revocation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.by_panicking { "panics on" } else { "refuses" };
+        let which = if self.by_input { "some inputs" } else { "every call" };
+        write!(out, "the authorizer {verb} {which}")?;
+        match self.during {
+            Range { start: 0, end: Millis::MAX } => Ok(()),
+            Range { start, end: Millis::MAX } => write!(out, " from {start} ms on"),
+            Range { start, end } => write!(out, " from {start} to {end} ms"),
+        }
+    }
 }
 
 impl Default for Scenario {
@@ -241,12 +255,14 @@ impl Scenario {
         plainest.insert("max_result_bytes".into(), 2048.into());
         let differing = own.iter().filter(|&(key, value)| plainest.get(key) != Some(value));
         let differing = differing.filter(|&(key, value)| {
-            key != "tools" || *value != serde_json::json!(stock::CATALOGS[0])
+            let is_plainest = key == "tools" && *value == serde_json::json!(stock::CATALOGS[0]);
+            !is_plainest && key != "revocation"
         });
         let words: Vec<_> = differing
             .map(|(key, value)| {
                 format!("{key} {}", value.to_string().replace('"', "").replace(',', ", "))
             })
+            .chain(self.revocation.as_ref().map(Revocation::to_string))
             .collect();
         (!words.is_empty()).then(|| words.join(", "))
     }

@@ -118,10 +118,13 @@ fn request(params: Json<'_>) -> String {
     let news: Vec<_> =
         messages[since..].iter().map(|message| blocks(message.get("content"), 36)).collect();
     let mode = if params.get("tools").exists() { Mode::of(params).name() } else { "no tools" };
-    format!(
-        "ask ({mode}): {}",
-        if news.is_empty() { "nothing new".into() } else { news.join(" | ") }
-    )
+    match messages.last() {
+        Some(last) if news.is_empty() => {
+            format!("ask ({mode}), ending on the model's {}", blocks(last.get("content"), 36))
+        }
+        Some(_) => format!("ask ({mode}): {}", news.join(" | ")),
+        None => format!("ask ({mode}): no messages"),
+    }
 }
 
 fn reply(result: Json<'_>) -> String {

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use samploop::{ToolResult, admit::Party};
+use samploop::{
+    ToolResult,
+    admit::Party,
+    machine::{AuditEvent, Refusal},
+};
 
 use super::{Script, Trace};
 use crate::{
@@ -22,7 +26,7 @@ pub(super) fn record(trace: &Trace, trial: &mut Trial<Script>) {
         at_fault = trial.events.len();
         for (index, made) in outputs.iter().enumerate() {
             let is_culprit = number == trace.exchanges.len() && trace.culprit == Some(index);
-            if is_culprit || !matches!(made, Output::Audit(_)) {
+            if is_culprit || is_worth_showing(made) {
                 trial.output(Event { at: step.action.at, ..output(made, &mut calls) });
             }
             if is_culprit {
@@ -34,6 +38,27 @@ pub(super) fn record(trace: &Trace, trial: &mut Trial<Script>) {
         }
     }
     trial.violations.extend(trace.violation.clone().map(|violation| (violation, at_fault)));
+}
+
+/// Of the audit events, only a refusal says something that no other line does.
+fn is_worth_showing(output: &Output) -> bool {
+    let Output::Audit(audit) = output else { return true };
+    matches!(audit.event, AuditEvent::Checked { refusal: Some(_), .. })
+}
+
+fn logged(event: &AuditEvent) -> String {
+    let AuditEvent::Checked { tool_use_id, refusal: Some(refusal), .. } = event else {
+        return format!("log: {event:?}");
+    };
+    let why = match refusal {
+        Refusal::UnknownTool => "no such tool",
+        Refusal::InvalidInput => "invalid input",
+        Refusal::Unauthorized => "not authorized",
+        Refusal::Withdrawn => "the tool was withdrawn",
+        Refusal::NotApproved => "not approved",
+        Refusal::Budget(limit) => limit.name(),
+    };
+    format!("refuses {tool_use_id:?}: {why}")
 }
 
 fn call<'a>(calls: &'a Calls, handle: &u64) -> &'a str {
@@ -86,7 +111,7 @@ fn output(output: &Output, calls: &mut Calls) -> Event {
         Output::Record(record) => {
             (Lane::Server, format!("record: {}", record.reason.name()), json(record))
         }
-        Output::Audit(audit) => (Lane::Server, format!("log: {:?}", audit.event), json(audit)),
+        Output::Audit(audit) => (Lane::Server, logged(&audit.event), json(audit)),
     };
     Event::note(Lane::Server, to, gist).with_payload(payload)
 }

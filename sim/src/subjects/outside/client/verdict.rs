@@ -8,6 +8,9 @@ use samploop::{
 
 use crate::{actors::request::Request, engine::Violation};
 
+/// The rules' own advice is for the server that sends such a request.
+const REFUSE: &str = "check each request before sampling it, and refuse this one with error -32602";
+
 /// The faults of a client, as `peer`, that answered `request` with `reply`.
 pub(super) fn sampled(
     request: &Request,
@@ -33,11 +36,10 @@ pub(super) fn sampled(
                 Rule::UnexpectedToolResult => Level::Policy,
                 _ => return None,
             };
-            Some(Violation::new(
-                finding.rule.code(),
-                level,
-                format!("the client samples a request that it should refuse: {}", finding.message),
-            ))
+            let why =
+                format!("the client samples a request that it should refuse: {}", finding.message);
+            let violation = Violation::new(finding.rule.code(), level, why);
+            Some(Violation { advice: Some(REFUSE), ..violation })
         });
     let malformed = admit::reply(reply, Mode::Auto, Some(peer.revision)).into_iter();
     let malformed =
