@@ -37,7 +37,7 @@ def drive(tmp_path):
 
 @pytest.mark.parametrize("api", ["chat", "messages", "responses"])
 def test_a_right_worker_gets_every_fault_and_no_finding(drive, api):
-    report = drive(subject(f"right/{api}"), 80, "--worker", "--cancel")
+    report = drive(subject(f"right/{api}"), 100, "--worker", "--cancel")
     assert not report["failures"] and not report["unreached"]
     assert report["agent"]["outlives_a_kill"] and report["agent"]["limit"] == 10
 

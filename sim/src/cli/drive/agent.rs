@@ -98,7 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     summary.asks_a_provider = true;
     summary.reachable = seen.reachable();
     summary.remarks.extend(seen.remarks(subject.converses()));
-    summary.remarks.extend((!may_wait).then(|| {
+    summary.remarks.extend((!may_wait && seen.could_be_kept_waiting()).then(|| {
         format!("Not tested: tools and streams that hang, which need --seeds {SEEDS_FOR_HANGS}.")
     }));
     summary.remarks.extend(

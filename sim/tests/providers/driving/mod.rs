@@ -99,8 +99,8 @@ fn our_own_loop_is_clean_under_each_kind_of_provider() {
 }
 
 #[test]
-fn a_right_worker_is_given_every_fault_and_passes() {
-    let report = Bench::with("worker").report("--worker --cancel --seeds 64");
+fn the_opening_gives_a_right_worker_every_fault_and_it_passes() {
+    let report = Bench::with("worker").report("--worker --cancel --seeds 24");
     assert_eq!((&report["failures"], &report["unreached"]), (&json!([]), &json!([])));
     for fault in ["cancel-in-tool", "kill-in-tool", "interleaved", "out-of-order", "error-burst"] {
         assert!(report["reached"][fault].as_u64() > Some(0), "{fault}");
@@ -192,7 +192,7 @@ fn what_the_tools_see_is_judged() {
 #[test]
 fn a_finished_call_must_not_be_forgotten() {
     finds("loses", "result-lost");
-    finds("restarts", "result-lost");
+    assert_eq!(finds("restarts", "result-lost").len(), 1);
 }
 
 #[test]

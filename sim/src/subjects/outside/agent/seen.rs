@@ -126,6 +126,11 @@ impl Seen {
         marks
     }
 
+    /// Whether it streams or has a tool that samploop plays.
+    pub fn could_be_kept_waiting(&self) -> bool {
+        self.applicable.contains(Mark::StreamDropped) || !self.aim.served.is_empty()
+    }
+
     /// How many deliveries are missing. A fault that is part of a known failure has done its job.
     fn distance(&self, goal: usize) -> usize {
         let forgets = self.aim.remembers == Some(false);

@@ -244,7 +244,10 @@ impl Run<'_, '_> {
         if !is_repeat {
             self.turn.failing_since = Some(Instant::now());
             let gist = timeline::errors(errors, response.status);
-            self.trial.input(Event::note(Lane::Model, Lane::Agent, gist).marked([errors.mark()]));
+            // A burst holds a single error, so what that causes is not reported again for it.
+            let single = (errors.mark() == Mark::ErrorBurst).then_some(Mark::RateLimited);
+            let marks = single.into_iter().chain([errors.mark()]);
+            self.trial.input(Event::note(Lane::Model, Lane::Agent, gist).marked(marks));
         }
         self.observer.failed(errors.failure);
         responder.send(response);
