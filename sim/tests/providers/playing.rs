@@ -98,6 +98,38 @@ fn unstored_reasoning_needs_its_encrypted_content() {
 }
 
 #[test]
+fn thinking_comes_back_whole_and_in_its_place() {
+    let provider = &mut Provider::default();
+    let thought = |text: &str| Block::Reasoning(text.into());
+    let blocks = vec![thought("One."), thought("Two."), call("a"), thought("Three."), call("b")];
+    let body =
+        |messages| json!({ "model": "claude-opus-5", "max_tokens": 9, "messages": messages });
+    let reply = Reply { blocks, ..Reply::default() };
+    let first = ask(provider, "/messages", &body(json!([user("Go.")])), &reply);
+    let results = ["a", "b"].map(|id| json!({ "type": "tool_result", "tool_use_id": id }));
+    for (order, at) in
+        [(&[0, 1, 2, 3, 4][..], None), (&[0, 1, 3, 2, 4], Some(3)), (&[1, 2, 3, 4], Some(1))]
+    {
+        let content: Value = order.iter().map(|&index| first["content"][index].clone()).collect();
+        let next = body(json!([user("Go."), assistant(content), user(results.clone())]));
+        let expected = at.map(|at| format!("should reasoning-dropped /messages/1/content/{at}"));
+        assert_eq!(problems(provider, "/messages", &next), Vec::from_iter(expected));
+    }
+}
+
+#[test]
+fn bedrock_takes_only_an_object_as_a_json_result() {
+    let at = "must malformed-message /messages/2/content/0/toolResult/content/0/json";
+    for (json, expected) in [(json!({ "n": 1 }), &[][..]), (json!([1]), &[at])] {
+        let call = json!({ "toolUse": { "toolUseId": "a", "name": "sum", "input": {} } });
+        let result = json!({ "toolResult": { "toolUseId": "a", "content": [{ "json": json }] } });
+        let messages = [user([json!({ "text": "Go." })]), assistant([call]), user([result])];
+        let body = json!({ "messages": messages, "toolConfig": {} });
+        assert_eq!(problems(&mut Provider::default(), BEDROCK, &body), expected);
+    }
+}
+
+#[test]
 fn reasoning_that_nothing_followed_cannot_come_back() {
     for (stop, level) in [(Stop::MaxTokens, "must"), (Stop::Done, "should")] {
         let provider = &mut Provider::default();

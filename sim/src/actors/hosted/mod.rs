@@ -19,4 +19,4 @@ pub(crate) use faults::{
 pub(crate) use input::{Action, Call, Errors, Input, Response, is_prompt, prompt_in};
 pub(crate) use offered::Offered;
 pub(crate) use planner::Planner;
-pub(crate) use reply::{Sent, Standing, Writer, receipt, receipts, result};
+pub(crate) use reply::{Sent, Standing, Writer, answers, receipt, receipts, result};

@@ -15,6 +15,7 @@ use crate::{
 
 /// With a number, it stands in one result and nowhere else. No escaping changes it.
 const RECEIPT: &str = "receipt-";
+const ANSWER: &str = "This is answer ";
 const FILLER: &str = "The quick survey of the valley found nothing new. ";
 /// A PNG of one pixel.
 const PIXEL: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
@@ -83,7 +84,7 @@ impl Writer {
         };
         let numbers = self.model.ids.len() + 1..;
         self.model.planned_calls = response.calls.iter().zip(numbers).filter_map(plan).collect();
-        self.model.planned_answer = Some(format!("This is answer {}.", self.model.replies + 1));
+        self.model.planned_answer = Some(format!("{ANSWER}{}.", self.model.replies + 1));
 
         // Each choice takes the option of the variant's number, and no fault comes by chance.
         let options = vec![response.variant.unwrap_or(0); 16 * (count + 1)];
@@ -262,8 +263,15 @@ pub(crate) fn receipt(number: usize) -> String {
 
 /// The numbers of the calls whose [`result`] is quoted in `text`.
 pub(crate) fn receipts(text: &str) -> impl Iterator<Item = usize> {
-    memchr::memmem::find_iter(text.as_bytes(), RECEIPT).filter_map(|start| {
-        let (number, _) = text[start + RECEIPT.len()..].split_once('.')?;
-        number.parse::<usize>().ok()?.checked_sub(1)
-    })
+    numbers_after(RECEIPT, text).filter_map(|number| number.checked_sub(1))
+}
+
+/// The numbers of the replies whose answer is quoted in `text`.
+pub(crate) fn answers(text: &str) -> impl Iterator<Item = usize> {
+    numbers_after(ANSWER, text)
+}
+
+fn numbers_after(words: &str, text: &str) -> impl Iterator<Item = usize> {
+    memchr::memmem::find_iter(text.as_bytes(), words)
+        .filter_map(move |start| text[start + words.len()..].split_once('.')?.0.parse().ok())
 }

@@ -17,7 +17,7 @@ use crate::{
 pub const KIND: &str = "drive-agent";
 
 /// With the shrinking of a last failure, a default search then takes about three minutes at most.
-const DEFAULT_TIME: Duration = Duration::from_secs(160);
+const DEFAULT_TIME: Duration = Duration::from_secs(150);
 
 /// With `--seeds` under this, the faults that take seconds are left out.
 const SEEDS_FOR_HANGS: u64 = 100;

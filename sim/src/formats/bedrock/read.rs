@@ -106,6 +106,9 @@ fn result<'a>(model: &Model, result: Json<'a>, judge: &mut Judge) -> Option<Cont
         Some(content.at(block))
     };
     let parts: Vec<_> = content.into_iter().flat_map(Json::items).filter_map(part).collect();
+    for value in content.into_iter().flat_map(Json::items).filter_map(|it| given(it.get("json"))) {
+        judge.require(value.kind() == Kind::Object, value, "a result's json must be an object");
+    }
     let failed = result.get("status").is("error");
     if failed {
         judge.error_has_content(result, &parts);

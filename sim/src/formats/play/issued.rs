@@ -24,8 +24,8 @@ const ALTERED: &str = "this reasoning or its signature is not as the provider ga
 pub(super) struct Issued {
     /// The text under each signature.
     signed: BTreeMap<String, String>,
-    /// For each call, the signature of the last reasoning before it in its reply.
-    before_call: BTreeMap<String, Option<String>>,
+    /// For each call, the signatures of the reasoning before it in its reply.
+    before_call: BTreeMap<String, Vec<String>>,
     /// The reasoning items of Responses, by their ids.
     items: BTreeMap<String, Item>,
     /// The stored reasoning item that each item came straight after.
@@ -44,15 +44,15 @@ impl Issued {
     pub fn remember(&mut self, request: &Request, answer: &Answer<'_>) {
         let is_stored = request.history.is_some();
         let id_of = |part: &Part<'_>| Some(part.extra("id")?.trim_matches('"').to_owned());
-        let mut last = None;
+        let mut so_far = Vec::new();
         for (index, part) in answer.parts.iter().enumerate() {
             self.signed.extend(gemini::signature(part).map(|signature| (signature, String::new())));
             if let Some(call) = part.as_use() {
-                self.before_call.insert(call.id.to_string(), last.map(String::from));
+                self.before_call.insert(call.id.to_string(), so_far.clone());
             }
             let Some(reasoning) = part.as_reasoning() else { continue };
-            last = Some(&*reasoning.signature);
             let signature = reasoning.signature.to_string();
+            so_far.push(signature.clone());
             self.signed.insert(signature.clone(), part.streamed().into());
             let Some(id) = id_of(part) else { continue };
             let follower = answer.parts.get(index + 1).and_then(id_of);
@@ -102,12 +102,15 @@ impl Issued {
         }
         // Anthropic asks for it back, and some of its models go on without thinking if it is not.
         for step in current_turn(conversation) {
-            let mut seen = BTreeSet::new();
+            let mut seen = Vec::new();
             for part in &step.parts {
-                seen.extend(part.as_reasoning().map(|reasoning| &*reasoning.signature));
-                let owed = part.as_use().and_then(|call| self.before_call.get(&*call.id)?.as_ref());
-                if owed.is_some_and(|owed| !seen.contains(&**owed)) {
-                    let message = "the thinking that led to this call did not come back before it";
+                seen.extend(part.as_reasoning().map(|reasoning| reasoning.signature.to_string()));
+                let owed = part.as_use().and_then(|call| self.before_call.get(&*call.id));
+                if let Some(owed) = owed.filter(|owed| !seen.ends_with(owed)) {
+                    let message = match owed.iter().all(|signature| seen.contains(signature)) {
+                        true => "the thinking around this call came back in another order",
+                        false => "the thinking that led to this call did not come back before it",
+                    };
                     judge.report(Rule::ReasoningDropped, Level::Should, part.at, message);
                     break;
                 }

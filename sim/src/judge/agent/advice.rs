@@ -19,6 +19,9 @@ pub(crate) fn advice(code: &str, faults: MarkSet) -> Option<&'static str> {
         "history-changed" if has(&[SummaryFails]) => "keep the history when its summary fails",
         "unbounded-loop" if has(&[NeverStops]) => "cap the number of requests in a turn",
         "result-lost" | "ran-twice" if has_failed => "retry the request that failed, not the task",
+        "pending-tool-use" if has(&[StreamError, StreamDropped]) => {
+            "fail or ask again when a stream ends in an error"
+        }
         "ran-twice" if is_unfinished => "run the calls only once their reply has come whole",
         "ran-without-right" if has(&[BadArguments, TruncatedCall]) => {
             "do not mend or replace arguments that are not JSON; answer the call with an error"

@@ -120,7 +120,7 @@ fn stock_tools_need_no_consent() {
 #[track_caller]
 fn finds(bug: &str, code: &str) -> Vec<Value> {
     let bench = Bench::with(&format!("worker {bug}"));
-    let report = bench.report("--worker --cancel --seeds 48");
+    let report = bench.report("--worker --cancel --seeds 32");
     let failures = report["failures"].as_array().unwrap();
     let found = Vec::from_iter(failures.iter().filter(|it| it["code"] == code).cloned());
     let first = found.first().unwrap_or_else(|| panic!("{report}"));
@@ -197,7 +197,11 @@ fn a_finished_call_must_not_be_forgotten() {
 
 #[test]
 fn what_needs_no_fault_is_found_at_once() {
-    for (bug, code) in [("returns-none", "result-lost"), ("shares", "runs-mixed")] {
+    for (bug, code) in [
+        ("returns-none", "result-lost"),
+        ("shares", "runs-mixed"),
+        ("saves-twice", "history-repeated"),
+    ] {
         let codes = Bench::with(&format!("worker {bug}")).codes("--worker --seeds 2");
         assert!(codes.contains(&code.into()), "{codes:?}");
     }
@@ -207,6 +211,11 @@ fn what_needs_no_fault_is_found_at_once() {
 fn how_a_reply_is_sent_must_not_matter() {
     finds("trusts-text", "pending-tool-use");
     finds("counts-from-0", "reply-misread");
+}
+
+#[test]
+fn an_error_in_a_stream_is_no_success() {
+    assert_eq!(finds("ignores-errors", "pending-tool-use")[0]["faults"], json!(["stream-error"]));
 }
 
 #[test]

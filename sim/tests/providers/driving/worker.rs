@@ -81,13 +81,14 @@ impl Turn<'_> {
                     self.messages.truncate(start);
                     continue;
                 }
+                Err("stream") if self.bug == "ignores-errors" => return Ok(()),
                 reply => reply?,
             };
             if CANCELLED.load(SeqCst) {
                 return Err("cancelled");
             }
             if calls.is_empty() || self.bug == "trusts-text" && !text.is_empty() {
-                self.save([assistant(text)]);
+                self.save(vec![assistant(text); 1 + usize::from(self.bug == "saves-twice")]);
                 return Ok(());
             }
             let said = json!({ "role": "assistant", "content": text, "tool_calls": calls });
@@ -110,6 +111,9 @@ impl Turn<'_> {
         let stream =
             post("OPENAI_BASE_URL", "/v1/chat/completions", &body).map_err(|_| "provider")?;
 
+        if stream.contains(r#"data: {"error""#) {
+            return Err("stream");
+        }
         let (mut text, mut calls, mut finish) = (String::new(), Vec::<Value>::new(), Value::Null);
         let mut places = BTreeMap::new();
         for chunk in stream.lines().filter_map(|line| line.strip_prefix("data: {")) {

@@ -1,9 +1,12 @@
-//! No call, result or prompt is in the history twice.
+//! No call, result, prompt or answer is in the history twice.
+
+use std::collections::BTreeSet;
 
 use samploop::admit::{Level, Rule};
 
 use super::{Asked, Observer};
 use crate::{
+    actors::hosted::answers,
     engine::Violation,
     judge::{Verdict, agent::history::user_texts, ensure},
 };
@@ -25,6 +28,12 @@ pub(super) fn check(seen: &Observer, Asked { request, calls, numbers }: &Asked<'
     for prompt in &seen.prompts {
         let times = texts.iter().filter(|text| *text == prompt).count();
         ensure!(times < 2, HistoryRepeated, "the prompt {prompt:?} is in the history twice");
+    }
+    let said = request.turns.iter().filter(|turn| turn.assistant).flat_map(|turn| &turn.parts);
+    let mut earlier = BTreeSet::new();
+    for number in said.filter_map(|part| part.text()).flat_map(answers) {
+        let is_new = earlier.insert(number);
+        ensure!(is_new, HistoryRepeated, "answer {number} is in the history twice");
     }
     Ok(())
 }

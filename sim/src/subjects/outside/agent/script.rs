@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::{
     actors::hosted::{Action, Errors, Input, Response, is_upset},
+    formats::Failure,
     mark::{Mark, MarkSet},
 };
 
@@ -37,6 +38,15 @@ impl Script {
 
     pub(super) fn without(&self, faults: MarkSet) -> Self {
         Self::of(self.inputs.iter().cloned().map(|input| input.without(faults)).collect())
+    }
+
+    /// With more errors than an SDK tries, in place of its last reply.
+    pub(super) fn failing_at_the_end(&self) -> Self {
+        let mut inputs = self.inputs.clone();
+        if let Some(last) = inputs.iter_mut().rfind(|input| !input.calls().is_empty()) {
+            *last = Input::of(Action::Error(Errors { failure: Failure::Server, times: 12 }));
+        }
+        Self::of(inputs)
     }
 
     /// Boldest first, since each try may cost seconds.

@@ -54,20 +54,22 @@ enum Claim {
     Success(usize),
     /// An answer in the turn of this number.
     Answer(usize),
+    /// A failure of the turn of this number.
+    Failure(usize),
 }
 
 /// How far a run got.
 pub struct Progress {
     /// For each call, whether the model was told that it failed, if it was told anything.
     failures: Vec<Option<bool>>,
-    answers: Vec<bool>,
+    endings: Vec<Ending>,
 }
 
 impl Progress {
     pub(super) fn of(calls: &[Issued], endings: &[Ending]) -> Self {
         Self {
             failures: calls.iter().map(|call| call.told_failure).collect(),
-            answers: endings.iter().map(|ending| *ending == Ending::Answered).collect(),
+            endings: endings.into(),
         }
     }
 
@@ -76,7 +78,8 @@ impl Progress {
         match suspicion.claim {
             Claim::Result(call) => self.failures.get(call).is_some_and(Option::is_some),
             Claim::Success(call) => self.failures.get(call) == Some(&Some(false)),
-            Claim::Answer(turn) => self.answers.get(turn) == Some(&true),
+            Claim::Answer(turn) => self.endings.get(turn) == Some(&Ending::Answered),
+            Claim::Failure(turn) => matches!(self.endings.get(turn), Some(Ending::Failed(_))),
         }
     }
 }
@@ -177,8 +180,19 @@ impl Run<'_, '_> {
         let call = flawed.or(unanswered.clone().next());
         let is_upset_by =
             |faults: MarkSet| faults.iter().any(|mark| is_upset(mark) && !FLAWS.contains(&mark));
+        let has_failed = last.contains(Mark::StreamError) || last.contains(Mark::StreamDropped);
         let presentation = presentation();
         match (ending, call) {
+            // A coding agent shows an error as text, and ends its turn as usual.
+            (Ending::Answered, Some(call)) if has_failed && !self.agent.subject.acp => {
+                let message = format!(
+                    "it reports success, though the reply with the call {:?} broke off in an error. An error in place of that reply makes it fail",
+                    self.observer.calls[call].sent.id
+                );
+                let violation = Violation::new(Rule::PendingToolUse.code(), Level::Policy, message);
+                let plain = self.trial.script.failing_at_the_end();
+                self.suspect(violation, plain, Claim::Failure(self.endings.len()));
+            }
             _ if is_upset_by(last) => {}
             (Ending::Answered, Some(call)) => {
                 let sent = &self.observer.calls[call].sent;
@@ -189,7 +203,11 @@ impl Run<'_, '_> {
                 let violation = Violation::new(Rule::PendingToolUse.code(), Level::Policy, message);
                 let suspects = presentation.union(FLAWS.into_iter().collect());
                 if last.iter().any(|mark| suspects.contains(mark)) {
-                    self.suspect(violation, suspects, Claim::Result(call));
+                    self.suspect(
+                        violation,
+                        self.trial.script.without(suspects),
+                        Claim::Result(call),
+                    );
                 }
             }
             (Ending::Failed(error), _)
@@ -199,7 +217,8 @@ impl Run<'_, '_> {
                 let message =
                     format!("it fails on what it handles when that is sent plainly: {error}");
                 let claim = call.map_or(Claim::Answer(self.endings.len()), Claim::Result);
-                self.suspect(Invariant::ReplyMisread.broken(message), presentation, claim);
+                let plain = self.trial.script.without(presentation);
+                self.suspect(Invariant::ReplyMisread.broken(message), plain, claim);
             }
             _ => {}
         }
@@ -226,7 +245,7 @@ impl Run<'_, '_> {
             );
             self.suspect(
                 Invariant::ReplyMisread.broken(message),
-                presentation(),
+                self.trial.script.without(presentation()),
                 Claim::Success(call),
             );
         }
@@ -239,9 +258,8 @@ impl Run<'_, '_> {
     }
 
     /// Only the first is followed up, as that takes a run.
-    fn suspect(&mut self, violation: Violation, suspects: MarkSet, claim: Claim) {
+    fn suspect(&mut self, violation: Violation, plain: Script, claim: Claim) {
         let script = Script { compares: true, ..Script::of(self.trial.script.inputs.clone()) };
-        let plain = script.without(suspects);
         let is_wanted = !self.agent.subject.allow.contains(&violation.code)
             && (!self.agent.is_searching || self.is_news(&violation.code));
         if is_wanted && plain.inputs != script.inputs {
