@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -50,8 +51,10 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
 
 /// The state, the parent and the group, which follow the program's name in `stat`.
 fn fields(folder: &Path) -> Option<[String; 3]> {
-    let stat = fs::read(folder.join("stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
+    // One read holds them, where reading it all takes six. This runs for every thread at every look.
+    let mut stat = [0; 128];
+    let length = fs::File::open(folder.join("stat")).ok()?.read(&mut stat).ok()?;
+    let stat = String::from_utf8_lossy(&stat[..length]);
     let mut fields = stat.rsplit_once(") ")?.1.split(' ').map(String::from);
     Some([fields.next()?, fields.next()?, fields.next()?])
 }
