@@ -92,7 +92,7 @@ def test_a_listed_bug_of_a_framework_replays(name):
     folder = HERE / "frameworks"
     file = folder / f"failures/{name}.json"
     saved = json.loads(file.read_text())
-    command = [python("agents"), "-B", *saved["command"][1:]]
+    command = [python("agents"), "-B", *saved["subject"]["command"][1:]]
     replay = [SAMPLOOP, "replay", file, "--format", "json", "--", *command]
     done = subprocess.run(replay, capture_output=True, text=True, cwd=folder)
     assert done.returncode == 1, done.stderr
