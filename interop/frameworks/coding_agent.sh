@@ -66,9 +66,6 @@ openhands)
 {"kind": "Agent", "tools": [],
  "llm": {"model": "openai/gpt-4.1", "api_key": "dummy", "base_url": "$OPENAI_BASE_URL", "usage_id": "agent"}}
 END
-    write .openhands/mcp.json <<END
-{"mcpServers": {"samploop": {"transport": "http", "url": "$SAMPLOOP_TOOLS_URL"}}}
-END
     export LITELLM_LOCAL_MODEL_COST_MAP=True OPENHANDS_SUPPRESS_BANNER=1 HF_HUB_OFFLINE=1
     export FASTMCP_CHECK_FOR_UPDATES=off GIT_ALLOW_PROTOCOL=file
     exec openhands acp

@@ -76,9 +76,13 @@ impl Provider {
 
     /// Says `reply` as the provider would, and remembers it as the provider would.
     pub fn reply(&mut self, request: &Request, reply: &Reply) -> Response {
+        self.send(request, &request.as_sent(reply))
+    }
+
+    /// The same, for a `reply` that is already [as it is sent](Request::as_sent).
+    pub(crate) fn send(&mut self, request: &Request, reply: &Reply) -> Response {
         self.responses += 1;
-        let reply = request.as_sent(reply);
-        let answer = answer::of(request, &reply, self.responses);
+        let answer = answer::of(request, reply, self.responses);
         let is_whole = reply.delivery.break_off.is_none();
         let body = delivery::body(request.format, &answer);
         self.issued.remember(request, &answer);

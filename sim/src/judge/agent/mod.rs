@@ -159,12 +159,13 @@ impl Observer {
     }
 
     /// The likeliest of the calls with these arguments, or else a broken one that they could be
-    /// made from.
+    /// made from. An older call with the same arguments is less likely than any of the last reply.
     fn call_for(&self, tool: &str, arguments: &Value) -> Option<usize> {
         let rank = |(number, call): (usize, &Issued)| {
             let Sent { standing, arguments: given, .. } = &call.sent;
             let is_named = call.sent.tool.ends_with(tool);
-            let is_open = !call.has_started && call.round == self.rounds;
+            let is_newest = call.round == self.rounds;
+            let is_open = !call.has_started && is_newest;
             let fit = match standing {
                 Standing::Broken if is_named && is_open => 0,
                 Standing::Broken => return None,
@@ -175,7 +176,7 @@ impl Observer {
                 Standing::Invalid | Standing::Unknown => 1,
                 _ => 2 + u8::from(keeps(arguments, given)),
             };
-            Some((is_named, fit, is_open, call.round, std::cmp::Reverse(number)))
+            Some((is_named, is_newest, fit, is_open, call.round, std::cmp::Reverse(number)))
         };
         self.calls.iter().enumerate().filter_map(rank).max().map(|(.., number)| number.0)
     }

@@ -12,13 +12,16 @@ use std::{
 use super::*;
 
 fn drive(agent: &str, options: &str) -> Output {
-    let (bench, home) = (Bench::with(""), tempfile::tempdir().unwrap());
+    samploop(&Bench::with(""), agent, &format!("drive agent --acp --format json {options}"))
+}
+
+fn samploop(bench: &Bench, agent: &str, arguments: &str) -> Output {
+    let home = tempfile::tempdir().unwrap();
     // A relative path has to hold, although the agent is started elsewhere.
     std::os::unix::fs::symlink(env::current_exe().unwrap(), bench.0.path().join("coder")).unwrap();
     let mut command = bench.samploop();
     command.env("HOME", home.path()).env("TRAITS", agent);
-    command.args(["drive", "agent", "--acp", "--format", "json"]);
-    command.args(options.split_whitespace()).args(["--", "./coder"]);
+    command.args(arguments.split_whitespace()).args(["--", "./coder"]);
     command.args(["--exact", "driving::acp::agent", "--ignored", "--nocapture"]).output().unwrap()
 }
 
@@ -85,6 +88,23 @@ fn a_denial_or_a_cancel_that_is_ignored_is_found() {
         failures.contains("ran-without-right") && failures.contains("cancel-ignored"),
         "{failures}"
     );
+}
+
+#[test]
+fn a_call_is_cut_once_and_not_taken_for_an_earlier_one() {
+    let reply = json!({ "calls": [{ "tool": "samploop_status", "arguments": {} }] });
+    let inputs = json!([{ "reply": reply }, { "reply": reply, "marks": ["truncated-call"] }]);
+    let subject = json!({ "acp": true, "max_requests": 9, "allow": [], "call": [], "call_all": false, "skip_tool": [] });
+    let file = json!({
+        "version": 1, "kind": "drive-agent", "seed": 0, "code": "ran-without-right", "level": "policy",
+        "message": "", "subject": subject, "timeout_ms": 30_000, "steps": { "inputs": inputs },
+    });
+    let bench = Bench::with("");
+    std::fs::write(bench.0.path().join("cut.json"), file.to_string()).unwrap();
+    let Output { stdout, stderr, .. } =
+        samploop(&bench, "http fills-in runs-cut", "replay cut.json");
+    let shown = String::from_utf8([stdout, stderr].concat()).unwrap();
+    assert!(shown.contains(r#"samploop_status runs for "call_2""#), "{shown}");
 }
 
 #[test]
@@ -247,7 +267,12 @@ impl Agent {
             let body = json!({ "model": "gpt-4.1", "messages": history, "tools": Vec::from_iter(tools.iter().map(offer)) });
             let url = env::var("OPENAI_BASE_URL").unwrap() + "/chat/completions";
             let choice = self.work(move || post(&url, &body))?["choices"][0].clone();
-            if !["stop", "tool_calls"].iter().any(|reason| choice["finish_reason"] == *reason) {
+            if choice["finish_reason"] == "length" && self.is("runs-cut") {
+                assert_eq!(choice["message"]["tool_calls"][0]["function"]["arguments"], "{");
+            } else if !["stop", "tool_calls"]
+                .iter()
+                .any(|reason| choice["finish_reason"] == *reason)
+            {
                 return Some("refusal");
             }
             let calls = choice["message"]["tool_calls"].as_array().cloned().unwrap_or_default();

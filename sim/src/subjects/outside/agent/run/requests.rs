@@ -278,7 +278,7 @@ impl Run<'_, '_> {
         self.held.begin_round(faults, calls.len());
         self.observer.replied(calls);
 
-        let written = self.provider.reply(request, &reply);
+        let written = self.provider.send(request, &reply);
         let pauses = [
             Mark::CancelInStream,
             Mark::KillInStream,
