@@ -57,6 +57,7 @@ pub(super) struct Frame {
     /// Whole rounds only, between commas.
     #[serde(deserialize_with = "long_text")]
     pub history: String,
+    #[serde(deserialize_with = "sorted_set")]
     pub ids: BTreeSet<CompactString>,
     /// The mode of the next request, if no ceiling is near.
     pub mode: Mode,
@@ -119,6 +120,13 @@ pub(super) struct Use {
 fn long_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let bytes = <&[u8]>::deserialize(deserializer)?;
     simdutf8::basic::from_utf8(bytes).map(Into::into).map_err(serde::de::Error::custom)
+}
+
+/// Serde would search the set for the place of each id, and they are stored in order.
+fn sorted_set<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeSet<CompactString>, D::Error> {
+    Vec::deserialize(deserializer).map(BTreeSet::from_iter)
 }
 
 /// What the rules take the source of replies for.

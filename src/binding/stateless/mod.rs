@@ -24,6 +24,8 @@ pub use memory::MemoryLedger;
 pub use request::Request;
 pub use retry::{Resumed, Retry};
 pub use seal::Keyring;
+#[cfg(feature = "rmcp")]
+pub(crate) use turn::requests_and_state;
 pub use turn::{Conclusion, Turn};
 
 /// What answers the client's request: the JSON of a result, or an error.

@@ -184,13 +184,24 @@ pub(super) fn input_key(state: &State, request: Key) -> CompactString {
     key
 }
 
+const BEFORE_REQUESTS: &str = r#"{"resultType":"input_required","inputRequests":"#;
+const BEFORE_STATE: &str = r#","requestState":""#;
+
 fn input_required(state: &State, request: Key, params: &str, sealed: &str) -> String {
     let method = if state.question.is_some() { ELICITATION_METHOD } else { SAMPLING_METHOD };
     let mut result = String::with_capacity(params.len() + sealed.len() + 160);
+    result.raw(BEFORE_REQUESTS).raw(r#"{""#).raw(&input_key(state, request));
+    result.raw(r#"":{"method":""#).raw(method).raw(r#"","params":"#).raw(params).raw("}}");
+    result.raw(BEFORE_STATE).raw(sealed).raw(r#""}"#);
     result
-        .raw(r#"{"resultType":"input_required","inputRequests":{""#)
-        .raw(&input_key(state, request));
-    result.raw(r#"":{"method":""#).raw(method).raw(r#"","params":"#).raw(params);
-    result.raw(r#"}},"requestState":""#).raw(sealed).raw(r#""}"#);
-    result
+}
+
+/// The `inputRequests` and the state of a result that [`input_required`] wrote, without parsing
+/// the history in it.
+#[cfg(feature = "rmcp")]
+pub(crate) fn requests_and_state(result: &str) -> Option<(&str, &str)> {
+    let fields = result.strip_prefix(BEFORE_REQUESTS)?.strip_suffix(r#""}"#)?;
+    // A sealed state has no comma.
+    let (requests, state) = fields.split_at(memchr::memrchr(b',', fields.as_bytes())?);
+    Some((requests, state.strip_prefix(BEFORE_STATE)?))
 }

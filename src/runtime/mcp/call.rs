@@ -11,7 +11,10 @@ use rmcp::{
 
 use super::{error_data, input, session::Session, transport, unrepresentable};
 use crate::{
-    binding::{stateless::Request, tool_result},
+    binding::{
+        stateless::{Request, requests_and_state},
+        tool_result,
+    },
     machine::{Failure, Key, Record, Task},
     protocol::{Capabilities, Document, Json, Peer, Revision, SAMPLING_METHOD},
     runtime::{
@@ -204,15 +207,14 @@ fn peer_of(context: &Context) -> Peer {
 /// A handler can only return rmcp's types. They are built from the parts, since reading the whole
 /// would buffer the history once for each untagged enum around it.
 fn typed(result: &str, as_text: bool) -> serde_json::Result<CallToolResponse> {
-    let document = Document::parse(result)?;
-    let [requests, state] = document.root().fields(["inputRequests", "requestState"]);
-    let Some(state) = state.as_str() else {
+    let Some((requests, state)) = requests_and_state(result) else {
         return serde_json::from_str(result).map(CallToolResponse::Complete);
     };
     if as_text {
-        return Ok(transport::input_required(requests.raw(), state.into_owned()).into());
+        return Ok(transport::input_required(requests, state.into()).into());
     }
-    let requests = requests.members().map(|(key, request)| {
+    let document = Document::parse(requests)?;
+    let requests = document.root().members().map(|(key, request)| {
         let request = if request.get("method").is(SAMPLING_METHOD) {
             let params: CreateMessageRequestParams =
                 serde_json::from_str(request.get("params").raw())?;
@@ -223,5 +225,5 @@ fn typed(result: &str, as_text: bool) -> serde_json::Result<CallToolResponse> {
         Ok((key.as_str().unwrap_or_default().into_owned(), request))
     });
     let requests = requests.collect::<serde_json::Result<_>>()?;
-    Ok(InputRequiredResult::new(Some(requests), Some(state.into_owned())).into())
+    Ok(InputRequiredResult::new(Some(requests), Some(state.into())).into())
 }

@@ -170,10 +170,17 @@ impl<T> Lines<T> {
                     // Another tool may be passing on a stranger's result.
                     Document::parse(&requests)?;
                     result.meta.take_if(|meta| meta.0.is_empty());
+                    // serde_json would look at each of its bytes in turn.
+                    let state = result.request_state.take();
                     let fields = to_string(result)?;
-                    let mut line = open(id, requests.len() + fields.len())?;
+                    let bytes =
+                        requests.len() + fields.len() + state.as_ref().map_or(0, String::len);
+                    let mut line = open(id, bytes)?;
                     // `resultType` stays first: a reader that tries each type in turn stops there.
                     line.raw(r#","result":"#).raw(fields.strip_suffix('}').unwrap_or_default());
+                    if let Some(state) = state {
+                        line.raw(r#","requestState":"#).string(&state);
+                    }
                     line.raw(r#","inputRequests":"#).unbroken(&requests).raw("}}");
                     return Ok(line);
                 }
