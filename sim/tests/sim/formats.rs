@@ -70,6 +70,16 @@ fn a_suspended_run_resumes_and_a_record_reads_back() {
 }
 
 #[test]
+fn a_run_of_the_first_layout_keeps_its_distrust() {
+    /// Where the sample has that layout's one flag for it.
+    const TAINTED: usize = 0x6f;
+    let mut bytes = sample("suspended-1.bin");
+    bytes[TAINTED] = 1;
+    let trust = finish(Run::resume(config(), &bytes).unwrap()).trust.unwrap();
+    assert_eq!((trust.untrusted, trust.in_doubt), (["earlier messages".into()].into(), false));
+}
+
+#[test]
 fn sealed_state_opens() {
     let (keys, state) = (Keyring::new(SECRET), String::from_utf8(sample("state-1.txt")).unwrap());
     let responses = format!(r#"{{"sample-0":{ANSWER}}}"#);

@@ -8,6 +8,7 @@ mod gated;
 mod ledger;
 mod lines;
 mod ours;
+mod own_model;
 mod pipe;
 mod played;
 mod probes;

@@ -4,7 +4,7 @@ use super::OnRuntime;
 use crate::{
     actors::server::Condition,
     judge::{Verdict, ensure, runtime::SWEEP_MS},
-    subjects::runtime::{board::lock, probes},
+    subjects::runtime::{board::lock, own_model, probes},
 };
 
 impl OnRuntime {
@@ -35,6 +35,9 @@ impl OnRuntime {
             probes::anonymous_room(&self.executor, places)?;
         }
         let is_listed = self.has(&Condition::SpareModel) || scenario.task.answer_type.is_some();
+        if scenario.elicits && scenario.revision.is_stateless() {
+            own_model::check(scenario.approver)?;
+        }
         if scenario.task.task_tools.is_some() {
             probes::unknown_tool(&self.executor, &replica.runner)?;
         }
