@@ -10,8 +10,9 @@ const messages = [{ role: "user", content: [{ text: "What time is it?" }] }];
 for (let round = 0; round < 10; round++) {
   const request = client.request({ ":method": "POST", ":path": "/model/us.amazon.nova-pro-v1:0/converse" });
   const { output, stopReason } = await json(request.end(JSON.stringify({ messages, toolConfig })));
-  if (stopReason !== "tool_use") process.exit(stopReason === "end_turn" ? 0 : 1);
+  if (!["tool_use", "end_turn"].includes(stopReason)) process.exit(1);
   const content = output.message.content.filter((block) => block.toolUse);
+  if (!content.length) process.exit(0);
   const answer = ({ toolUse }) => ({ toolResult: { toolUseId: toolUse.toolUseId, content: [{ text: "Noon." }] } });
   messages.push({ role: "assistant", content }, { role: "user", content: content.map(answer) });
 }
