@@ -83,6 +83,7 @@ marks! {
         PanicsAtOnce "panics-at-once" "A tool or the approver panics before it returns a future.",
         DroppedFuture "dropped-future" "A cancelled call's future is dropped, wherever it waits.",
         SmallPipe "small-pipe" "Lines are read and written in pieces.",
+        Echo "echo" "Each response comes in one read with a second that says something else.",
         ReaderStops "reader-stops" "The client reads only what it must in order to answer.",
         RmcpTransport "rmcp-transport" "The server is on rmcp's own transport.",
         NotSignedIn "not-signed-in" "The principal hook refuses a call.",
@@ -220,6 +221,11 @@ marks! {
         OddPolicy "odd-policy" "The policy reader gets a file that may be unsound.",
         OddEvents "odd-events" "A run or the ledger gets events that no party would cause.",
         DamagedState "damaged-state" "A suspended run or a sealed state is damaged or forged.",
+        StoredInput "stored-input" "A part gets an input that fuzzing has kept, as it is or mutated.",
+        OddCatalog "odd-catalog" "Nested loops lend each other in any order, and in circles.",
+        OddSecret "odd-secret" "The redactor gets a credential of any known shape, under patterns that overlap it.",
+        OddResponse "odd-response" "A direct connection gets any status, headers and size, and a quotation of its key.",
+        LongOutage "long-outage" "A shared ledger is down for about as long as one of the timeouts.",
     }
     Decision {
         RanInParallel "ran-in-parallel" "Calls overlapped.",

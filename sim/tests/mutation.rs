@@ -42,7 +42,7 @@ fn seeds(start: u64, end: u64) -> Result<()> {
 fn corpus(name: &str) -> Result<()> {
     let target = fuzz::TARGETS.iter().find(|target| target.name == name);
     let target = target.with_context(|| format!("no fuzz target is called {name}"))?;
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus/fuzz").join(name);
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(name);
     let mut inputs = Vec::new();
     for file in fs::read_dir(folder)? {
         let file = file?;

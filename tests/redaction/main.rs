@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[path = "../../sim/src/fuzz/seeded/parts/credentials.rs"]
+mod credentials;
 mod shapes;
 mod survey;
 
@@ -14,7 +16,7 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-const HARMLESS: &str = include_str!("harmless.txt");
+use crate::credentials::HARMLESS;
 
 /// Texts with one secret, each beside what must become of it.
 fn examples() -> Vec<(String, String)> {

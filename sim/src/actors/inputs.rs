@@ -129,6 +129,16 @@ fn neighbours(value: &Value, schema: &Value) -> Vec<Value> {
     near
 }
 
+/// A text that fits `pattern`, or an empty one if that is no regular expression.
+#[cfg(feature = "cli")]
+pub(crate) fn matching(choices: &mut Choices<'_>, pattern: &str) -> String {
+    let mut text = String::new();
+    if let Ok(pattern) = regex_syntax::parse(pattern) {
+        Maker { root: &Value::Null, choices, fuel: MAX_SIZE }.matching(&pattern, &mut text);
+    }
+    text
+}
+
 struct Maker<'a, 'c> {
     root: &'a Value,
     choices: &'a mut Choices<'c>,

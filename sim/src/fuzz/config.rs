@@ -157,7 +157,7 @@ fn fits_exactly(config: Loop) -> Verdict {
 }
 
 /// A run whose model answers at once: its request, which must be within its policy, and its record.
-fn converse(config: Loop) -> Result<(Option<Value>, Option<Record>), Violation> {
+pub(super) fn converse(config: Loop) -> Result<(Option<Value>, Option<Record>), Violation> {
     let (config, peer) = (Arc::new(config), Peer::with_tools(Revision::V2025_11_25));
     let mut run = Run::start(config.clone(), Task::new("go"), peer, Hex([0; 16]), 0);
     let (mut sent, mut record) = (None, None);

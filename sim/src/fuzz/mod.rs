@@ -38,7 +38,7 @@ pub use crate::{engine::Violation, judge::reference};
 /// One fuzz target.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
-    /// Its name in `fuzz/` and in `corpus/fuzz/`.
+    /// Its name in `fuzz/` and in `sim/corpus/`.
     pub name: &'static str,
     /// How it reads its bytes.
     pub input: Input,

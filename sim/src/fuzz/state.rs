@@ -62,8 +62,7 @@ fn play(script: &mut Script<'_>) -> Verdict {
 }
 
 fn sealed(script: &mut Script<'_>, setup: &Setup) -> Verdict {
-    let (keys, peer) =
-        (Keyring::new([7; 32]).accepting([8; 32]), Peer::with_tools(Revision::V2026_07_28));
+    let peer = Peer::with_tools(Revision::V2026_07_28);
     let request = Request {
         peer,
         principal: "owner",
@@ -85,6 +84,9 @@ fn sealed(script: &mut Script<'_>, setup: &Setup) -> Verdict {
     let offered =
         String::from_utf8_lossy(&damage(script, base.as_bytes(), donor.as_bytes())).into_owned();
 
+    let [before, after] = [(); 2].map(|()| script.pick([1, 0, 2, 20]));
+    let accepted = (10..10 + before).chain([8]).chain(40..40 + after);
+    let keys = accepted.fold(Keyring::new([7; 32]), |keys, secret| keys.accepting([secret; 32]));
     let genuine = offered == current || offered == older;
     let opened = Retry::open(&keys, &request, &offered, 0).is_ok();
     let recorded = keys.record_of(&Expired { state: offered.clone(), claimed: false }, 0).is_some();

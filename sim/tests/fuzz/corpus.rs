@@ -11,7 +11,7 @@ fn root() -> &'static Path {
 
 /// The names and contents of a target's inputs, in order.
 pub fn inputs(target: &Target) -> Vec<(String, Vec<u8>)> {
-    let files = fs::read_dir(root().join("corpus/fuzz").join(target.name)).unwrap();
+    let files = fs::read_dir(root().join("sim/corpus").join(target.name)).unwrap();
     let paths = files.map(|file| file.unwrap().path());
     let mut inputs: Vec<_> =
         paths.map(|path| (path.display().to_string(), fs::read(path).unwrap())).collect();

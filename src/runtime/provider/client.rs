@@ -2,7 +2,7 @@
 
 use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
-use reqwest::{Client, Url, header::HeaderMap, redirect};
+use reqwest::{Client, Url, redirect};
 use rustls::{ClientConfig, RootCertStore, crypto::CryptoProvider};
 use rustls_platform_verifier::BuilderVerifierExt;
 
@@ -10,10 +10,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A run sets its own, shorter limit. A client's gate has only this one.
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub(super) fn build(url: &Url, headers: HeaderMap) -> Result<Client, Box<dyn Error>> {
+pub(super) fn build(url: &Url) -> Result<Client, Box<dyn Error>> {
     let builder = Client::builder()
         .user_agent(concat!("samploop/", env!("CARGO_PKG_VERSION")))
-        .default_headers(headers)
         // reqwest drops `authorization` on the way to another host, but not `x-api-key` or the body.
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)

@@ -4,10 +4,10 @@ mod client;
 mod key;
 mod setup;
 
-use std::{fmt, time::SystemTime};
+use std::{fmt, sync::Arc, time::SystemTime};
 
 use reqwest::{
-    StatusCode, Url,
+    Method, Request, StatusCode, Url,
     header::{DATE, HeaderMap, RETRY_AFTER},
 };
 
@@ -29,7 +29,8 @@ const MAX_RESPONSE_BYTES: usize = 16 << 20;
 /// `samploop`.
 #[derive(Clone)]
 pub struct Provider {
-    client: reqwest::Client,
+    network: Arc<Network>,
+    headers: HeaderMap,
     api: Api,
     url: Url,
     key: Key,
@@ -40,10 +41,22 @@ pub struct Provider {
 #[doc = include_str!("../../../docs/providers.md")]
 struct ProvidersGuide;
 
+type Received = BoxFuture<'static, reqwest::Result<reqwest::Response>>;
+type Network = dyn Fn(Request) -> Received + Send + Sync;
+
 /// What to tell the run, and what to tell the operator.
 struct Trouble(Failure, String);
 
 impl Provider {
+    /// Gives each request to `network`, as a simulation does.
+    #[doc(hidden)]
+    pub fn sending_with(
+        self,
+        network: impl Fn(Request) -> Received + Send + Sync + 'static,
+    ) -> Self {
+        Self { network: Arc::new(network), ..self }
+    }
+
     async fn ask(&self, request: Sample) -> Result<Reply, Trouble> {
         let model = request.model.as_deref().unwrap_or(&self.model);
         let params = Document::parse(&request.params)
@@ -62,8 +75,10 @@ impl Provider {
     }
 
     async fn post(&self, mut outgoing: Outgoing) -> Result<Reply, Trouble> {
-        let post = self.client.post(self.url.clone()).body(std::mem::take(&mut outgoing.body));
-        let mut received = post.send().await?;
+        let mut request = Request::new(Method::POST, self.url.clone());
+        *request.headers_mut() = self.headers.clone();
+        *request.body_mut() = Some(std::mem::take(&mut outgoing.body).into());
+        let mut received = (self.network)(request).await?;
         let (status, headers) = (received.status(), std::mem::take(received.headers_mut()));
         let body = match read_body(received).await {
             // An error's status says enough without its body.

@@ -1,5 +1,8 @@
 //! Makes a connection from arguments, or from the variables that the official SDKs read.
 
+use std::sync::Arc;
+
+use futures_util::FutureExt;
 use reqwest::{
     Url,
     header::{HeaderMap, HeaderValue},
@@ -87,9 +90,9 @@ impl Provider {
         }
         let key = Key::new(key)?;
         key.add_to(&mut headers, key_header)?;
-        let client =
-            client::build(&url, headers).map_err(|error| SetupError::Client(causes(&*error)))?;
-        Ok(Self { client, api, url, key, model: model.into() })
+        let client = client::build(&url).map_err(|error| SetupError::Client(causes(&*error)))?;
+        let network = Arc::new(move |request| client.execute(request).boxed());
+        Ok(Self { network, headers, api, url, key, model: model.into() })
     }
 }
 

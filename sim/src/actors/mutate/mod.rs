@@ -56,6 +56,21 @@ pub fn once(json: &str, pick: &mut Pick<'_>) -> Option<String> {
     tree::apply(json, edits)
 }
 
+/// `json` with a field added to about half of its objects. Real messages have many optional
+/// fields at once, which single mutations seldom add up to.
+#[cfg(feature = "cli")]
+pub fn with_more_fields(json: &str, pick: &mut Pick<'_>) -> Option<String> {
+    let document = Document::parse(json).ok()?;
+    let values = tree::sites(document.root()).into_iter().map(|site| site.value);
+    let objects = values.chain([document.root()]).filter(|value| value.kind() == Kind::Object);
+    let edits = objects.filter_map(|object| {
+        let (key, value) =
+            (pick("one more field", 2) == 1).then(|| words::field(object, pick))??;
+        (!object.get(key).exists()).then(|| tree::set(object, key, value))
+    });
+    tree::apply(json, edits.collect())
+}
+
 /// `json` with a message, block or field of `donor` beside one of its own, or in its place.
 pub fn cross(json: &str, donor: &str, pick: &mut Pick<'_>) -> Option<String> {
     let (document, donor) = (Document::parse(json).ok()?, Document::parse(donor).ok()?);

@@ -18,6 +18,8 @@ pub(crate) enum Condition {
     Progress,
     /// Lines arrive in two parts, and are written in pieces of this many bytes.
     SmallPipe(usize),
+    /// Each response comes in one read with a second that says something else.
+    Echoes,
     /// From this step on, the client reads only what it must in order to answer.
     ReaderStops(usize),
     /// When the runs are over, the client sends far more than it reads.
@@ -161,6 +163,7 @@ fn harmless(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> {
     let mut conditions = Vec::new();
     conditions.extend(choices.strikes(Mark::Panics, 40).then_some(Condition::Panics));
     conditions.extend(choices.strikes(Mark::DroppedFuture, 40).then_some(Condition::DropsFutures));
+    conditions.extend(choices.strikes(Mark::Echo, 30).then_some(Condition::Echoes));
     if choices.strikes(Mark::SmallPipe, 25) {
         conditions.push(Condition::SmallPipe(choices.one_of("pipe bytes", [1000, 100, 7])));
     }

@@ -84,6 +84,11 @@ pub(crate) fn concealed<'a>(text: &'a str, policy: &Policy) -> Cow<'a, str> {
     if text.contains(SECRET_MARK) {
         spans.extend(COMMON.iter().chain(&OF_OWN_PATTERN).flat_map(|it| places(text, it)));
     }
+    covered(text, spans)
+}
+
+/// `text` with one mark for each group of `spans` that overlap.
+pub(crate) fn covered(text: &str, mut spans: Vec<Range<usize>>) -> Cow<'_, str> {
     if spans.is_empty() {
         return text.into();
     }

@@ -19,7 +19,7 @@ use crate::{
     fuzz::{Verdict, Violation, reference, violation::ensure},
 };
 
-/// It has used the id `a`.
+/// It has used one id, in place of `a`.
 const ASKED: &str = r#"{"maxTokens":16,"messages":[
     {"role":"assistant","content":{"type":"tool_use","id":"a","name":"sum","input":{}}},
     {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]}"#;
@@ -28,22 +28,29 @@ fn parsed(text: &str) -> Result<Document<'_>, Violation> {
     Document::parse(text).map_err(|error| crate::fuzz::broken("not-json", "", error))
 }
 
+/// The history has used `a`, or the id of the response's last call, which may have a twin.
 pub(super) fn read(api: Api, body: &str) -> Verdict {
+    read_after("a", api, body)?;
+    last_id(api, body).map_or(Ok(()), |id| read_after(&id, api, body))
+}
+
+fn read_after(used: &str, api: Api, body: &str) -> Verdict {
     let sent: Value = body.parse().unwrap_or_default();
+    let asked = ASKED.replace(r#""a""#, &Value::from(used).to_string());
     let response = Response {
         status: sent["status"].as_u64().map_or(200, |status| status as u16),
         retry_after: sent["retry-after"].as_str(),
         retry_after_ms: sent["retry-after-ms"].as_str(),
         body,
     };
-    let outcome = Outgoing::new(api, "asked", parsed(ASKED)?.root())
+    let outcome = Outgoing::new(api, "asked", parsed(&asked)?.root())
         .and_then(|outgoing| outgoing.outcome(&response));
     let read = outcome
         .map(|reply| (reply.result.parse().unwrap_or_default(), reply.usage))
         .map_err(|error| error.failure());
     let mut expected = reference::provider::outcome(api, "asked", &response);
     if let (Ok((read, _)), Ok((expected, _))) = (&read, &mut expected) {
-        take_new_ids(expected, read);
+        take_new_ids(expected, read, used);
     }
     ensure!(read == expected, "misread": api, "it is read as {read:?}\ninstead of {expected:?}");
 
@@ -57,16 +64,24 @@ pub(super) fn read(api: Api, body: &str) -> Verdict {
     Ok(())
 }
 
+/// Only one that every provider allows, so that the request keeps it.
+fn last_id(api: Api, body: &str) -> Option<String> {
+    let (result, _) = reference::provider::outcome(api, "asked", &Response::new(200, body)).ok()?;
+    let id = reference::blocks(&result).iter().rev().find_map(|block| block["id"].as_str())?;
+    let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    (is_plain && (1..=40).contains(&id.len())).then(|| id.into())
+}
+
 /// A call with no id, or with the history's, may get any that is new. Twins stay twins.
-fn take_new_ids(expected: &mut Value, read: &Value) {
+fn take_new_ids(expected: &mut Value, read: &Value, used: &str) {
     let blocks = expected["content"].as_array_mut().map_or(&mut [][..], Vec::as_mut_slice);
     let mut taken: Vec<_> = blocks.iter().map(|block| block["id"].clone()).collect();
-    taken.extend(["".into(), "a".into(), Value::Null]);
+    taken.extend(["".into(), used.into(), Value::Null]);
     let mut renamed = BTreeMap::new();
     for (index, block) in blocks.iter_mut().enumerate() {
         let twin = match block["id"].as_str() {
             Some("") => Some(index),
-            Some("a") => None,
+            Some(id) if id == used => None,
             _ => continue,
         };
         let new = &read["content"][index]["id"];

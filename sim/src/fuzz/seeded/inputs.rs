@@ -8,20 +8,27 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
+use super::{parts, stored};
 use crate::{
+    actors::mutate::with_more_fields,
     conformance,
     engine::choice::Choices,
-    fuzz::{MACHINE, PARSERS, PROVIDER, STATE, TRANSCRIPT, Target, mutate, repeat},
+    fuzz::{Input, MACHINE, PARSERS, PROVIDER, STATE, TRANSCRIPT, Target, mutate, repeat},
     mark::Mark,
 };
 
-const MENU: [(Mark, u32); 6] = [
-    (Mark::OddTranscript, 16),
-    (Mark::OddTranslation, 2),
+const MENU: [(Mark, u32); 11] = [
+    (Mark::OddTranscript, 14),
+    (Mark::OddTranslation, 3),
     (Mark::OddJson, 3),
     (Mark::OddPolicy, 1),
     (Mark::OddEvents, 4),
     (Mark::DamagedState, 1),
+    (Mark::StoredInput, 18),
+    (Mark::OddCatalog, 1),
+    (Mark::OddSecret, 4),
+    (Mark::OddResponse, 2),
+    (Mark::LongOutage, 1),
 ];
 
 /// What parsers of JSON get wrong, in a string or outside one.
@@ -53,18 +60,37 @@ const FRAGMENTS: [&str; 24] = [
 ];
 
 pub(super) fn choose(choices: &mut Choices<'_>) -> Option<(Target, Vec<u8>)> {
-    Some(match choices.fault("input", 22, &MENU)? {
+    Some(match choices.fault("input", 40, &MENU)? {
         Mark::OddTranscript => (TRANSCRIPT, transcript(choices).into()),
         Mark::OddTranslation => (PROVIDER, translation(choices).into()),
         Mark::OddJson => (PARSERS, damaged_json(choices).into()),
         Mark::OddPolicy => (PARSERS, policy(choices).into()),
         Mark::OddEvents => (MACHINE, bytes(choices)),
-        _ => (STATE, bytes(choices)),
+        Mark::DamagedState => (STATE, bytes(choices)),
+        Mark::StoredInput => from_corpus(choices),
+        Mark::OddCatalog => (parts::CATALOG, even_bytes(choices)),
+        Mark::OddSecret => (parts::REDACTION, even_bytes(choices)),
+        Mark::OddResponse => (parts::ENDPOINT, even_bytes(choices)),
+        _ => (parts::OUTAGE, even_bytes(choices)),
     })
+}
+
+fn from_corpus(choices: &mut Choices<'_>) -> (Target, Vec<u8>) {
+    let (target, bytes) = stored::choose(choices);
+    match (target.input, str::from_utf8(bytes)) {
+        (Input::Json, Ok(json)) if choices.chance("mutated", 45) => {
+            (target, mutated(choices, json.into()).into())
+        }
+        _ => (target, bytes.into()),
+    }
 }
 
 /// A repeat comes last, so that it may also multiply a fault, or come before one.
 fn mutated(choices: &mut Choices<'_>, mut json: String) -> String {
+    if choices.chance("optional fields", 25) {
+        json = with_more_fields(&json, &mut |label, count| choices.below(label, count))
+            .unwrap_or(json);
+    }
     for _ in 0..choices.pick("mutations", &[1, 4, 3, 2]) {
         choices.row("mutation", 0);
         json = mutate::once(&json, &mut |label, count| choices.below(label, count)).unwrap_or(json);
@@ -172,4 +198,8 @@ fn policy(choices: &mut Choices<'_>) -> String {
 fn bytes(choices: &mut Choices<'_>) -> Vec<u8> {
     let length = 16 << choices.vary("length", 5);
     (0..length).map(|_| choices.vary("byte", 400).saturating_sub(144) as u8).collect()
+}
+
+fn even_bytes(choices: &mut Choices<'_>) -> Vec<u8> {
+    (0..48).map(|_| choices.vary("byte", 256) as u8).collect()
 }

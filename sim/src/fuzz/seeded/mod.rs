@@ -2,6 +2,8 @@
 //! since a right loop never shows admission, the gate or a parser anything broken.
 
 mod inputs;
+mod parts;
+mod stored;
 
 use serde::{Deserialize, Serialize};
 
@@ -64,9 +66,10 @@ fn failure(target: &Target, input: &[u8], marks: Marks) -> Option<Trial<Script>>
     let given = Given { target: target.name.into(), hex: const_hex::encode(input) };
     let script = Script { input: Some(given), ..Script::default() };
     let mut trial = Trial { script, ..Trial::default() };
-    let gist = format!("an input for the fuzz target {}", target.name);
+    let gist = format!("an input for the check of {}", target.name);
     trial.input(Event::note(Lane::Client, Lane::Server, gist).marked(marks));
-    trial.notes.push(("input", target.steps(input).join("\n")));
+    let steps = Some(target.steps(input)).filter(|steps| !steps.is_empty());
+    trial.notes.extend(steps.map(|steps| ("input", steps.join("\n"))));
     trial.blame(Invariant::PartMisbehaves.broken(format_args!("{:.2000}", violation.to_string())));
     Some(trial)
 }
@@ -89,10 +92,11 @@ impl Tester for Simulation {
             let run = self.world.replay(&script.run)?;
             return Ok(run.map(|run| run.map(|run| Script { run, input: None })));
         };
-        let Some(target) = TARGETS.iter().find(|known| known.name == target) else {
+        let mut known = TARGETS.iter().copied().chain(parts::ALL);
+        let Some(target) = known.find(|known| known.name == target) else {
             anyhow::bail!("this release has no fuzz target named {target:?}");
         };
-        Ok(Some(failure(target, &const_hex::decode(hex)?, Marks::new()).unwrap_or_default()))
+        Ok(Some(failure(&target, &const_hex::decode(hex)?, Marks::new()).unwrap_or_default()))
     }
 
     fn without_part(&self, tape: &Tape, nth: usize) -> Option<Tape> {

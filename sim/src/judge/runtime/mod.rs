@@ -14,8 +14,12 @@ use crate::{actors::Execution, engine::Violation};
 /// How late the record of an abandoned run may be.
 pub(crate) const SWEEP_MS: Millis = 250;
 
-/// A made-up key, which a failing tool puts in its error.
-pub(crate) const CREDENTIAL: &str = concat!("AKIA", "Q7RZ3MXT5KWB2NVD");
+/// What a failing tool puts in its error: a made-up key, and a match of the policy's own pattern.
+pub(crate) const CREDENTIALS: [&str; 2] =
+    [concat!("AKIA", "Q7RZ3MXT5KWB2NVD"), "XX0123456789 tail"];
+
+/// The text of a second response to one request, which nothing may come of.
+pub(crate) const ECHO: &str = "an echo";
 
 /// Something that the runtime was seen to do. A handle names a future that the simulator completes.
 #[derive(Debug)]

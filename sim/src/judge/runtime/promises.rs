@@ -8,7 +8,7 @@ use samploop::{
     protocol::{Document, Envelope, RUN_KEY, RunId},
 };
 
-use super::{CREDENTIAL, Event, progress::Progress};
+use super::{CREDENTIALS, ECHO, Event, progress::Progress};
 use crate::judge::{Verdict, ensure, unparsable};
 
 #[derive(Default)]
@@ -103,6 +103,7 @@ impl Promises {
             "a call gets the error {}",
             error.get("message").raw()
         );
+        ensure!(!line.contains(ECHO), WrongEnding, "a second response replaces the first");
         let embedded =
             result.get("inputRequests").members().map(|(_, request)| request.get("params"));
         for params in embedded.chain([params]) {
@@ -164,7 +165,8 @@ impl Promises {
     }
 
     fn log(&mut self, target: &str, fields: &str) -> Verdict {
-        ensure!(!fields.contains(CREDENTIAL), SecretLeaked, "a credential is logged to {target}");
+        let leaks = CREDENTIALS.iter().any(|credential| fields.contains(credential));
+        ensure!(!leaks, SecretLeaked, "a credential is logged to {target}");
         ensure!(!fields.contains('\n'), BadFraming, "a line that is logged to {target} is broken");
         if target == "samploop::record" {
             ensure!(!fields.contains("task "), SecretLeaked, "a prompt is logged with its record");

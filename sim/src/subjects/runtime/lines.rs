@@ -4,8 +4,11 @@ use samploop::protocol::{Document, Envelope, Json, Revision, SAMPLING_METHOD};
 use serde_json::Value;
 
 use crate::{
-    actors::{Input, Output},
-    judge::runtime::{Event, Name},
+    actors::{
+        Input, Output,
+        client::{STRAY_ANSWER, response},
+    },
+    judge::runtime::{ECHO, Event, Name},
 };
 
 /// rmcp handles the first message of a connection apart, and gives up if it is junk.
@@ -100,4 +103,13 @@ pub(super) fn outputs(events: Vec<Event>) -> Vec<Output> {
         _ => 0,
     });
     outputs
+}
+
+/// `line` and a second response under its id, if it is a response.
+pub(super) fn with_echo(line: &str) -> Option<String> {
+    let document = Document::parse(line).ok()?;
+    let Envelope { id, result, error, .. } = Envelope::read(document.root());
+    let echo = STRAY_ANSWER.replace("stray", ECHO);
+    let is_response = id.exists() && (result.exists() || error.exists());
+    is_response.then(|| [line, "\n", &response(id.raw(), "result", &echo)].concat())
 }

@@ -18,3 +18,5 @@ mod tracer;
 pub use foreign::Tools;
 pub(crate) use foreign::{AsyncServer, Foreign, Study, UNCLAIMED};
 pub(crate) use ours::OnRuntime;
+#[cfg(feature = "cli")]
+pub(crate) use tracer::logged;

@@ -26,7 +26,7 @@ use crate::{
     },
     judge::{
         Invariant,
-        runtime::{CREDENTIAL, Event},
+        runtime::{CREDENTIALS, Event},
     },
 };
 
@@ -172,7 +172,7 @@ impl Played {
                 Some(Answer::Tool(ToolResult::Internal(cause))) => {
                     played.fail();
                     // It is logged, which has to redact it and keep it on one line.
-                    Err(format!("{cause}\n{CREDENTIAL}"))
+                    Err(format!("{cause}\n{}", CREDENTIALS.join(" ")))
                 }
                 Some(Answer::Tool(result)) => Ok(result),
                 _ => std::future::pending().await,

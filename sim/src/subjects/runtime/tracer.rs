@@ -26,6 +26,18 @@ pub(super) fn capture<T>(board: &Board, work: impl FnOnce() -> T) -> T {
     done
 }
 
+/// What `work` returns, and what the library gives to `tracing` meanwhile.
+#[cfg(feature = "cli")]
+pub(crate) fn logged<T>(work: impl FnOnce() -> T) -> (T, String) {
+    let board = Board::default();
+    let done = capture(&board, work);
+    let fields = board.take().into_iter().filter_map(|event| match event {
+        Event::Log { fields, .. } => Some(fields + "\n"),
+        _ => None,
+    });
+    (done, fields.collect())
+}
+
 struct Tracer;
 
 impl Subscriber for Tracer {

@@ -263,6 +263,9 @@ impl OnRuntime {
             self.promises.ask_progress(self.now, message.id.raw(), name.is_none());
             line = lines::with_progress_token(&line).unwrap_or(line);
         }
+        if self.has(&Condition::Echoes) {
+            line = lines::with_echo(&line).unwrap_or(line);
+        }
         let spoilt = self.defects.iter().enumerate().find_map(|(index, &(step, defect))| {
             Some((index, defects::apply(defect, &line, message)?)).filter(|_| step < self.steps)
         });
