@@ -8,7 +8,7 @@ use super::{
     Action, Call, Input, Offered, Response, Scenario,
     faults::{
         ALL, LIKELIEST, Occasion, RARE, are_rivals, breaks_the_stream, is_of_a_call, is_upset,
-        needs_siblings,
+        needs_siblings, plainer,
     },
     input::LARGE_BATCH,
 };
@@ -40,7 +40,8 @@ impl Draft<'_> {
         let aim = self.occasion.aim;
         let so_far = self.used.union(self.marks.iter().copied().collect());
         let is_known = |mark| aim.repeats_a_failure(so_far, mark);
-        let is_spent = is_known(mark) && (!is_upset(mark) || aim.level(mark) > 2);
+        let is_spent = (is_known(mark) || plainer(mark).is_some_and(is_known))
+            && (!is_upset(mark) || aim.level(mark) > 2);
         self.open.contains(mark)
             && choices.permits(mark)
             && !is_spent

@@ -11,6 +11,7 @@ use crate::{
     mark::{
         Group,
         Mark::{self, *},
+        MarkSet,
     },
 };
 
@@ -31,6 +32,8 @@ pub(crate) fn role(mark: Mark) -> Option<Role> {
         // Only sampling can express these.
         ObeysInjection | UseMeta | LoneBlock | NoStopReason | ManyBlocks | LooseJson
         | ProviderWord | OddStopReason | WrongRole | MalformedReply | DeepReply => return None,
+        // These need a task with a type for its answer.
+        FramedAnswer | MisfitAnswer => return None,
         // It is seen, and not injected.
         LongConversation => return None,
         BlankText | TextBetween | SloppyIds | OutOfOrder | Reasoning | ReasoningBetween
@@ -138,6 +141,21 @@ pub(super) struct Occasion<'a> {
 
 pub(crate) fn is_upset(mark: Mark) -> bool {
     role(mark) == Some(Role::Upset)
+}
+
+/// The plainer fault that is part of `mark`. What that one causes is not reported again for `mark`.
+pub(super) fn plainer(mark: Mark) -> Option<Mark> {
+    match mark {
+        ReasoningBetween | ReasoningTwice => Some(Reasoning),
+        StreamHangs => Some(StreamDropped),
+        ErrorBurst => Some(RateLimited),
+        _ => None,
+    }
+}
+
+/// `faults`, and the plainer ones that are part of them.
+pub(crate) fn with_plainer(faults: MarkSet) -> MarkSet {
+    faults.union(faults.iter().filter_map(plainer).collect())
 }
 
 pub(super) fn are_rivals(one: Mark, other: Mark) -> bool {

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::faults::plainer;
 use crate::{
     engine::Step,
     formats::Failure,
@@ -108,7 +109,12 @@ impl Input {
         self.marks.iter().chain(of_calls).copied().chain(implied.into_iter().flatten()).collect()
     }
 
+    /// A fault that is taken out leaves its plainer part, unless that is taken out too.
     pub fn without(mut self, faults: MarkSet) -> Self {
+        let taken_out = self.marks.iter().filter(|&&mark| faults.contains(mark));
+        let left: MarkSet = taken_out.filter_map(|&mark| plainer(mark)).collect();
+        self.marks.retain(|mark| !left.contains(*mark));
+        self.marks.extend(left.iter());
         self.marks.retain(|mark| !faults.contains(*mark));
         if let Action::Reply(response) = &mut self.action {
             for call in &mut response.calls {

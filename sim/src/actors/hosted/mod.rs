@@ -14,7 +14,7 @@ mod reply;
 pub(crate) use aim::{Aim, OPENING, Scenario};
 pub(crate) use faults::{
     CANCELS, KILLS, OF_PERMISSIONS, OF_SUMMARIES, Powers, Role, breaks_the_stream, is_of_a_result,
-    is_upset, role,
+    is_upset, role, with_plainer,
 };
 pub(crate) use input::{Action, Call, Errors, Input, Response, is_prompt, prompt_in};
 pub(crate) use offered::Offered;

@@ -275,3 +275,46 @@ fn numbers_after(words: &str, text: &str) -> impl Iterator<Item = usize> {
     memchr::memmem::find_iter(text.as_bytes(), words)
         .filter_map(move |start| text[start + words.len()..].split_once('.')?.0.parse().ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use samploop::protocol::Document;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        actors::hosted::faults::ALL,
+        formats::{Provider, Route},
+        mark::Group,
+    };
+
+    /// One that fails here would be counted as delivered, so it has to be left out in `role`.
+    #[test]
+    fn each_fault_that_agents_share_with_sampling_changes_the_reply() {
+        let schema = json!({ "properties": { "n": { "type": "integer" } }, "required": ["n"] });
+        let tool = json!({ "type": "function", "function": { "name": "f", "parameters": schema } });
+        let body = json!({ "model": "qwen", "messages": [], "tools": [tool] }).to_string();
+        let (route, body) =
+            (Route::at("/chat/completions").unwrap(), Document::parse(&body).unwrap());
+        let request = Provider::default().receive(&route, body.root());
+        let tools = [Rc::new(Offered::new(&request.tools[0]).unwrap())];
+        let second_reply = |faults: MarkSet, has_calls: bool| {
+            let call = |n| Call { tool: "f".into(), arguments: json!({ "n": n }) };
+            let calls = (1..3).map(|n| Step { action: call(n), marks: Marks::new() }).collect();
+            let (mut writer, calling) =
+                (Writer::default(), Response { calls, ..Response::default() });
+            writer.reply(&calling, MarkSet::default(), &request, &tools);
+            let response = if has_calls { calling } else { Response::default() };
+            let (Reply { blocks, stop, .. }, _) = writer.reply(&response, faults, &request, &tools);
+            (blocks, stop)
+        };
+        // These are in how long it goes on, or in what the request allowed.
+        let of_the_plan = [Mark::NeverStops, Mark::UseUnderNone, Mark::TextUnderRequired];
+        let is_shared = |mark: &&Mark| mark.in_simulation() && mark.group() == Group::Model;
+        for &fault in ALL.iter().filter(is_shared).filter(|fault| !of_the_plan.contains(fault)) {
+            let has_calls = model::needs_calls(fault).unwrap_or(true);
+            let with_it = second_reply([fault].into_iter().collect(), has_calls);
+            assert_ne!(with_it, second_reply(MarkSet::default(), has_calls), "{fault}");
+        }
+    }
+}

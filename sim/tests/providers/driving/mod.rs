@@ -149,6 +149,15 @@ fn a_window_that_cuts_a_pair_is_one_cause() {
 }
 
 #[test]
+fn a_fault_is_not_reported_beside_its_plainer_part() {
+    let report = Bench::with("unthinking").report("--seeds 12");
+    let failures = report["failures"].as_array().unwrap();
+    let mut faults = Vec::from_iter(failures.iter().map(|it| it["faults"].to_string()));
+    faults.sort();
+    assert_eq!(faults, [r#"["hidden-reasoning"]"#, r#"["reasoning"]"#]);
+}
+
+#[test]
 fn a_summary_may_fail_but_its_error_is_no_summary() {
     let report = Bench::with("worker summarises").report("--worker --cancel --seeds 24");
     assert_eq!(report["failures"], json!([]));

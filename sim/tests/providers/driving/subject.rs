@@ -33,8 +33,9 @@ pub fn post(variable: &str, path: &str, body: &Value) -> Result<String, String> 
 /// One task on the Anthropic format. It panics when it gives up, which is no fault.
 fn converse(bug: &str, tools: &[Value], mut run: impl FnMut(&Value) -> Option<(Value, bool)>) {
     let mut messages = vec![user("Go.")];
+    let model = if bug == "unthinking" { "claude-opus-5" } else { "m" };
     for _ in 0..if bug == "forever" { u64::MAX } else { 10 } {
-        let body = json!({ "model": "m", "max_tokens": 9, "messages": messages, "tools": tools });
+        let body = json!({ "model": model, "max_tokens": 9, "messages": messages, "tools": tools });
         let reply = value(&post("ANTHROPIC_BASE_URL", "/v1/messages", &body).unwrap());
         let uses = reply["content"].as_array().unwrap().iter().filter(|it| it["id"].is_string());
         if reply["stop_reason"] != "tool_use" || bug == "one-shot" {
@@ -44,8 +45,12 @@ fn converse(bug: &str, tools: &[Value], mut run: impl FnMut(&Value) -> Option<(V
             let (content, is_error) = run(it)?;
             Some(json!({ "type": "tool_result", "tool_use_id": it["id"], "content": content, "is_error": is_error }))
         });
-        let results: Vec<_> = results.chain([text("Go on.")]).collect();
-        messages.extend([assistant(reply["content"].clone()), user(results)]);
+        // Text after the results begins a new turn, which owes no thinking.
+        let results: Vec<_> =
+            results.chain((bug != "unthinking").then(|| text("Go on."))).collect();
+        let mut said = reply["content"].as_array().unwrap().clone();
+        said.retain(|block| block["type"] != "thinking");
+        messages.extend([assistant(said), user(results)]);
     }
     panic!("too many rounds");
 }

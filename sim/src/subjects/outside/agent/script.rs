@@ -54,7 +54,7 @@ impl Script {
         let mut tried = vec![self.inputs.clone()];
         let candidates = self
             .endings()
-            .chain([self.without(self.faults().iter().filter(|&mark| !is_upset(mark)).collect())])
+            .chain([self.without(MarkSet::ALL.iter().filter(|&mark| !is_upset(mark)).collect())])
             .chain([1, 2].map(|count| self.with_at_most(count)))
             .chain(self.gaps().map(|gap| self.keeping(|index| !gap.contains(&index))))
             .chain(self.with_fewer_faults())

@@ -6,7 +6,7 @@ use samploop::{Mode, admit::Level, protocol::Document};
 
 use super::{Ending, Run, held::Pause, timeline};
 use crate::{
-    actors::hosted::{Action, Call, Errors, Input, Response, is_upset},
+    actors::hosted::{Action, Call, Errors, Input, Response, is_upset, with_plainer},
     engine::{Event, Lane, Step, Violation},
     formats::{Block, Problem, Request, Route},
     judge::Invariant,
@@ -244,9 +244,7 @@ impl Run<'_, '_> {
         if !is_repeat {
             self.turn.failing_since = Some(Instant::now());
             let gist = timeline::errors(errors, response.status);
-            // A burst holds a single error, so what that causes is not reported again for it.
-            let single = (errors.mark() == Mark::ErrorBurst).then_some(Mark::RateLimited);
-            let marks = single.into_iter().chain([errors.mark()]);
+            let marks = with_plainer([errors.mark()].into_iter().collect()).iter();
             self.trial.input(Event::note(Lane::Model, Lane::Agent, gist).marked(marks));
         }
         self.observer.failed(errors.failure);
@@ -271,7 +269,7 @@ impl Run<'_, '_> {
         }
         if !is_repeat {
             let gist = timeline::reply(&reply, faults);
-            let marks = faults.iter().filter(|&mark| !super::held::comes_later(mark));
+            let marks = with_plainer(faults).iter().filter(|&mark| !super::held::comes_later(mark));
             self.trial.input(Event::note(Lane::Model, Lane::Agent, gist).marked(marks));
         }
         self.turn.replies += 1;
