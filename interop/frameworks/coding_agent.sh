@@ -16,8 +16,8 @@ gemini)
 {"privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
  "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false}}
 END
-    export GEMINI_CLI_NO_RELAUNCH=true GEMINI_CLI_TRUST_WORKSPACE=true
-    exec gemini --acp -m gemini-2.5-flash
+    export GEMINI_CLI_NO_RELAUNCH=true
+    exec gemini --acp --skip-trust -m gemini-2.5-flash
     ;;
 qwen)
     write .qwen/settings.json <<END
@@ -65,6 +65,10 @@ openhands)
     write .openhands/agent_settings.json <<END
 {"kind": "Agent", "tools": [],
  "llm": {"model": "openai/gpt-4.1", "api_key": "dummy", "base_url": "$OPENAI_BASE_URL", "usage_id": "agent"}}
+END
+    # It ignores the servers of session/load.
+    write .openhands/mcp.json <<END
+{"mcpServers": {"samploop": {"transport": "http", "url": "$SAMPLOOP_TOOLS_URL"}}}
 END
     export LITELLM_LOCAL_MODEL_COST_MAP=True OPENHANDS_SUPPRESS_BANNER=1 HF_HUB_OFFLINE=1
     export FASTMCP_CHECK_FOR_UPDATES=off GIT_ALLOW_PROTOCOL=file
