@@ -77,7 +77,8 @@ pub(super) fn is_only_prompts(request: &Request) -> bool {
     turns.iter().all(|turn| !turn.assistant && turn.parts.iter().all(|part| !part.is_result()))
 }
 
-/// Whether `actual` is `given`, but for defaults that were filled in and nulls that were left out.
+/// Whether `actual` is `given`, but for defaults that were filled in, nulls that were left out and
+/// strings that were trimmed.
 pub(super) fn keeps(given: &Value, actual: &Value) -> bool {
     match (given, actual) {
         (Value::Object(given), Value::Object(_)) => {
@@ -87,6 +88,7 @@ pub(super) fn keeps(given: &Value, actual: &Value) -> bool {
             given.len() == actual.len() && given.iter().zip(actual).all(|(a, b)| keeps(a, b))
         }
         (Value::Number(given), Value::Number(actual)) => given.as_f64() == actual.as_f64(),
+        (Value::String(given), Value::String(actual)) => given.trim() == actual.trim(),
         _ => given == actual,
     }
 }

@@ -168,21 +168,32 @@ fn a_summary_may_fail_but_its_error_is_no_summary() {
     assert_eq!(codes, ["history-changed"]);
 }
 
-#[test]
-fn a_call_that_hangs_may_be_given_up() {
-    let bench = Bench::with("worker times-out");
-    let call = json!({ "tool": "double", "arguments": { "n": 1 }, "marks": ["tool-hangs"] });
+/// The timeline of a turn in which the model makes this one call.
+fn timeline(agent: &str, call: Value) -> String {
+    let bench = Bench::with(agent);
     let inputs = json!([{ "prompt": "Question 1" }, { "reply": { "calls": [call] } }]);
     let mut file = value(include_str!("saved/drop.json"));
     file["steps"] = json!({ "inputs": inputs });
     file["subject"]["worker"] = true.into();
-    std::fs::write(bench.0.path().join("hangs.json"), file.to_string()).unwrap();
+    std::fs::write(bench.0.path().join("turn.json"), file.to_string()).unwrap();
     let mut replay = bench.samploop();
-    replay.args(["replay", "hangs.json", "--"]).arg(env::current_exe().unwrap()).args(AGENT);
-    let output = replay.output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
+    replay.args(["replay", "turn.json", "--"]).arg(env::current_exe().unwrap()).args(AGENT);
+    String::from_utf8(replay.output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn a_call_that_hangs_may_be_given_up() {
+    let call = json!({ "tool": "double", "arguments": { "n": 1 }, "marks": ["tool-hangs"] });
+    let text = timeline("worker times-out", call);
     let [asked, returned] = ["history of 3", "double returns"].map(|words| text.find(words));
     assert!(asked.is_some() && asked < returned && !text.contains("also show"), "{text}");
+}
+
+#[test]
+fn an_argument_may_be_trimmed() {
+    let call = json!({ "tool": "double", "arguments": { "n": 1, "note": " a b " } });
+    let text = timeline("worker", call);
+    assert!(text.contains(r#""note":"a b""#) && !text.contains("also show"), "{text}");
 }
 
 #[test]

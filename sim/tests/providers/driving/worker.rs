@@ -188,12 +188,15 @@ impl Turn<'_> {
     fn call(&self, function: &Value) -> Result<String, String> {
         let name = function["name"].as_str().unwrap();
         let arguments = serde_json::from_str::<Value>(function["arguments"].as_str().unwrap());
-        let arguments = match arguments {
+        let mut arguments = match arguments {
             _ if !["double", "halve"].contains(&name) => return Ok("Error: no such tool".into()),
             Ok(arguments) if arguments["n"].is_number() => arguments,
             Err(_) if self.bug == "mends" => json!({}),
             _ => return Ok("Error: bad input".into()),
         };
+        if let Some(note) = arguments.get_mut("note") {
+            *note = note.as_str().map(str::trim).into();
+        }
         if self.bug == "times-out" {
             let (path, (sender, result)) = (format!("/tools/{name}"), mpsc::channel());
             thread::spawn(move || sender.send(post("SAMPLOOP_TOOLS_URL", &path, &arguments)));
