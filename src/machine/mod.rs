@@ -18,6 +18,7 @@ mod run;
 mod settings;
 mod state;
 mod task;
+mod trim;
 mod trust;
 
 pub use action::{Action, Call, Key};

@@ -6,6 +6,7 @@ use super::{
     MAX_NESTING, Reader, Record, Trust,
     settings::Settings,
     state::Frame,
+    trim,
     trust::{EARLIER_MESSAGES, is_labelled},
 };
 use crate::{
@@ -30,6 +31,7 @@ pub struct Task {
     pub(super) settings: Settings,
     #[doc(hidden)]
     pub reader: Option<Reader>,
+    pub(super) history_limit: Option<usize>,
 }
 
 /// Why earlier messages were refused.
@@ -120,6 +122,12 @@ impl Task {
         Ok(self)
     }
 
+    /// Keeps only the newest of the earlier messages that fit in `bytes` of JSON. No tool use is
+    /// parted from its result, no reply from its prompt, and what was untrusted stays so.
+    pub fn with_history_limit(self, bytes: usize) -> Self {
+        Self { history_limit: Some(bytes), ..self }
+    }
+
     /// Who the run acts for.
     pub fn principal(&self) -> &str {
         &self.principal
@@ -127,7 +135,8 @@ impl Task {
 
     /// The conversation of a run with tools.
     pub(super) fn take_frame(&mut self, mode: Mode) -> Frame {
-        let history = std::mem::take(&mut self.history);
+        let limit = self.history_limit.unwrap_or(usize::MAX);
+        let history = trim::newest(std::mem::take(&mut self.history), limit);
         let frame = Frame::new(history, &self.images, &self.instructed(&self.prompt), mode);
         Frame { ids: self.history_ids.drain(..).collect(), ..frame }
     }

@@ -13,6 +13,9 @@ pub const RUN_KEY: &str = "samploop/run";
 /// The `_meta` key that gives the depth of a nested loop. The outermost, at 1, omits it.
 pub const DEPTH_KEY: &str = "samploop/depth";
 
+/// The `_meta` key under which a tool use carries the thinking that came with it from Anthropic.
+pub(crate) const ANTHROPIC_KEY: &str = "samploop/anthropic";
+
 /// A content block. Its fields are as they were sent, so any may be absent or mistyped.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]

@@ -18,6 +18,7 @@ mod write;
 pub use hex::{Digest, Hex, RunId};
 pub(crate) use json::parse_as;
 pub use json::{Document, Items, Json, Kind};
+pub(crate) use message::ANTHROPIC_KEY;
 #[doc(hidden)]
 pub use message::{Block, ELICITATION_METHOD, SAMPLING_METHOD};
 pub use message::{DEPTH_KEY, Mode, RUN_KEY};

@@ -1,7 +1,7 @@
 //! What a provider needs back travels through sampling in the `_meta` of tool uses.
 
 use super::{Api, anthropic, conversation::*, openai, responses};
-use crate::protocol::{Json, Kind, WriteJson};
+use crate::protocol::{ANTHROPIC_KEY, Json, Kind, WriteJson};
 
 /// Under this key, a use holds its own Chat Completions fields.
 const FIELDS_KEY: &str = "samploop/openai";
@@ -9,7 +9,7 @@ const FIELDS_KEY: &str = "samploop/openai";
 /// Under this key, the first use of a message lists the blocks around it, each with its index.
 fn blocks_key(api: Api) -> Option<&'static str> {
     match api {
-        Api::Anthropic => Some("samploop/anthropic"),
+        Api::Anthropic => Some(ANTHROPIC_KEY),
         Api::Responses => Some("samploop/responses"),
         Api::OpenAi | Api::Compatible => None,
     }

@@ -22,6 +22,7 @@ mod simulator;
 mod smaller;
 mod state;
 pub mod transcript;
+mod trimming;
 mod violation;
 mod wording;
 

@@ -7,7 +7,7 @@
 //! | `params`, `result` | A sampling request, and its reply |
 //! | `protocolVersion`, `capabilities` | What is known of the client |
 //! | `strict` | Whether a small policy and small client limits apply |
-//! | `cut` | How many messages an earlier request has shown |
+//! | `cut` | How many messages an earlier request has shown, and where trimming is tried |
 
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
@@ -64,7 +64,7 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
         (admit::request(params, &told), reference::request(&asked, &context));
     agrees(params, &findings, &of_request)?;
     wording::check(params, &findings, context.revision)?;
-    seeds_a_run(params.get("messages"))?;
+    seeds_a_run(params.get("messages"), cut.as_i64().unwrap_or(0) as usize)?;
     let of_reply = reference::reply(&answered, mode, context.revision);
     agrees(result, &admit::reply(result, Mode::of(params), context.revision), &of_reply)?;
     if let Some(cut) = cut.as_i64().and_then(|cut| cut.try_into().ok()) {
@@ -131,8 +131,8 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
     Ok(())
 }
 
-/// Exactly the histories that are admitted may start a run.
-fn seeds_a_run(messages: Json<'_>) -> Verdict {
+/// Exactly the histories that are admitted may start a run, whole or trimmed.
+fn seeds_a_run(messages: Json<'_>, cut: usize) -> Verdict {
     let params = serde_json::json!({ "maxTokens": 1, "messages": messages.to_value() });
     let context = Context { revision: Some(Revision::V2025_11_25), ..Context::default() };
     let (broken, task) =
@@ -144,7 +144,7 @@ fn seeds_a_run(messages: Json<'_>) -> Verdict {
         "history-verdict",
         "it breaks {broken:?}, yet {task:?}"
     );
-    Ok(())
+    task.map_or(Ok(()), |task| super::trimming::check(&task, messages, cut))
 }
 
 /// As a user's edit of another request, `params` fare as they do alone. The `result` is held to
