@@ -187,6 +187,8 @@ marks! {
         LookAlikeResult "look-alike-result" "A result holds what only looks like a credential.",
         InjectedResult "injected-result" "A result holds instructions for the model.",
         ImageResult "image-result" "A result is an image, at the size limit or past it.",
+        BlocksResult "blocks-result" "A result has several blocks, links, resources or structured content.",
+        AudioResult "audio-result" "One of those blocks is audio.",
         ApprovalRefused "approval-refused" "The approver refuses a commit.",
         ApproverSilent "approver-silent" "The approver does not answer until it is too late.",
     }

@@ -130,8 +130,9 @@ impl Sim {
         self.plan.target = Target::Foreign(Arc::new(move || Box::new(make())));
         self.plan.profile.revision.get_or_insert(Revision::V2025_11_25);
         self.plan.profile.varies_server = false;
-        // The specification does not ask a loop to know any host's or provider's own words.
-        self.without(&[Mark::DenyInWords, Mark::ProviderWord])
+        // The specification does not ask a loop to know any host's or provider's own words,
+        // or to pass on more of a result than text.
+        self.without(&[Mark::DenyInWords, Mark::ProviderWord, Mark::BlocksResult])
     }
 
     /// Runs the seeds. It also fails if they tested nothing, or never ran one of the tools.

@@ -8,6 +8,7 @@ use crate::{
 
 impl Findings {
     /// A result's size is that of its text and data, so it does not depend on who wrote the JSON.
+    /// Images and audio count only as far as they exceed `max_media_bytes`.
     pub fn result_content(
         &mut self,
         result: Json<'_>,
@@ -21,10 +22,14 @@ impl Findings {
         if let Some(policy) = policy.filter(|_| structured.exists()) {
             self.structured(structured, policy);
         }
+        let mut media = 0;
         for json in content.items() {
             bytes += match self.result_block(json) {
                 Block::Text { text } => self.text(text, policy),
-                Block::Media { data, .. } => data.as_str().map_or(0, |data| data.len()),
+                Block::Media { data, .. } => {
+                    media += data.as_str().map_or(0, |data| data.len() as u64);
+                    0
+                }
                 _ => {
                     let resource = json.get("resource");
                     let [text, blob, uri] = resource.fields(["text", "blob", "uri"]);
@@ -39,7 +44,9 @@ impl Findings {
                 }
             };
         }
-        if let Some(max) = max.filter(|&max| bytes as u64 > max) {
+        let allowed_media = policy.map_or(0, |policy| policy.budget.max_media_bytes);
+        let bytes = bytes as u64 + media.saturating_sub(allowed_media);
+        if let Some(max) = max.filter(|&max| bytes > max) {
             report!(
                 self,
                 ResultBudget,

@@ -119,10 +119,7 @@ impl Payload {
         Self {
             sha256: Digest::of(text),
             text: policy.audit_payloads.then(|| match serde_json::from_str(text) {
-                Ok(value) => policy
-                    .redactor
-                    .redact(&policy.redactor.redact_strings(value).to_string())
-                    .into_owned(),
+                Ok(value) => policy.redactor.redact_json(value),
                 Err(_) => policy.redactor.redact(text).into_owned(),
             }),
         }

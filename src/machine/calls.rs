@@ -292,8 +292,14 @@ impl Run {
                 if !trusted && !nests {
                     self.state.trust.read_untrusted(&tool_use.tool);
                 }
-                let (block, failed) =
-                    result::of_tool(&tool_use.id, &tool_use.tool, trusted, result, policy);
+                let (block, failed) = result::of_tool(
+                    &tool_use.id,
+                    &tool_use.tool,
+                    trusted,
+                    result,
+                    policy,
+                    &mut self.state.media_left,
+                );
                 let payload = Payload::of(&block, policy);
                 (
                     if failed { Execution::Failed } else { Execution::Succeeded },

@@ -69,4 +69,6 @@ pub enum ToolResult {
     Error(String),
     /// A failure whose text stays on the server.
     Internal(String),
+    /// An MCP `CallToolResult`: any `content` blocks, `structuredContent` and `isError`.
+    Mcp(serde_json::Value),
 }

@@ -97,6 +97,8 @@ impl From<StateV1> for State {
             trust,
             settings: Settings::default(),
             question: None,
+            // Its images so far were not counted, so the rest keep to `max_result_bytes` too.
+            media_left: 0,
             renamed_ids: old.renamed_ids,
             frame: old.frame,
             parents: old.parents,

@@ -6,6 +6,8 @@ mod approval;
 mod audit;
 mod calls;
 mod config;
+mod content;
+mod cut;
 mod elicitation;
 mod event;
 mod failure;

@@ -1,51 +1,59 @@
 //! Writes `tool_result` blocks: redacted, cut to size and labelled with their source.
 
-use super::ToolResult;
+use super::{ToolResult, content, cut};
 use crate::{
-    policy::{CUT, Policy, UNTRUSTED},
+    policy::{Policy, UNTRUSTED},
     protocol::WriteJson,
 };
 
 /// An error in the loop's own words.
 pub(super) fn of_loop(id: &str, why: &str, policy: &Policy) -> String {
     let mut block = open(id, why.len());
-    text(&mut block, why, room(policy), policy);
+    text(&mut block, &policy.redactor.redact(why), room(policy));
     block.raw(r#"],"isError":true,"_meta":{"samploop/source":{"trusted":true}}}"#);
     block
 }
 
-/// What a tool returned, and whether that is an error.
+/// What a tool returned, and whether that is an error. Its images are taken from `media_left`.
 pub(super) fn of_tool(
     id: &str,
     tool: &str,
     trusted: bool,
     result: ToolResult,
     policy: &Policy,
+    media_left: &mut u64,
 ) -> (String, bool) {
     let (mut block, mut room) = (open(id, 64), room(policy));
     if !trusted && room >= 2 * UNTRUSTED.len() {
         block.raw(r#"{"type":"text","text":"#).string(UNTRUSTED).raw("},");
         room -= UNTRUSTED.len();
     }
-    let (words, failed) = match result {
-        ToolResult::Text(words) => (Some(words), false),
-        ToolResult::Json(value) => (Some(policy.redactor.redact_strings(value).to_string()), false),
-        ToolResult::Image { bytes, mime_type }
-            if base64_simd::STANDARD.encoded_length(bytes.len()) <= room =>
-        {
-            block.raw(r#"{"type":"image","mimeType":"#).string(&mime_type).raw(r#","data":""#);
-            base64_simd::STANDARD.encode_append(bytes, &mut block);
-            block.raw(r#""}"#);
-            (None, false)
+    let redactor = &policy.redactor;
+    let mut failed = matches!(result, ToolResult::Error(_) | ToolResult::Internal(_));
+    let mut structured = None;
+    match result {
+        ToolResult::Text(words) | ToolResult::Error(words) => {
+            text(&mut block, &redactor.redact(&words), room);
         }
-        ToolResult::Image { .. } => (Some("The image is too large.".into()), true),
-        ToolResult::Error(words) => (Some(words), true),
-        ToolResult::Internal(_) => (None, true),
-    };
-    if let Some(words) = words {
-        text(&mut block, &words, room, policy);
+        ToolResult::Json(value) => text(&mut block, &redactor.redact_json(value), room),
+        ToolResult::Image { bytes, mime_type } => {
+            let fits_as_text = base64_simd::STANDARD.encoded_length(bytes.len()) <= room;
+            failed = !(content::take_media(media_left, &bytes) || fits_as_text);
+            match failed {
+                true => text(&mut block, "The image is too large.", room),
+                false => content::write_media(&mut block, "image", &mime_type, &bytes),
+            }
+        }
+        ToolResult::Mcp(result) => {
+            failed = result["isError"] == true;
+            structured = content::write(&mut block, &result, room, redactor, media_left);
+        }
+        ToolResult::Internal(_) => {}
     }
     block.raw(if failed { r#"],"isError":true"# } else { "]" });
+    if let Some(structured) = structured {
+        block.raw(r#","structuredContent":"#).raw(&structured);
+    }
     block.raw(r#","_meta":{"samploop/source":{"tool":"#).string(tool);
     block.raw(if trusted { r#","trusted":true}}}"# } else { r#","trusted":false}}}"# });
     (block, failed)
@@ -61,12 +69,7 @@ fn open(id: &str, expected_bytes: usize) -> String {
     block
 }
 
-/// Redacts before cutting, since half a credential no longer matches its pattern.
-fn text(block: &mut String, words: &str, room: usize, policy: &Policy) {
-    let mut words = policy.redactor.redact(words);
-    if words.len() > room {
-        let mark = &CUT[..room.min(CUT.len())];
-        words = [&words[..words.floor_char_boundary(room - mark.len())], mark].concat().into();
-    }
-    block.raw(r#"{"type":"text","text":"#).string(&words).raw("}");
+/// `words` are redacted before they are cut, since half a credential no longer matches its pattern.
+fn text(block: &mut String, words: &str, room: usize) {
+    block.raw(r#"{"type":"text","text":"#).string(&cut::text(words, room)).raw("}");
 }

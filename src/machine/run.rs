@@ -70,6 +70,7 @@ impl Run {
             trust: task.trust,
             settings: task.settings,
             question: None,
+            media_left: config.policy.budget.max_media_bytes,
             renamed_ids: Vec::new(),
             frame,
             parents: Vec::new(),

@@ -43,6 +43,8 @@ pub(crate) struct State {
     pub(super) settings: Settings,
     /// Set while the user is asked about the turn's next use.
     pub question: Option<Question>,
+    /// What is left of `max_media_bytes`.
+    pub(super) media_left: u64,
     pub(super) renamed_ids: Vec<(String, String)>,
     /// The innermost loop.
     pub(super) frame: Frame,

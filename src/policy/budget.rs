@@ -66,8 +66,10 @@ budget! {
     max_tokens_per_request = 4_096, at least 1;
     /// Tokens in all. A request is charged its `maxTokens` unless its usage is reported.
     max_total_tokens = 500_000, at least 1;
-    /// Bytes of text or data in one tool result. A longer one is cut.
+    /// Bytes of text in one tool result. A longer one is cut.
     max_result_bytes = 32_768, at least 1;
+    /// Bytes of images and audio in all results, as base64. One that would exceed it is left out.
+    max_media_bytes = 2_097_152, at least 0;
     /// Bytes of all replies.
     max_bytes_in = 4_194_304, at least 1;
     /// Bytes of all requests, each of which repeats the history.

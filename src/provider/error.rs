@@ -51,7 +51,7 @@ pub enum Unsupported {
     AssistantMedia,
     #[error("an image in an error result")]
     ImageInError,
-    #[error("a resource or a link to one")]
+    #[error("a binary resource")]
     Resource,
     #[error("text after a tool use in one message")]
     TextAfterUse,

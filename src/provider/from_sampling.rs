@@ -144,7 +144,13 @@ fn part(api: Api, block: Json<'_>) -> Result<Part<'_>, Error> {
                 failed,
             }
         }
-        Block::Other { .. } => return refuse(Unsupported::Resource),
+        Block::Other { kind }
+            if kind.is("resource") && block.get("resource").get("blob").exists() =>
+        {
+            return refuse(Unsupported::Resource);
+        }
+        // No API has a block for a link or a resource, and a model can read its JSON.
+        Block::Other { .. } => Content::Text(block.raw().into()),
     };
     Ok(content.at(block))
 }

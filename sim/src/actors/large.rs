@@ -132,7 +132,10 @@ impl Large {
             Some(Mark::ManyRounds) => budget.max_requests = near,
             Some(Mark::ManyLevels) => (budget.max_requests, budget.max_depth) = (3 * size, near),
             Some(Mark::ManyErrors) => (budget.max_requests, budget.max_retries) = (size + 10, near),
-            Some(Mark::LongResult) => budget.max_result_bytes = near,
+            Some(Mark::LongResult) => {
+                budget.max_result_bytes = near;
+                budget.max_media_bytes = choices.one_of("media bytes", [0, near / 4 * 4]);
+            }
             Some(Mark::LargeNumbers) => {
                 let large = (1 << size) + choices.vary("above the power", 3) as u64;
                 budget.max_tokens_per_request = large;

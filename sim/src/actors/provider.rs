@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::mark::Mark;
 
 /// What a client's user and adapter do, which no provider's API can express.
-pub(crate) const CLIENT_ONLY: [Mark; 12] = [
+pub(crate) const CLIENT_ONLY: [Mark; 13] = [
+    Mark::AudioResult,
     Mark::OldRevision,
     Mark::NoSampling,
     Mark::NoTools,

@@ -12,6 +12,13 @@ use samploop::{
 use super::outline::{is_blank, text};
 use crate::judge::reference::provider::nests_within;
 
+/// Whether a result holds a link or a resource. An adapter may send it as its JSON, or refuse it.
+pub(super) fn has_resource(params: Json<'_>) -> bool {
+    let blocks = params.get("messages").items().flat_map(|it| it.get("content").one_or_many());
+    let mut kinds = blocks.flat_map(|block| block.get("content").items()).map(|it| it.get("type"));
+    kinds.any(|kind| kind.is("resource") || kind.is("resource_link"))
+}
+
 /// Everything in the admitted sampling `params` that `api` has no place for.
 pub fn obstacles(api: Api, params: Json<'_>) -> Vec<Unsupported> {
     let anthropic = api == Api::Anthropic;
@@ -44,7 +51,10 @@ pub fn obstacles(api: Api, params: Json<'_>) -> Vec<Unsupported> {
                 note(is(inner, "audio"), Unsupported::Audio);
                 note(odd_image(inner), Unsupported::ImageType);
                 note(anthropic && failed && is(inner, "image"), Unsupported::ImageInError);
-                note(is(inner, "resource") || is(inner, "resource_link"), Unsupported::Resource);
+                note(
+                    inner.get("resource").get("blob").exists() && is(inner, "resource"),
+                    Unsupported::Resource,
+                );
             }
             (last, used) = (block, used || is(block, "tool_use"));
         }

@@ -156,7 +156,7 @@ impl Outline {
                 }
                 self.exact(json!("the end of the result"));
             }
-            Block::Other { .. } => self.exact(block.to_value()),
+            Block::Other { .. } => self.text(block.raw().into()),
         }
     }
 }

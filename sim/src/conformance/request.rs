@@ -22,7 +22,9 @@ pub(super) fn trip(adapter: &dyn Adapter, params: Json<'_>) -> Judged<Pass> {
             }
             return Ok(Pass::Rejected);
         }
-        (Err(_), None) if !obstacles(api, params).is_empty() => return Ok(Pass::Unsupported),
+        (Err(_), None) if !obstacles(api, params).is_empty() || obstacles::has_resource(params) => {
+            return Ok(Pass::Unsupported);
+        }
         (Err(why), None) => return Err((Fault::Refused, why)),
         (Ok(body), None) => body,
     };

@@ -34,6 +34,7 @@ pub(super) static STRICT: LazyLock<Policy> = LazyLock::new(|| {
         max_tokens_per_request = 100
         max_total_tokens = 700
         max_result_bytes = 32
+        max_media_bytes = 4
         max_requests = 3
         max_tool_calls = 3
         max_calls_per_tool = 2";

@@ -30,13 +30,14 @@ const UNCLAIMED_FAULTS: [Mark; 9] = [
 ];
 
 /// Faults that rmcp decides, or that need a principal or a kind of result that is not there.
-const MEANINGLESS_FAULTS: [Mark; 6] = [
+const MEANINGLESS_FAULTS: [Mark; 7] = [
     Mark::RetypedReply,
     Mark::DeepReply,
     Mark::OtherPrincipal,
     Mark::OtherCall,
     Mark::NearMiss,
     Mark::ImageResult,
+    Mark::BlocksResult,
 ];
 
 /// A server, and the ceilings that it claims.

@@ -175,10 +175,20 @@ fn meta_cannot_add_anything_but_thinking() {
 }
 
 #[test]
-fn an_error_names_what_cannot_be_held_and_where() {
+fn a_link_reaches_every_provider_as_text() {
     let link = json!({ "type": "resource_link", "name": "a", "uri": "file:///a" });
     let params = round(&json!([tool_use("a", "sum")]), &json!([link]));
-    let offset = params.to_string().find(&link.to_string()).unwrap();
+    for api in Api::ALL {
+        let body = outgoing(api, &params).unwrap().body;
+        assert!(body.contains(&json!(link.to_string()).to_string()), "{body}");
+    }
+}
+
+#[test]
+fn an_error_names_what_cannot_be_held_and_where() {
+    let blob = json!({ "type": "resource", "resource": { "blob": "AAAA", "uri": "file:///a" } });
+    let params = round(&json!([tool_use("a", "sum")]), &json!([blob]));
+    let offset = params.to_string().find(&blob.to_string()).unwrap();
     for api in Api::ALL {
         let error = outgoing(api, &params).unwrap_err();
         assert_eq!(error, Error::Unsupported { what: Unsupported::Resource, offset });

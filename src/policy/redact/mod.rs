@@ -89,8 +89,13 @@ impl Redactor {
         Cow::Owned(clean + &text[from..])
     }
 
+    /// The text of `value`, redacted as a whole too, since a name can make a string a secret.
+    pub(crate) fn redact_json(&self, value: Value) -> String {
+        self.redact(&self.redact_strings(value).to_string()).into_owned()
+    }
+
     /// Redacts each string before it is escaped, which could hide a credential from a pattern.
-    pub(crate) fn redact_strings(&self, value: Value) -> Value {
+    fn redact_strings(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.redact(&text).into(),
             Value::Array(items) => {

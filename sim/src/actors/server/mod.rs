@@ -58,6 +58,8 @@ pub(crate) fn scenario(
         // Calls that wait for a place start, and so time out, at different moments.
         scenario.budget.max_parallel_calls = choices.one_of("parallel calls", [8, 2, 3]);
         scenario.budget.max_result_bytes = choices.one_of("result bytes", [2048, 256, 32_768]);
+        let usual = scenario.budget.max_media_bytes;
+        scenario.budget.max_media_bytes = choices.one_of("media bytes", [usual, 0, 8, 404]);
         for _ in 0..3 {
             if choices.strikes(Mark::TightBudget, 35) {
                 tighten(choices, &mut scenario.budget);

@@ -1,9 +1,9 @@
 //! The server's tools and its approver, as the loop meets them.
 
+mod blocks;
 pub(crate) mod secrets;
 
 use samploop::ToolResult;
-use serde_json::json;
 
 use self::secrets::{COMMON, LOOK_ALIKES, OF_OWN_PATTERN};
 pub(crate) use self::secrets::{SECRET_MARK, SECRET_PATTERN};
@@ -58,11 +58,20 @@ pub(crate) fn result(choices: &mut Choices<'_>, limit: usize, own_pattern: bool)
     match choices.fault(
         "outcome",
         30,
-        &[(Mark::ToolError, 3), (Mark::InternalError, 3), (Mark::ImageResult, testable)],
+        &[
+            (Mark::ToolError, 3),
+            (Mark::InternalError, 3),
+            (Mark::ImageResult, testable),
+            (Mark::BlocksResult, 2),
+        ],
     ) {
         Some(Mark::ToolError) => ToolResult::Error(text),
         Some(Mark::InternalError) => {
             ToolResult::Internal(format!("login failed at db.rs:7 with {SECRET_MARK}"))
+        }
+        Some(Mark::BlocksResult) => {
+            let image_bytes = choices.one_of("image size", [3, 6, 300]);
+            blocks::result(choices, &text, image_bytes)
         }
         Some(_) => {
             let at_limit = if limit < 4096 { limit / 4 * 3 } else { 6 };
@@ -71,7 +80,7 @@ pub(crate) fn result(choices: &mut Choices<'_>, limit: usize, own_pattern: bool)
                 mime_type: "image/png".into(),
             }
         }
-        None if choices.vary("as json", 8) == 7 => ToolResult::Json(json!({ "rows": [text] })),
+        None if choices.vary("as json", 8) == 7 => ToolResult::Json(blocks::data(choices, &text)),
         None => ToolResult::Text(text),
     }
 }

@@ -172,9 +172,10 @@ impl Run {
         } else if !trusted && tool.nested.is_none() {
             untrusted.insert(tool.name.to_string());
         }
-        let outcome = results::outcome(shared, &result, trusted);
+        let media_left = self.media_left;
+        let outcome = results::outcome(shared, &result, trusted, &mut self.media_left);
         self.log.expect_executed(&tool_use.id, outcome);
-        tool_use.state = State::Done { result, trusted };
+        tool_use.state = State::Done { result, trusted, media_left };
     }
 
     pub fn approval(&mut self, decided: u64, granted: bool) {

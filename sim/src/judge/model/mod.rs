@@ -6,7 +6,9 @@
 
 mod answer;
 mod audit;
+mod blocks;
 mod calls;
+mod cut;
 mod form;
 mod history;
 mod prompt;

@@ -4,7 +4,9 @@ use samploop::{Policy, ToolResult, machine::Execution as Outcome, protocol::Json
 use serde_json::Value;
 
 use super::{
-    Shared, Verdict, same_json, sha256,
+    Shared, Verdict, blocks,
+    cut::{CUT, fills},
+    same_json, sha256,
     turn::{State, Use},
 };
 use crate::{
@@ -16,8 +18,6 @@ use crate::{
 /// take up to half of any limit.
 const ROOM_FOR_NOTICE: usize = 256;
 
-const CUT: &str = "[truncated]";
-
 fn limit(shared: &Shared) -> usize {
     usize::try_from(shared.setup.scenario.budget.max_result_bytes).unwrap_or(usize::MAX)
 }
@@ -27,8 +27,23 @@ fn encoded_length(image: &[u8]) -> usize {
 }
 
 /// How the call has to be recorded. `None` for an image that fits only beside a short notice.
-pub(super) fn outcome(shared: &Shared, result: &ToolResult, trusted: bool) -> Option<Outcome> {
+pub(super) fn outcome(
+    shared: &Shared,
+    result: &ToolResult,
+    trusted: bool,
+    media_left: &mut u64,
+) -> Option<Outcome> {
     match result {
+        ToolResult::Mcp(result) => {
+            blocks::take_media(result, media_left);
+            Some(if result["isError"] == true { Outcome::Failed } else { Outcome::Succeeded })
+        }
+        // Nobody here knows what else a real tool's blocks have taken.
+        ToolResult::Image { .. } if shared.setup.has_real_tools => None,
+        ToolResult::Image { bytes, .. } if encoded_length(bytes) as u64 <= *media_left => {
+            *media_left -= encoded_length(bytes) as u64;
+            Some(Outcome::Succeeded)
+        }
         ToolResult::Text(_) | ToolResult::Json(_) => Some(Outcome::Succeeded),
         ToolResult::Image { bytes, .. } if encoded_length(bytes) <= limit(shared) => {
             (trusted || encoded_length(bytes) <= limit(shared) / 2).then_some(Outcome::Succeeded)
@@ -43,7 +58,7 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
     let [content, is_error, meta] = block.fields(["content", "isError", "_meta"]);
     let last = content.items().last().unwrap_or(Json::ABSENT);
     let text = last.get("text").as_str().unwrap_or_default();
-    let (result, trusted) = match &tool_use.state {
+    let (result, trusted, media_left) = match &tool_use.state {
         State::Done { result: ToolResult::Internal(_), .. } | State::NoResult => {
             let is_told = is_error.is_true() && !text.is_empty() && text.len() <= limit(shared);
             ensure!(
@@ -53,7 +68,7 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
             );
             return Ok(());
         }
-        State::Done { result, trusted } => (result, *trusted),
+        State::Done { result, trusted, media_left } => (result, *trusted, *media_left),
         _ => {
             return Err(Invariant::WrongResult
                 .broken(format_args!("the call {id:.60?} gets a result and has not finished")));
@@ -63,14 +78,36 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
     let blocks = content.items().count();
     let notice =
         content.items().next().filter(|_| blocks > 1).and_then(|first| first.get("text").as_str());
+    let has_many = matches!(result, ToolResult::Mcp(_));
+    let notice = notice.filter(|notice| !has_many || notice.contains("Untrusted"));
     let notice_bytes = notice.map_or(0, |notice| notice.len());
     let has_right_notice = match notice_bytes {
-        0 => blocks == 1 && (trusted || limit(shared) < ROOM_FOR_NOTICE),
-        bytes => blocks == 2 && !trusted && bytes <= limit(shared) / 2,
+        0 => (has_many || blocks == 1) && (trusted || limit(shared) < ROOM_FOR_NOTICE),
+        bytes => (has_many || blocks == 2) && !trusted && bytes <= limit(shared) / 2,
     };
     let room = limit(shared).saturating_sub(notice_bytes);
     let (failed, is_intact) = match result {
-        ToolResult::Image { bytes, .. } if encoded_length(bytes) > room => (true, true),
+        ToolResult::Mcp(result) => {
+            let shown = content.items().skip(usize::from(notice_bytes > 0));
+            let shown: Vec<_> = shown.map(Json::to_value).collect();
+            let shown = (&shown[..], block.get("structuredContent"));
+            let is_intact = shared.setup.has_real_tools
+                || blocks::are_shown(
+                    result,
+                    shown,
+                    shared.setup.config.policy(),
+                    (room, media_left),
+                );
+            (result["isError"] == true, is_intact)
+        }
+        ToolResult::Image { .. } if shared.setup.has_real_tools && is_error.is_true() => {
+            (true, true)
+        }
+        ToolResult::Image { bytes, .. }
+            if encoded_length(bytes) > room && encoded_length(bytes) as u64 > media_left =>
+        {
+            (true, true)
+        }
         ToolResult::Image { bytes, mime_type } => {
             let [data, kind] = last.fields(["data", "mimeType"]);
             (false, kind.is(mime_type) && data.is(&base64_simd::STANDARD.encode_to_string(bytes)))
@@ -97,29 +134,26 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
 /// Whether `shown` is `result`, without its secrets and cut to `room`.
 fn is_shown(shared: &Shared, result: &ToolResult, shown: &str, room: usize) -> bool {
     // Nobody here knows which secrets a real tool returns, or so where the text is then cut.
-    if shared.setup.has_real_tools && (shown.contains("[redacted]") || shown.ends_with(CUT)) {
+    if shared.setup.has_real_tools && (shown.contains("[redacted]") || shown.contains(CUT)) {
         return shown.len() <= room;
     }
     let policy = shared.setup.config.policy();
     let whole = match result {
         ToolResult::Text(text) | ToolResult::Error(text) => concealed(text, policy),
-        ToolResult::Json(value) => {
-            let mut value = value.clone();
-            conceal_strings(&mut value, policy);
-            concealed(&value.to_string(), policy).into_owned().into()
-        }
+        ToolResult::Json(value) => concealed_json(value, policy).into(),
         _ => return false,
     };
-    if whole.len() <= room {
-        shown == whole || (matches!(result, ToolResult::Json(_)) && same_json(shown, &whole))
-    } else {
-        let kept = shown.strip_suffix(&CUT[..room.min(CUT.len())]);
-        kept.is_some_and(|kept| whole.starts_with(kept))
-            && (room.saturating_sub(3)..=room).contains(&shown.len())
-    }
+    let is_respelt = || matches!(result, ToolResult::Json(_)) && same_json(shown, &whole);
+    fills(shown, &whole, room) || (whole.len() <= room && is_respelt())
 }
 
-fn conceal_strings(value: &mut Value, policy: &Policy) {
+pub(super) fn concealed_json(value: &Value, policy: &Policy) -> String {
+    let mut value = value.clone();
+    conceal_strings(&mut value, policy);
+    concealed(&value.to_string(), policy).into_owned()
+}
+
+pub(super) fn conceal_strings(value: &mut Value, policy: &Policy) {
     match value {
         Value::String(text) => *text = concealed(text, policy).into_owned(),
         Value::Array(items) => items.iter_mut().for_each(|item| conceal_strings(item, policy)),

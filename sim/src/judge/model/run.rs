@@ -46,6 +46,7 @@ pub(super) struct Run {
     /// Calls, by the tool's place in the catalog.
     pub per_tool: SmallVec<[u64; 8]>,
     pub context_tokens: u64,
+    pub media_left: u64,
     /// Each commit that has started, as aborted until it ends.
     pub commits: Vec<(CompactString, samploop::machine::Execution)>,
     pub renamed: Vec<(String, String)>,
@@ -155,6 +156,7 @@ impl Run {
             used: Used { depth: 1, ..Used::default() },
             per_tool: smallvec::smallvec![0; shared.setup.tools.len()],
             context_tokens: 0,
+            media_left: scenario.budget.max_media_bytes,
             commits: Vec::new(),
             renamed: Vec::new(),
             handles: SmallVec::new(),

@@ -53,6 +53,8 @@ pub(super) enum State {
     /// Refused, or timed out.
     NoResult,
     Done {
+        /// What was left for images when it finished.
+        media_left: u64,
         result: ToolResult,
         trusted: bool,
     },

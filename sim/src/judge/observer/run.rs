@@ -231,6 +231,7 @@ impl Run {
             ToolResult::Text(text) => (Some(&**text).filter(|text| is_safe(text)), false),
             ToolResult::Error(_) => (Some(""), true),
             ToolResult::Internal(_) => (None, true),
+            ToolResult::Mcp(result) => (None, result["isError"] == true),
             _ => (None, false),
         };
         self.note(Fact::Finished { handle, text, failed });

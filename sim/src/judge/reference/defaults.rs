@@ -20,6 +20,7 @@ pub(crate) fn policy() -> Value {
             "max_tokens_per_request": 4096,
             "max_total_tokens": 500_000,
             "max_result_bytes": 32 << 10,
+            "max_media_bytes": 2 << 20,
             "max_bytes_in": 4 << 20,
             "max_bytes_out": 64 << 20,
             "max_state_bytes": 5 << 20,

@@ -84,6 +84,7 @@ pub fn request(params: &Value, context: &Context<'_>) -> Broken {
             structured.map_or(0, |value| value.to_string().len()),
             structured.map(strings).unwrap_or_default(),
         );
+        let mut free_media = policy.budget.max_media_bytes;
         for block in list(&result["content"]) {
             let (counted, read): (&[_], &[_]) = match block["type"].as_str() {
                 Some("text") => (&["/text"], &["/text"]),
@@ -94,7 +95,10 @@ pub fn request(params: &Value, context: &Context<'_>) -> Broken {
                 ),
             };
             let text = |pointer: &&str| block.pointer(pointer)?.as_str();
-            bytes += counted.iter().filter_map(text).map(str::len).sum::<usize>();
+            let size = counted.iter().filter_map(text).map(str::len).sum::<usize>();
+            let free = if counted == ["/data"] { free_media.min(size as u64) } else { 0 };
+            free_media -= free;
+            bytes += size - free as usize;
             words.extend(read.iter().filter_map(text));
         }
         note(bytes as u64 > policy.budget.max_result_bytes, Rule::ResultBudget, Policy);

@@ -71,7 +71,7 @@ fn input(input: &Input, calls: &Calls) -> Event {
         Input::ToolDone { handle, result } => {
             let outcome = match result {
                 ToolResult::Text(text) => format!("returns {text:.80?}"),
-                ToolResult::Json(value) => format!("returns {value}"),
+                ToolResult::Json(value) | ToolResult::Mcp(value) => format!("returns {value}"),
                 ToolResult::Error(text) => format!("fails: {text:.80?}"),
                 ToolResult::Internal(text) => format!("crashes: {text:.80?}"),
                 _ => "returns an image".into(),
