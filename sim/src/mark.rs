@@ -189,6 +189,7 @@ marks! {
         ImageResult "image-result" "A result is an image, at the size limit or past it.",
         BlocksResult "blocks-result" "A result has several blocks, links, resources or structured content.",
         AudioResult "audio-result" "One of those blocks is audio.",
+        UpstreamTools "upstream-tools" "A tool is another MCP server's, with any annotations and any outcome.",
         ApprovalRefused "approval-refused" "The approver refuses a commit.",
         ApproverSilent "approver-silent" "The approver does not answer until it is too late.",
     }

@@ -56,6 +56,11 @@ impl Builder {
         self
     }
 
+    /// Adds each of `tools`, such as those of another server.
+    pub fn tools(self, tools: impl IntoIterator<Item = AsyncTool>) -> Self {
+        tools.into_iter().fold(self, Self::tool)
+    }
+
     /// Replaces the policy.
     pub fn policy(self, policy: Policy) -> Self {
         self.configure(|config| config.with_policy(policy))

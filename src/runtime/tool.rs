@@ -24,7 +24,8 @@ pub struct AsyncTool {
     pub(super) body: Option<Body>,
 }
 
-/// What a tool may return: text, JSON, a [`ToolResult`], or a `Result` of one of those.
+/// What a tool may return: text, JSON, a [`ToolResult`], rmcp's `CallToolResult`, or a `Result` of
+/// one of those.
 ///
 /// The text of an `Err` stays on the server. To tell the model why, use [`ToolResult::Error`].
 pub trait IntoToolResult {
@@ -63,6 +64,19 @@ impl AsyncTool {
     /// As [`Tool::nested`].
     pub fn nested(name: &str, description: &str, tools: &[&str]) -> Self {
         Self { declared: Tool::nested(name, description, tools), body: None }
+    }
+
+    /// The name that the model calls it by.
+    pub fn name(&self) -> &str {
+        match &self.declared {
+            Ok(tool) => tool.name(),
+            Err(
+                CatalogError::Name(name)
+                | CatalogError::Schema(name, _)
+                | CatalogError::Repeated(name)
+                | CatalogError::Unlisted(name, _),
+            ) => name,
+        }
     }
 
     /// As [`Tool::class`].

@@ -22,5 +22,6 @@ mod session;
 mod settings;
 mod stateless;
 mod support_desk;
+mod tools;
 mod transport;
 mod wire;

@@ -13,6 +13,7 @@ mod output;
 mod server;
 mod session;
 mod transport;
+mod upstream;
 
 pub(super) use call::Hooks;
 pub use client::GatedClient;

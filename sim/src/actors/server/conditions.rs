@@ -28,6 +28,8 @@ pub(crate) enum Condition {
     SpareModel,
     /// The handler calls `call_tool_with_record`, in place of a route.
     OwnHandler,
+    /// When the runs are over, one more takes its tools from this other server.
+    Upstream(Upstream),
     /// Each sampling request also goes to a `GatedClient`.
     Gated(Gating),
     /// From this step on, a replica's wall clock is off by this much.
@@ -70,6 +72,34 @@ pub(crate) enum LedgerFault {
     Unreachable,
     /// It is applied, and reported as failed.
     Unconfirmed,
+}
+
+/// Another MCP server with one tool.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Upstream {
+    pub hints: Hints,
+    pub outcome: UpstreamOutcome,
+}
+
+/// What a tool's annotations say.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Hints {
+    ReadOnly,
+    None,
+    Writes,
+    /// That it destroys nothing, and not whether it writes.
+    Harmless,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum UpstreamOutcome {
+    Succeeds,
+    Fails,
+    RefusesInput,
+    Breaks,
+    Hangs,
 }
 
 /// A gated client's limits, and what it does with each request in turn.
@@ -158,6 +188,15 @@ pub(super) fn choose(choices: &mut Choices<'_>, scenario: &mut Scenario) -> Vec<
     barred
 }
 
+fn upstream(choices: &mut Choices<'_>) -> Condition {
+    use UpstreamOutcome::*;
+    let hints = [Hints::ReadOnly, Hints::None, Hints::Writes, Hints::Harmless];
+    Condition::Upstream(Upstream {
+        hints: choices.one_of("hints", hints),
+        outcome: choices.one_of("upstream outcome", [Succeeds, Fails, RefusesInput, Breaks, Hangs]),
+    })
+}
+
 /// Conditions that may change nothing in what the loop does.
 fn harmless(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> {
     let mut conditions = Vec::new();
@@ -177,6 +216,7 @@ fn harmless(choices: &mut Choices<'_>, scenario: &Scenario) -> Vec<Condition> {
     if scenario.provider.is_none() && choices.chance("spare model", 15) {
         conditions.push(Condition::SpareModel);
     }
+    conditions.extend(choices.strikes(Mark::UpstreamTools, 10).then(|| upstream(choices)));
     if !scenario.revision.is_stateless() && choices.strikes(Mark::ClockSteps, 15) {
         conditions.push(clock(choices, 1));
     }

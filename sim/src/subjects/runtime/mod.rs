@@ -14,6 +14,7 @@ mod played;
 mod probes;
 mod replica;
 mod tracer;
+mod upstream;
 
 pub use foreign::Tools;
 pub(crate) use foreign::{AsyncServer, Foreign, Study, UNCLAIMED};

@@ -4,7 +4,7 @@ use super::OnRuntime;
 use crate::{
     actors::server::Condition,
     judge::{Verdict, ensure, runtime::SWEEP_MS},
-    subjects::runtime::{board::lock, own_model, probes},
+    subjects::runtime::{board::lock, own_model, probes, upstream},
 };
 
 impl OnRuntime {
@@ -53,6 +53,11 @@ impl OnRuntime {
                 pipe,
                 scenario.revision.is_stateless(),
             )?;
+        }
+        for condition in scenario.conditions() {
+            if let &Condition::Upstream(other) = condition {
+                self.executor.block_on(upstream::check(other))?;
+            }
         }
 
         self.executor.settle_after(|| {
