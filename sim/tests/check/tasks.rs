@@ -75,6 +75,23 @@ fn a_task_outlives_its_connection() {
 }
 
 #[test]
+fn a_cancel_on_the_next_connection_is_not_of_an_earlier_request_with_its_id() {
+    let uses = [tool_use("a")];
+    let form = rpc(0, "elicitation/create", json!({"message": "Allow it?"}));
+    let cancel =
+        json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 0}});
+    let rest = [
+        about(1, "result"),
+        reply(1, json!(uses)),
+        form,
+        ask(2, &uses),
+        cancel,
+        reply(2, text("5")),
+    ];
+    expect("ready", &[[sampling_task(&[]), session(&rest)].concat()]);
+}
+
+#[test]
 fn a_call_that_is_a_task_ends_with_the_tasks_result() {
     let uses = [tool_use("a")];
     let related = |id, uses| {

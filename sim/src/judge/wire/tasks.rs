@@ -198,6 +198,15 @@ impl Audit {
         runs.extend(calls.iter().flat_map(|&call| self.calls.runs_of(call)));
         let ended: Vec<_> = self.runs.keys().copied().filter(|key| !runs.contains(key)).collect();
         ended.into_iter().for_each(|key| self.close_run(key));
+        // On the next connection, the ids of this one's requests stand for others.
+        for thread in self.runs.values_mut().flat_map(|run| &mut run.threads) {
+            thread.answered = None;
+        }
+        for (_, task) in self.tasks.values_mut() {
+            if let Task::Sampling(asked) = task {
+                asked.id = None;
+            }
+        }
     }
 
     pub(super) fn forget_oldest_tasks(&mut self, count: usize) {
