@@ -61,6 +61,8 @@ pub use protocol::Mode;
 #[doc = include_str!("../docs/approval.md")]
 #[doc = include_str!("../docs/policy.md")]
 #[doc = include_str!("../docs/deploy.md")]
+#[doc = include_str!("../docs/tools.md")]
+#[doc = include_str!("../docs/tasks.md")]
 struct EmbeddingGuide;
 
 #[cfg(all(doctest, feature = "rmcp"))]

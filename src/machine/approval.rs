@@ -45,7 +45,7 @@ impl Run {
         turn.approval = Some(self.state.now.saturating_add(timeout));
         if consent == Consent::Approvers || !self.config.has_approver {
             call.key = Key(self.state.take_keys(1));
-            call.elicitation = Some(elicitation::params(&call));
+            call.elicitation = Some(elicitation::params(&call, &self.state.tasks));
             self.state.question = Some(Question { key: call.key, asks: asks.saturating_add(1) });
         }
         self.actions.push_back(Action::Approve(call));

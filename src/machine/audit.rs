@@ -32,6 +32,11 @@ pub enum AuditEvent {
         /// The tools offered, less any that are withdrawn.
         allowlist: Vec<CompactString>,
     },
+    /// The client has made a task of `request`. Its reply comes under `fetch`.
+    Deferred {
+        request: Key,
+        fetch: Key,
+    },
     Replied {
         request: Key,
         decision: ReplyOutcome,

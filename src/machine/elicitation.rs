@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::Call;
+use super::{Call, deferred::Tasks};
 use crate::protocol::{Json, RUN_KEY, WriteJson};
 
 /// It has a field, since some clients accept a form without any and ask nobody.
 const FORM: &str = r#"{"type":"object","properties":{"approve":{"type":"boolean","title":"Approve this call"}},"required":["approve"]}"#;
 
 /// The params of `elicitation/create`. Without `mode` they are a form on every revision.
-pub(super) fn params(call: &Call) -> String {
+pub(super) fn params(call: &Call, tasks: &Tasks) -> String {
     let mut message = format!("Allow {} to run?\n", call.tool);
     // Before the input, which could be long enough to push it out of sight.
     if !call.untrusted.is_empty() {
@@ -23,6 +23,7 @@ pub(super) fn params(call: &Call) -> String {
     let mut params = String::with_capacity(message.len() + 256);
     params.raw(r#"{"message":"#).string(&message).raw(r#","requestedSchema":"#).raw(FORM);
     params.raw(r#","_meta":{"#).string(RUN_KEY).raw(":").string(call.run.digits().as_str());
+    tasks.write_related(&mut params);
     params + "}}"
 }
 

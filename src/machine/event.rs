@@ -14,7 +14,8 @@ pub enum Event<'a> {
     Reply { request: Key, result: Json<'a>, usage: Option<Usage> },
     /// It was answered with an error.
     Failed { request: Key, failure: Failure },
-    /// The client came back without the answer (2026-07-28), so it is asked for again.
+    /// The client came back without the answer (2026-07-28), or the request was lost with a
+    /// connection that the run outlives. It is asked for again.
     Unanswered { request: Key },
     /// The approver decided.
     Approval { call: Key, granted: bool },

@@ -99,6 +99,7 @@ impl From<StateV1> for State {
             question: None,
             // Its images so far were not counted, so the rest keep to `max_result_bytes` too.
             media_left: 0,
+            tasks: Default::default(),
             renamed_ids: old.renamed_ids,
             frame: old.frame,
             parents: old.parents,

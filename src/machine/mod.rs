@@ -8,6 +8,7 @@ mod calls;
 mod config;
 mod content;
 mod cut;
+mod deferred;
 mod elicitation;
 mod event;
 mod failure;

@@ -20,6 +20,9 @@ const MAX_STOP_CHARS: usize = 64;
 
 impl Run {
     pub(super) fn reply(&mut self, request: Key, result: Json<'_>, usage: Option<Usage>) {
+        if self.defer(request, result) {
+            return;
+        }
         let Some((mode, forced_by)) = self.settle(request) else { return };
         if let Some(usage) = usage {
             self.state.context_tokens = usage.input_tokens.saturating_add(usage.output_tokens);

@@ -139,7 +139,12 @@ impl Run {
         if state.depth() > 1 {
             params.raw(",").string(DEPTH_KEY).raw(":").number(state.depth());
         }
+        state.tasks.write_related(&mut params);
         params.raw("}");
+        if self.defers() {
+            let ttl = self.config.policy.budget.request_timeout_ms;
+            params.raw(r#","task":{"ttl":"#).number(ttl).raw("}");
+        }
         if !state.plain {
             params.raw(r#","tools":"#).array(offered, |params, tool| tool.write_definition(params));
         }

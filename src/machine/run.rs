@@ -67,6 +67,7 @@ impl Run {
             counters: Counters { depth: 1, ..Counters::default() },
             calls_per_tool: Default::default(),
             context_tokens: 0,
+            tasks: task.tasks,
             trust: task.trust,
             settings: task.settings,
             question: None,
@@ -108,6 +109,8 @@ impl Run {
             Event::Unanswered { request } if self.is_question(request) => {
                 self.elicited(request, None)
             }
+            // The reply is still with the client, and can be fetched again.
+            Event::Unanswered { request } if self.is_fetch(request) => {}
             Event::Reply { request, result, usage } => self.reply(request, result, usage),
             Event::Failed { request, failure } => self.failed(request, failure),
             Event::Unanswered { request } => self.unanswered(request),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
     Answer, Commit, Counters, Ending, Key, Millis, Record, Trust, approval::Question,
-    settings::Settings,
+    deferred::Tasks, settings::Settings,
 };
 use crate::{
     policy::Limit,
@@ -45,6 +45,7 @@ pub(crate) struct State {
     pub question: Option<Question>,
     /// What is left of `max_media_bytes`.
     pub(super) media_left: u64,
+    pub(super) tasks: Tasks,
     pub(super) renamed_ids: Vec<(String, String)>,
     /// The innermost loop.
     pub(super) frame: Frame,
@@ -219,6 +220,7 @@ impl State {
             fallback_answer: None,
             trust: self.trust.clone(),
             settings: Settings::default(),
+            tasks: Tasks::default(),
             policy_version: self.policy_version.clone(),
             policy_owner: self.policy_owner.clone(),
             calls_per_tool: BTreeMap::new(),

@@ -4,6 +4,7 @@ use compact_str::CompactString;
 
 use super::{
     MAX_NESTING, Reader, Record, Trust,
+    deferred::Tasks,
     settings::Settings,
     state::Frame,
     trim,
@@ -32,6 +33,7 @@ pub struct Task {
     #[doc(hidden)]
     pub reader: Option<Reader>,
     pub(super) history_limit: Option<usize>,
+    pub(super) tasks: Tasks,
 }
 
 /// Why earlier messages were refused.
@@ -126,6 +128,21 @@ impl Task {
     /// parted from its result, no reply from its prompt, and what was untrusted stays so.
     pub fn with_history_limit(self, bytes: usize) -> Self {
         Self { history_limit: Some(bytes), ..self }
+    }
+
+    /// Asks a 2025-11-25 client to make a task of each sampling request. It is for a driver of your
+    /// own that fetches each [`sampling_task`](super::Run::sampling_task), and only for a client that
+    /// has declared `tasks.requests.sampling.createMessage`. A `Runner` sets it by itself.
+    pub fn with_sampling_tasks(mut self) -> Self {
+        self.tasks.defers = true;
+        self
+    }
+
+    /// Has each request name the server's own task `id`, as 2025-11-25 demands.
+    #[cfg(feature = "rmcp")]
+    pub(crate) fn within(mut self, id: Option<String>) -> Self {
+        self.tasks.outer = id;
+        self
     }
 
     /// Who the run acts for.

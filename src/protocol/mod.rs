@@ -12,6 +12,7 @@ mod rpc;
 mod scan;
 mod special;
 mod stop;
+mod task;
 mod token;
 mod write;
 
@@ -28,4 +29,5 @@ pub use peer::{Capabilities, Peer, Revision};
 pub use rpc::{Envelope, RpcError};
 pub(crate) use stop::is_same_word;
 pub use stop::{Stop, is_cut_off};
+pub(crate) use task::{RELATED_TASK_KEY, created_task, naming_task};
 pub use write::WriteJson;

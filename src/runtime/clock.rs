@@ -39,6 +39,15 @@ impl Time {
         Self::Wall(Box::new(|| millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())))
     }
 
+    /// Milliseconds since 1970.
+    #[cfg(feature = "rmcp")]
+    pub fn of_day(&self) -> Millis {
+        match self {
+            Self::Own(_) => Self::system().of_day(),
+            Self::Wall(read) => read(),
+        }
+    }
+
     /// A clock for one request.
     pub fn clock(&self) -> Clock {
         match self {

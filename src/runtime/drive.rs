@@ -11,12 +11,14 @@ use futures_util::{
 use super::{BoxFuture, Reply, Runner, Sample, Sampler, clock::Clock, log};
 use crate::{
     machine::{Action, AuditEvent, Event, Failure, Key, Millis, Record, ToolResult},
-    protocol::{Document, ELICITATION_METHOD, Json},
+    protocol::{Document, ELICITATION_METHOD, Json, SAMPLING_METHOD, naming_task},
 };
 
 /// The least time from the start of a run, or from one report of progress, to the next report.
 /// MCP asks for a limit on their rate. A report that comes sooner waits, and its tools do not.
 const PROGRESS_GAP_MS: Millis = 10;
+
+pub(super) const FETCH_METHOD: &str = "tasks/result";
 
 /// A whole run, or one turn of it.
 pub(super) trait Machine {
@@ -27,6 +29,10 @@ pub(super) trait Machine {
     fn poll(&mut self) -> Option<Action>;
     /// `None` once it has no more to do here.
     fn wake_at(&self) -> Option<Millis>;
+    /// As [`Run::sampling_task`](crate::Run::sampling_task).
+    fn sampling_task(&self) -> Option<(Key, &str)> {
+        None
+    }
     /// Takes the outcome, given the record if `poll` gave one. Also called when nobody waits.
     fn finish(self, runner: &Runner, clock: Clock, record: Option<Box<Record>>) -> Self::Outcome;
 }
@@ -41,9 +47,18 @@ pub(super) trait Caller {
         &self,
         _method: &'static str,
         _params: String,
-    ) -> impl Future<Output = Result<Reply, Failure>> + Send {
-        std::future::ready(Err(Failure::Permanent))
+    ) -> impl Future<Output = Response> + Send {
+        std::future::ready(Response::Failed(Failure::Permanent))
     }
+}
+
+/// What has come of a request.
+pub(super) enum Response {
+    Reply(Reply),
+    Failed(Failure),
+    /// Its connection has gone.
+    #[cfg_attr(not(feature = "rmcp"), expect(dead_code))]
+    Lost,
 }
 
 /// Why the caller no longer waits.
@@ -55,7 +70,7 @@ pub(super) enum Stop {
 }
 
 /// Drives `machine` until it has no more to do here. Dropping the future cancels it. The caller
-/// last heard of the run at `heard_at`.
+/// last heard of the run at `heard_at`. Without a `sampler`, it is the caller who samples.
 pub(super) async fn drive<M: Machine>(
     runner: &Runner,
     clock: Clock,
@@ -75,13 +90,15 @@ pub(super) async fn drive<M: Machine>(
         let machine = guard.machine.as_mut()?;
         while let Some(action) = machine.poll() {
             match action {
-                Action::Sample { request, params } => {
-                    work.start(request, sample(sampler?, params).map(Done::Sampled));
-                }
+                Action::Sample { request, params } => match sampler {
+                    Some(sampler) => work.start(request, sample(sampler, params).map(Done::Asked)),
+                    None => work
+                        .start(request, caller.request(SAMPLING_METHOD, params).map(Done::Asked)),
+                },
                 Action::Approve(call) => match call.elicitation() {
                     Some(params) => {
                         let reply = caller.request(ELICITATION_METHOD, params.into());
-                        work.start(call.key(), reply.map(Done::Sampled));
+                        work.start(call.key(), reply.map(Done::Asked));
                     }
                     None => work.start(call.key(), shared.approve(call).map(Done::Decided)),
                 },
@@ -105,6 +122,9 @@ pub(super) async fn drive<M: Machine>(
             }
         }
         let Some(wake_at) = machine.wake_at() else { break };
+        if let Some((key, task)) = machine.sampling_task().filter(|(key, _)| !work.has(*key)) {
+            work.start(key, caller.request(FETCH_METHOD, naming_task(task)).map(Done::Asked));
+        }
         let report_at = heard_at.saturating_add(PROGRESS_GAP_MS);
         let round = unreported.take_if(|_| clock.now() >= report_at);
         let wake_at = if unreported.is_some() { wake_at.min(report_at) } else { wake_at };
@@ -174,6 +194,10 @@ impl<'a> Work<'a> {
         self.running.push(Abortable::new(job.map(move |done| (key, done)).boxed(), registration));
     }
 
+    fn has(&self, key: Key) -> bool {
+        self.handles.contains_key(&key)
+    }
+
     fn abort(&mut self, key: Key) {
         if let Some(handle) = self.handles.remove(&key) {
             handle.abort();
@@ -191,7 +215,7 @@ impl<'a> Work<'a> {
 }
 
 enum Done {
-    Sampled(Result<Reply, Failure>),
+    Asked(Response),
     Decided(bool),
     Ran(ToolResult),
 }
@@ -199,13 +223,14 @@ enum Done {
 impl Done {
     fn report(self, key: Key, machine: &mut impl Machine, now: Millis) {
         match self {
-            Self::Sampled(Ok(Reply { result, usage })) => {
+            Self::Asked(Response::Reply(Reply { result, usage })) => {
                 // Text that is not JSON is refused like any other reply without a shape.
                 let document = Document::parse(&result);
                 let result = document.as_ref().map_or(Json::ABSENT, Document::root);
                 machine.handle(now, Event::Reply { request: key, result, usage });
             }
-            Self::Sampled(Err(failure)) => {
+            Self::Asked(Response::Lost) => machine.handle(now, Event::Unanswered { request: key }),
+            Self::Asked(Response::Failed(failure)) => {
                 machine.handle(now, Event::Failed { request: key, failure })
             }
             Self::Decided(granted) => machine.handle(now, Event::Approval { call: key, granted }),
@@ -214,7 +239,8 @@ impl Done {
     }
 }
 
-async fn sample(sampler: &dyn Sampler, params: String) -> Result<Reply, Failure> {
+async fn sample(sampler: &dyn Sampler, params: String) -> Response {
     let reply = AssertUnwindSafe(async { sampler.sample(Sample::new(params)).await });
-    reply.catch_unwind().await.unwrap_or(Err(Failure::Permanent))
+    let reply = reply.catch_unwind().await.unwrap_or(Err(Failure::Permanent));
+    reply.map_or_else(Response::Failed, Response::Reply)
 }

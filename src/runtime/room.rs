@@ -45,6 +45,11 @@ impl Room {
         Self { limits, taken: Mutex::default() }
     }
 
+    #[cfg(feature = "rmcp")]
+    pub fn bytes(&self) -> usize {
+        self.limits.bytes
+    }
+
     /// A place, unless `principal` already holds as much as is left free.
     pub fn admit(&self, principal: &str, bytes: usize) -> Option<Place<'_>> {
         let is_everybody = principal.is_empty() && !self.limits.names_callers;

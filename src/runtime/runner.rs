@@ -20,7 +20,7 @@ use super::{
     tool::Body,
 };
 use crate::{
-    machine::{Action, Call, Event, Loop, Millis, Record, Run, Task, ToolResult},
+    machine::{Action, Call, Event, Key, Loop, Millis, Record, Run, Task, ToolResult},
     policy::CatalogError,
     protocol::{Hex, Peer, Revision, RpcError},
 };
@@ -79,7 +79,7 @@ impl Runner {
         cancel: impl Future<Output = ()> + Send,
     ) -> Result<Record, Error> {
         let peer = Peer::with_tools(Revision::V2025_11_25);
-        self.run_for(task, peer, sampler, &(), cancel.map(|()| Stop::Cancel)).await
+        self.run_for(task, peer, Some(sampler), &(), cancel.map(|()| Stop::Cancel)).await
     }
 
     /// The catalog, policy and settings, as a simulator takes them.
@@ -101,7 +101,7 @@ impl Runner {
         &self,
         task: Task,
         peer: Peer,
-        sampler: &dyn Sampler,
+        sampler: Option<&dyn Sampler>,
         caller: &impl Caller,
         stop: impl Future<Output = Stop>,
     ) -> Result<Record, Error> {
@@ -113,7 +113,7 @@ impl Runner {
         let run = Run::start(config.clone(), task, peer, Hex(hooks.random()?), now);
         let place = room.admit(&principal, footprint(&run)).ok_or(Error::Full)?;
         let open = Open { run, place };
-        let record = drive(self, clock, open, Some(sampler), caller, now, stop).await.flatten();
+        let record = drive(self, clock, open, sampler, caller, now, stop).await.flatten();
         record.map(|record| *record).ok_or(Error::Unfinished)
     }
 }
@@ -138,6 +138,10 @@ impl Machine for Open<'_> {
 
     fn wake_at(&self) -> Option<Millis> {
         self.run.wake_at()
+    }
+
+    fn sampling_task(&self) -> Option<(Key, &str)> {
+        self.run.sampling_task()
     }
 
     fn finish(self, runner: &Runner, _: Clock, record: Option<Box<Record>>) -> Self::Outcome {

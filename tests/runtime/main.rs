@@ -22,6 +22,7 @@ mod session;
 mod settings;
 mod stateless;
 mod support_desk;
+mod tasks;
 mod tools;
 mod transport;
 mod wire;

@@ -1,5 +1,8 @@
 //! Answers a `tools/call` with a run, on whichever revision it came.
 
+use std::sync::Arc;
+
+use futures_util::FutureExt;
 use rmcp::{
     ErrorData, RoleServer,
     model::{
@@ -8,18 +11,26 @@ use rmcp::{
     },
     service::RequestContext,
 };
+use tokio::sync::Notify;
 
-use super::{error_data, input, session::Session, transport, unrepresentable};
+use super::{
+    connection::{Connection, declares_for_tasks},
+    error_data,
+    input::End,
+    session::Session,
+    tasks::{Hosted, InTask},
+    transport, unrepresentable,
+};
 use crate::{
     binding::{
         stateless::{Request, requests_and_state},
         tool_result,
     },
-    machine::{Failure, Key, Record, Task},
+    machine::{Key, Record, Task},
     protocol::{Capabilities, Document, Json, Peer, Revision, SAMPLING_METHOD},
     runtime::{
-        Builder, Reply, Runner, Sampler,
-        drive::{Caller, Stop},
+        Builder, Error, Runner, Sampler,
+        drive::{Caller, Response, Stop},
         stateless::Answered,
     },
 };
@@ -96,12 +107,17 @@ impl Runner {
         context: &Context,
         as_text: bool,
     ) -> Result<(CallToolResponse, Option<Record>), ErrorData> {
-        if let Some(principal) = &self.0.hooks.mcp.principal {
-            task = task.with_principal(&principal(context)?);
+        if let Some(principal) = self.principal_of(context)? {
+            task = task.with_principal(&principal);
         }
         let (result, record) = self.answer(task, request, context).await.map_err(error_data)?;
         let response = typed(&result, as_text).map_err(unrepresentable).map_err(error_data)?;
         Ok((response, record.map(|record| *record)))
+    }
+
+    /// `None` without a hook.
+    pub(super) fn principal_of(&self, context: &Context) -> Result<Option<String>, ErrorData> {
+        self.0.hooks.mcp.principal.as_ref().map(|hook| hook(context)).transpose()
     }
 
     async fn answer(
@@ -117,18 +133,9 @@ impl Runner {
         let task = if own_model.is_some() { task.with_server_sampler() } else { task };
         let may_elicit = self.config().elicits() && peer.capabilities.elicitation;
         let asks_client = own_model.is_none() || may_elicit || state.is_some();
-        if !(peer.revision.is_stateless() && asks_client) {
-            let caller = InSession { context, session: Session::new(context) };
-            let stop = async {
-                tokio::select! {
-                    biased;
-                    () = caller.session.lost() => Stop::Disconnect,
-                    stop = stop(context) => stop,
-                }
-            };
-            let sampler = own_model.unwrap_or(&caller.session);
-            let record = self.run_for(task, peer, sampler, &caller, stop).await?;
-            caller.session.close().await;
+        let is_task = context.extensions.get::<Arc<Hosted>>().is_some();
+        if is_task || !(peer.revision.is_stateless() && asks_client) {
+            let record = self.run_in_memory(task, peer, own_model, context).await?;
             return Ok((tool_result(&record), Some(record.into())));
         }
 
@@ -150,12 +157,51 @@ impl Runner {
         };
         self.turn_for(task, &request, state, hooks.sampler.as_deref(), context, stop(context)).await
     }
+
+    /// Runs `task` to its end, within the call or within the task that the call has become.
+    async fn run_in_memory(
+        &self,
+        task: Task,
+        peer: Peer,
+        own_model: Option<&dyn Sampler>,
+        context: &Context,
+    ) -> Result<Record, Error> {
+        let hosted = context.extensions.get::<Arc<Hosted>>();
+        let outer = hosted.filter(|_| !peer.revision.is_stateless()).map(|task| task.id.clone());
+        let defers = defers(context);
+        let task = if defers { task.with_sampling_tasks() } else { task }.within(outer.clone());
+        let session = &Session::new(Connection::of(context), defers, outer);
+        let record = match hosted {
+            Some(hosted) => {
+                let stop = context.ct.cancelled().map(|()| Stop::Cancel);
+                self.run_for(task, peer, own_model, &InTask { task: hosted, session }, stop).await
+            }
+            None => {
+                let caller = InSession { context, session, lost: Notify::new() };
+                self.run_for(task, peer, own_model, &caller, caller.stop()).await
+            }
+        };
+        session.close().await;
+        record
+    }
 }
 
 /// A caller that can be sent requests.
 struct InSession<'a> {
     context: &'a Context,
-    session: Session<'a>,
+    session: &'a Session,
+    /// Told when a request has found the connection gone.
+    lost: Notify,
+}
+
+impl InSession<'_> {
+    async fn stop(&self) -> Stop {
+        tokio::select! {
+            biased;
+            () = self.lost.notified() => Stop::Disconnect,
+            stop = stop(self.context) => stop,
+        }
+    }
 }
 
 impl Caller for InSession<'_> {
@@ -163,8 +209,13 @@ impl Caller for InSession<'_> {
         self.context.progress(request, calls).await;
     }
 
-    async fn request(&self, method: &'static str, params: String) -> Result<Reply, Failure> {
-        self.session.request(method, params).await
+    async fn request(&self, method: &'static str, params: String) -> Response {
+        let response = self.session.request(method, params).await;
+        if matches!(response, Response::Lost) {
+            self.lost.notify_one();
+            return std::future::pending().await;
+        }
+        response
     }
 }
 
@@ -173,25 +224,35 @@ impl Caller for Context {
         let Some(token) = self.meta.get_progress_token() else { return };
         // Keys rise over the whole run, so this does too, even across 2026-07-28 retries.
         let mut progress = ProgressNotificationParam::new(token, request.0 as f64 + 1.0);
-        let plural = if calls == 1 { "" } else { "s" };
-        progress.message = Some(format!("The model asked for {calls} tool call{plural}."));
+        progress.message = Some(progress_message(calls));
         // A caller that has gone is noticed elsewhere.
         let _ = self.peer.notify_progress(progress).await;
     }
 }
 
+pub(super) fn progress_message(calls: usize) -> String {
+    format!("The model asked for {calls} tool call{}.", if calls == 1 { "" } else { "s" })
+}
+
 /// rmcp fires the same token for a cancellation and, once it has drained, for a closed connection.
 async fn stop(context: &Context) -> Stop {
+    let end = End::of(context);
     tokio::select! {
         biased;
         () = context.ct.cancelled() => {
             if context.peer.is_transport_closed() { Stop::Disconnect } else { Stop::Cancel }
         }
-        () = input::ended(context) => Stop::Disconnect,
+        () = end.reached() => Stop::Disconnect,
     }
 }
 
-fn peer_of(context: &Context) -> Peer {
+/// Whether the client makes a task of a sampling request. It may refuse one that does not ask it to.
+pub(super) fn defers(context: &Context) -> bool {
+    declares_for_tasks(&context.peer, "/requests/sampling/createMessage")
+        && peer_of(context).revision == Revision::V2025_11_25
+}
+
+pub(super) fn peer_of(context: &Context) -> Peer {
     let revision = context.protocol_version().and_then(|version| Revision::parse(version.as_str()));
     let declared = context.client_capabilities().unwrap_or_default();
     let (sampling, elicitation) = (declared.sampling.as_ref(), declared.elicitation.as_ref());
@@ -215,15 +276,18 @@ fn typed(result: &str, as_text: bool) -> serde_json::Result<CallToolResponse> {
     }
     let document = Document::parse(requests)?;
     let requests = document.root().members().map(|(key, request)| {
-        let request = if request.get("method").is(SAMPLING_METHOD) {
-            let params: CreateMessageRequestParams =
-                serde_json::from_str(request.get("params").raw())?;
-            InputRequest::CreateMessage(CreateMessageRequest::new(params))
-        } else {
-            serde_json::from_str(request.raw())?
-        };
+        let [method, params] = request.fields(["method", "params"]);
+        let request = input_request(&method.as_str().unwrap_or_default(), params.raw())?;
         Ok((key.as_str().unwrap_or_default().into_owned(), request))
     });
     let requests = requests.collect::<serde_json::Result<_>>()?;
     Ok(InputRequiredResult::new(Some(requests), Some(state.into())).into())
+}
+
+pub(super) fn input_request(method: &str, params: &str) -> serde_json::Result<InputRequest> {
+    if method == SAMPLING_METHOD {
+        let params: CreateMessageRequestParams = serde_json::from_str(params)?;
+        return Ok(InputRequest::CreateMessage(CreateMessageRequest::new(params)));
+    }
+    serde_json::from_str(&format!(r#"{{"method":"{method}","params":{params}}}"#))
 }

@@ -18,25 +18,36 @@ where
     Watched::new(transport.into_transport())
 }
 
-/// Completes when the input that brought this request ends, if it is watched.
-pub(super) async fn ended(context: &RequestContext<RoleServer>) {
-    match context.extensions.get::<End>() {
-        Some(End(token)) => token.cancelled().await,
-        None => std::future::pending().await,
+/// The end of one connection's input.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct End(Option<CancellationToken>);
+
+impl End {
+    /// Of the input that brought this request. If that is not watched, it never comes.
+    pub fn of(context: &RequestContext<RoleServer>) -> Self {
+        context.extensions.get().cloned().unwrap_or_default()
+    }
+
+    pub fn is_reached(&self) -> bool {
+        self.0.as_ref().is_some_and(CancellationToken::is_cancelled)
+    }
+
+    pub async fn reached(&self) {
+        match &self.0 {
+            Some(token) => token.cancelled().await,
+            None => std::future::pending().await,
+        }
     }
 }
 
-#[derive(Clone, Default)]
-struct End(CancellationToken);
-
 pub(super) struct Watched<T> {
     inner: T,
-    end: End,
+    end: CancellationToken,
 }
 
 impl<T> Watched<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, end: End::default() }
+        Self { inner, end: CancellationToken::new() }
     }
 }
 
@@ -53,8 +64,8 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Watched<T> {
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
         let mut message = self.inner.receive().await;
         match &mut message {
-            Some(message) => message.insert_extension(self.end.clone()),
-            None => self.end.0.cancel(),
+            Some(message) => message.insert_extension(End(Some(self.end.clone()))),
+            None => self.end.cancel(),
         }
         message
     }

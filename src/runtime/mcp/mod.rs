@@ -5,6 +5,7 @@
 
 mod call;
 mod client;
+mod connection;
 #[cfg(feature = "rmcp-http")]
 mod http;
 mod input;
@@ -12,6 +13,8 @@ mod mend;
 mod output;
 mod server;
 mod session;
+mod task_messages;
+mod tasks;
 mod transport;
 mod upstream;
 

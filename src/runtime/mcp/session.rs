@@ -1,114 +1,185 @@
-//! The client as a [`Sampler`], within a 2025-11-25 session.
+//! One run's requests to the client, before 2026-07-28. What it leaves unanswered is cancelled.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
+use std::{sync::Mutex, time::Duration};
+
+use futures_util::future::join_all;
+use rmcp::model::{CancelledNotificationParam, MetaObject};
+use serde_json::json;
+use tokio::{
+    task::JoinHandle,
+    time::{sleep, timeout},
 };
 
-use rmcp::{
-    Peer, RoleServer, ServiceError,
-    model::{CancelledNotificationParam, ClientResult, CustomRequest, RequestId, ServerRequest},
-    service::{PeerRequestOptions, RequestContext},
-};
-use tokio::{sync::Notify, task::JoinHandle};
-
-use super::transport;
+use super::connection::{Connection, Sent, declares_for_tasks};
 use crate::{
-    machine::Failure,
-    protocol::SAMPLING_METHOD,
-    runtime::{BoxFuture, Reply, Sample, Sampler, lock, try_spawn},
+    protocol::{Document, Json, RELATED_TASK_KEY, SAMPLING_METHOD, created_task, naming_task},
+    runtime::{
+        drive::{FETCH_METHOD, Response},
+        lock, try_spawn,
+    },
 };
 
 /// How long the outer result waits for a cancellation to be written ahead of it.
 const CANCEL_WAIT: Duration = Duration::from_secs(1);
 
-/// rmcp does not cancel a request whose future is dropped, so this does.
-pub(super) struct Session<'a> {
-    peer: &'a Peer<RoleServer>,
-    takes_text: bool,
+/// How long a task that is no longer wanted has to be named, and then to be cancelled.
+const TASK_WAIT: Duration = Duration::from_secs(10);
+
+/// The pause between two polls of a client that suggests none, and the bounds on what it suggests.
+const POLL_MS: i64 = 250;
+const LEAST_POLL_MS: i64 = 10;
+const MOST_POLL_MS: i64 = 60_000;
+
+pub(super) struct Session {
+    connection: Mutex<Connection>,
+    /// Whether the client is asked to make a task of each sampling request.
+    defers: bool,
+    /// The id of the server's own task, if the run is one.
+    outer_task: Option<String>,
+    /// The client's task whose result has not come yet.
+    open_task: Mutex<Option<String>>,
     /// Completes once the last cancellation is written.
     cancelling: Mutex<Option<JoinHandle<()>>>,
-    lost: Notify,
 }
 
-/// Cancels a request, unless it has been answered.
-struct CancelOnDrop<'s, 'a> {
-    session: &'s Session<'a>,
-    in_flight: Option<RequestId>,
+/// Cancels its request, unless that has been answered.
+struct InFlight<'a> {
+    session: &'a Session,
+    connection: Connection,
+    sent: Option<Sent>,
+    is_for_task: bool,
 }
 
-impl<'a> Session<'a> {
-    pub fn new(context: &'a RequestContext<RoleServer>) -> Self {
-        let takes_text = transport::takes_text(context);
-        let (cancelling, lost) = Default::default();
-        Self { peer: &context.peer, takes_text, cancelling, lost }
+impl Session {
+    pub fn new(connection: Connection, defers: bool, outer_task: Option<String>) -> Self {
+        let (open_task, cancelling) = Default::default();
+        Self { connection: connection.into(), defers, outer_task, open_task, cancelling }
     }
 
-    /// Completes once a request has found the connection gone.
-    pub async fn lost(&self) {
-        self.lost.notified().await;
-    }
-
-    /// Waits for the cancellation of whatever a finished run has left unanswered.
-    pub async fn close(self) {
-        let cancelling = lock(&self.cancelling).take();
-        if let Some(sent) = cancelling {
-            let _ = tokio::time::timeout(CANCEL_WAIT, sent).await;
-        }
+    /// Sends all further requests on `connection`.
+    pub fn move_to(&self, connection: Connection) {
+        *lock(&self.connection) = connection;
     }
 
     /// Sends the client a request. Dropping the future cancels it.
-    pub async fn request(&self, method: &'static str, params: String) -> Result<Reply, Failure> {
-        let reply = Arc::default();
-        let request = if self.takes_text && method == SAMPLING_METHOD {
-            transport::sampling_request(params, &reply)
-        } else {
-            // Untyped, since rmcp's types would drop fields and round the temperature.
-            let tree = serde_json::from_str(&params).map_err(|_| Failure::Permanent)?;
-            drop(params);
-            CustomRequest::new(method, Some(tree))
-        };
-        match self.exchange(request).await {
-            Ok(result) => {
-                let text = lock(&reply).take().map_or_else(|| serde_json::to_string(&result), Ok);
-                text.map(Reply::new).map_err(|_| Failure::Permanent)
-            }
-            Err(ServiceError::McpError(error)) => {
-                Err(Failure::from_error(error.code.0.into(), &error.message))
-            }
-            Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
-                self.lost.notify_one();
-                std::future::pending().await
-            }
-            Err(_) => Err(Failure::Permanent),
+    pub async fn request(&self, method: &'static str, params: String) -> Response {
+        if method != FETCH_METHOD {
+            return self.exchange(method, params).await;
+        }
+        let response = self.fetch(params).await;
+        if !matches!(response, Response::Lost) {
+            *lock(&self.open_task) = None;
+        }
+        response
+    }
+
+    /// Waits for the cancellation of whatever a finished run has left unanswered.
+    pub async fn close(&self) {
+        let cancelling = [lock(&self.cancelling).take(), self.cancel_open_task()];
+        if cancelling.iter().any(Option::is_some) {
+            let _ = timeout(CANCEL_WAIT, join_all(cancelling.into_iter().flatten())).await;
         }
     }
 
-    async fn exchange(&self, request: CustomRequest) -> Result<ClientResult, ServiceError> {
-        let request = ServerRequest::CustomRequest(request);
-        let sent =
-            self.peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
-        let mut guard = CancelOnDrop { session: self, in_flight: Some(sent.id.clone()) };
-        let response = sent.await_response().await;
-        guard.in_flight.take();
+    /// `tasks/result` has to wait for the task. Some clients answer with an error until they have
+    /// been polled to the end, so an error counts only once the task is known to be over.
+    async fn fetch(&self, task: String) -> Response {
+        let first = self.exchange(FETCH_METHOD, task.clone()).await;
+        if !matches!(first, Response::Failed(_)) {
+            return first;
+        }
+        loop {
+            match self.exchange("tasks/get", task.clone()).await {
+                Response::Failed(_) => return first,
+                Response::Lost => return Response::Lost,
+                state => match read(&state, pause_before_poll) {
+                    Some(pause) => sleep(pause).await,
+                    None => return self.exchange(FETCH_METHOD, task).await,
+                },
+            }
+        }
+    }
+
+    async fn exchange(&self, method: &'static str, params: String) -> Response {
+        let connection = lock(&self.connection).clone();
+        let sent = match connection.send(method, params).await {
+            Ok(sent) => sent,
+            Err(unsent) => return unsent,
+        };
+        let is_for_task = self.defers && method == SAMPLING_METHOD;
+        let mut in_flight = InFlight { session: self, connection, sent: None, is_for_task };
+        let response = in_flight.sent.insert(sent).response.as_mut().await;
+        in_flight.sent = None;
+        if is_for_task {
+            *lock(&self.open_task) = task_in(&response);
+        }
         response
     }
-}
 
-impl Sampler for Session<'_> {
-    fn sample(&self, Sample { params, .. }: Sample) -> BoxFuture<'_, Result<Reply, Failure>> {
-        Box::pin(self.request(SAMPLING_METHOD, params))
+    fn cancel_open_task(&self) -> Option<JoinHandle<()>> {
+        let id = lock(&self.open_task).take()?;
+        try_spawn(cancel_task(lock(&self.connection).clone(), id))
     }
 }
 
-impl Drop for CancelOnDrop<'_, '_> {
+impl Drop for Session {
     fn drop(&mut self) {
-        let Some(id) = self.in_flight.take() else { return };
+        self.cancel_open_task();
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        let Some(Sent { id, response }) = self.sent.take() else { return };
+        if self.connection.end.is_reached() {
+            return;
+        }
+        let connection = self.connection.clone();
+        // The notification may not be used for it, so its task has to be named first.
+        if self.is_for_task {
+            try_spawn(async move {
+                let response = timeout(TASK_WAIT, response).await;
+                if let Some(id) = response.ok().as_ref().and_then(task_in) {
+                    cancel_task(connection, id).await;
+                }
+            });
+            return;
+        }
         let reason = "The answer is no longer wanted.";
-        let cancel = CancelledNotificationParam::new(Some(id), Some(reason.into()));
-        let peer = self.session.peer.clone();
+        let mut cancel = CancelledNotificationParam::new(Some(id), Some(reason.into()));
+        cancel.meta = self.session.outer_task.as_ref().map(|id| {
+            let related = (RELATED_TASK_KEY.into(), json!({ "taskId": id }));
+            MetaObject([related].into_iter().collect()).into()
+        });
         // It can only fail if the client has gone.
         *lock(&self.session.cancelling) =
-            try_spawn(async move { drop(peer.notify_cancelled(cancel).await) });
+            try_spawn(async move { drop(connection.peer.notify_cancelled(cancel).await) });
     }
+}
+
+/// A client that cannot be told lets the task go at its `ttl`.
+async fn cancel_task(connection: Connection, id: String) {
+    if declares_for_tasks(&connection.peer, "/cancel")
+        && !connection.end.is_reached()
+        && let Ok(sent) = connection.send("tasks/cancel", naming_task(&id)).await
+    {
+        let _ = timeout(TASK_WAIT, sent.response).await;
+    }
+}
+
+fn task_in(response: &Response) -> Option<String> {
+    read(response, |result| created_task(result).map(String::from))
+}
+
+/// `None` once the task is over.
+fn pause_before_poll(task: Json<'_>) -> Option<Duration> {
+    let [status, interval] = task.fields(["status", "pollInterval"]);
+    let pause = interval.as_i64().unwrap_or(POLL_MS).clamp(LEAST_POLL_MS, MOST_POLL_MS);
+    (status.is("working") || status.is("input_required"))
+        .then(|| Duration::from_millis(pause.unsigned_abs()))
+}
+
+fn read<T>(response: &Response, pick: impl FnOnce(Json<'_>) -> Option<T>) -> Option<T> {
+    let Response::Reply(reply) = response else { return None };
+    pick(Document::parse(&reply.result).ok()?.root())
 }

@@ -18,8 +18,8 @@ use rmcp::{
     RoleServer,
     model::{
         CallToolRequest, CallToolRequestParams, ClientJsonRpcMessage, ClientResult, CustomRequest,
-        GetExtensions, InputRequiredResult, JsonRpcError, JsonRpcMessage, JsonRpcRequest,
-        JsonRpcResponse, MetaObject, RequestId, ServerJsonRpcMessage, ServerRequest, ServerResult,
+        InputRequiredResult, JsonRpcError, JsonRpcMessage, JsonRpcRequest, JsonRpcResponse,
+        MetaObject, RequestId, ServerJsonRpcMessage, ServerRequest, ServerResult,
     },
     service::RequestContext,
     transport::{Transport, async_rw::AsyncRwTransport},
@@ -27,9 +27,14 @@ use rmcp::{
 use serde_json::{Value, from_str, to_string};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{mend::Reader, output::Output, watch_input};
+use super::{
+    mend::Reader,
+    output::Output,
+    task_messages::{self, AsTask, HasTasks},
+    watch_input,
+};
 use crate::{
-    protocol::{Document, Envelope, Kind, SAMPLING_METHOD, WriteJson},
+    protocol::{Document, Envelope, Kind, WriteJson},
     runtime::lock,
 };
 
@@ -64,10 +69,10 @@ pub(super) fn takes_text(context: &RequestContext<RoleServer>) -> bool {
     context.extensions.get::<TakesText>().is_some()
 }
 
-/// A sampling request. Its result is put in `reply` as it was written, unless rmcp has to read it.
-pub(super) fn sampling_request(params: String, reply: &Arc<Slot>) -> CustomRequest {
-    let mut request = CustomRequest::new(SAMPLING_METHOD, None);
-    request.extensions.insert(Sampling { params, reply: Arc::downgrade(reply) });
+/// A request whose result is put in `reply` as it was written, unless rmcp has to read it.
+pub(super) fn text_request(method: &str, params: String, reply: &Arc<Slot>) -> CustomRequest {
+    let mut request = CustomRequest::new(method, None);
+    request.extensions.insert(Text { params, reply: Arc::downgrade(reply) });
     request
 }
 
@@ -83,7 +88,7 @@ pub(super) type Slot = Mutex<Option<String>>;
 struct TakesText;
 
 #[derive(Clone)]
-struct Sampling {
+struct Text {
     params: String,
     reply: Weak<Slot>,
 }
@@ -100,6 +105,8 @@ struct Inbox {
     waiting: HashMap<RequestId, Weak<Slot>>,
     /// What the reader has just kept from rmcp.
     taken: Option<ClientJsonRpcMessage>,
+    /// Whether the server has declared the tasks of 2025-11-25.
+    has_tasks: bool,
 }
 
 impl<T: Transport<RoleServer>> Transport<RoleServer> for Lines<T> {
@@ -129,6 +136,12 @@ impl<T: Transport<RoleServer>> Transport<RoleServer> for Lines<T> {
         {
             lock(&self.inbox).settle(id);
         }
+        if let JsonRpcMessage::Request(JsonRpcRequest { request, .. }) = &mut message
+            && lock(&self.inbox).has_tasks
+        {
+            task_messages::restore(request);
+            message.insert_extension(HasTasks);
+        }
         message.insert_extension(TakesText);
         Some(message)
     }
@@ -149,13 +162,13 @@ impl<T> Lines<T> {
         match &mut message {
             JsonRpcMessage::Request(JsonRpcRequest {
                 id,
-                request: request @ ServerRequest::CustomRequest(_),
+                request: ServerRequest::CustomRequest(request),
                 ..
             }) => {
-                if let Some(Sampling { params, reply }) = request.extensions_mut().remove() {
+                if let Some(Text { params, reply }) = request.extensions.remove() {
                     lock(&self.inbox).expect(id.clone(), reply);
                     let mut line = open(id, params.len())?;
-                    line.raw(r#","method":"#).string(SAMPLING_METHOD);
+                    line.raw(r#","method":"#).string(&request.method);
                     line.raw(r#","params":"#).unbroken(&params).raw("}");
                     return Ok(line);
                 }
@@ -185,6 +198,15 @@ impl<T> Lines<T> {
                     return Ok(line);
                 }
             }
+            JsonRpcMessage::Response(JsonRpcResponse {
+                result: ServerResult::InitializeResult(result),
+                ..
+            }) => lock(&self.inbox).has_tasks = result.capabilities.extra.contains_key("tasks"),
+            JsonRpcMessage::Response(JsonRpcResponse { result, .. })
+                if lock(&self.inbox).has_tasks =>
+            {
+                task_messages::unpack(result);
+            }
             _ => {}
         }
         to_string(&message)
@@ -212,27 +234,30 @@ impl Inbox {
         reply?.upgrade()
     }
 
-    /// Reads a well-formed `tools/call`, or the reply to a sampling request.
+    /// Reads a well-formed `tools/call`, or the reply to a request that went as text.
     fn read(&mut self, line: &[u8]) -> Option<ClientJsonRpcMessage> {
         let document = Document::parse(str::from_utf8(line).ok()?).ok()?;
         let Envelope { jsonrpc, id, method, params, result, error } =
             Envelope::read(document.root());
         let id = from_str(jsonrpc.is("2.0").then(|| id.raw())?).ok()?;
-        match document.root().members().count() {
-            _ if result.exists() && !method.exists() && !error.exists() => {
-                let reply = self.settle(&id)?;
-                *lock(&reply) = Some(result.raw().into());
-                Some(JsonRpcMessage::response(ClientResult::empty(()), id))
-            }
-            4 if method.is("tools/call") && params.kind() == Kind::Object => {
-                let params: CallToolRequestParams = from_str(params.raw()).ok()?;
-                let mut call = CallToolRequest::new(params);
-                if let Some(meta) = call.params.meta.take() {
-                    call.extensions.insert(meta);
-                }
-                Some(JsonRpcMessage::request(call.into(), id))
-            }
-            _ => None,
+        let as_task = self.has_tasks.then(|| AsTask::read(params)).flatten();
+        let is_usual = document.root().members().count() == 4 && params.kind() == Kind::Object;
+        if result.exists() && !method.exists() && !error.exists() {
+            let reply = self.settle(&id)?;
+            *lock(&reply) = Some(result.raw().into());
+            return Some(JsonRpcMessage::response(ClientResult::empty(()), id));
         }
+        if !method.is("tools/call") || !(is_usual || as_task.is_some()) {
+            return None;
+        }
+        let params: CallToolRequestParams = from_str(params.raw()).ok()?;
+        let mut call = CallToolRequest::new(params);
+        if let Some(meta) = call.params.meta.take() {
+            call.extensions.insert(meta);
+        }
+        if let Some(as_task) = as_task {
+            call.extensions.insert(as_task);
+        }
+        Some(JsonRpcMessage::request(call.into(), id))
     }
 }
