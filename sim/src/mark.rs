@@ -125,6 +125,19 @@ marks! {
         Progress "progress" "The client reports progress.",
         Junk "junk" "The client sends something that is not JSON-RPC.",
     }
+    Client {
+        UsesTasks "uses-tasks" "Clients that know tasks come and go, on the real server.",
+        SamplingTask "sampling-task" "The client makes a task of each sampling request.",
+        ResultNotReady "result-not-ready" "The client answers tasks/result with an error, and has to be polled.",
+        MisplacedTask "misplaced-task" "A task comes in the place of a reply that cannot be one.",
+        OtherTaskTool "other-task-tool" "A task is asked of a tool that cannot be one, or that never ends.",
+        SecondConnection "second-connection" "Another connection opens, with the same capabilities or others.",
+        CancelTask "cancel-task" "The client cancels its task, which may be over.",
+        ExtraPoll "extra-poll" "The client asks about its task once more, on any connection.",
+        OthersTask "others-task" "A task is asked about by somebody else, or under a wrong id.",
+        StaleUpdate "stale-update" "A task gets an answer under a key that is spent, or was never issued.",
+        ListsTools "lists-tools" "The client lists the tools, to see which can be tasks.",
+    }
     Retry {
         MissingAnswer "missing-answer" "A retry comes without the answer.",
         ExtraAnswers "extra-answers" "A retry holds answers that were not asked for.",
@@ -258,6 +271,12 @@ marks! {
         RefusedState "refused-state" "A retry was refused and ran nothing.",
         StoredAnswer "stored-answer" "An identical retry got the stored answer.",
         UnfinishedRetry "unfinished-retry" "An identical retry was told that the first had not finished.",
+        BecameTask "became-task" "A call became a task.",
+        RefusedTask "refused-task" "A request about somebody else's task was refused.",
+        TaskExpired "task-expired" "A task was gone after its ttl.",
+        AskedAgain "asked-again" "A task sampled again after losing its connection.",
+        FetchedAgain "fetched-again" "A sampling task's result was asked for on a later connection.",
+        CancelledSamplingTask "cancelled-sampling-task" "A sampling task that was no longer wanted was cancelled.",
         GateRefused "gate-refused" "The client's gate refused a request by its limits.",
     }
     Ending {

@@ -19,6 +19,8 @@ pub(crate) mod request;
 pub(crate) mod retry;
 pub(crate) mod server;
 mod step;
+#[cfg(feature = "cli")]
+pub(crate) mod tasks;
 mod tool_spec;
 pub(crate) mod tools;
 

@@ -138,6 +138,10 @@ invariants! {
         "An identical retry gets the stored answer or interrupted, and a different one is refused.",
         "Sealed state is taken to be single-use.",
         "claim each state in a ledger before running anything";
+    WrongTask "wrong-task" Policy None,
+        "A task shows its owner, and nobody else, what its call is doing and what it came to.",
+        "A task is tied to its connection and not to its owner, or its status is kept apart from its run.",
+        "work the status out from the run, and check the owner on every request";
     RuntimeDiffers "runtime-differs" Policy None,
         "On tokio and rmcp, the loop does just what it does without I/O.",
         "The driver drops, repeats or delays an action, or changes what it passes on.",

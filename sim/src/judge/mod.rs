@@ -10,6 +10,8 @@ mod observer;
 pub mod reference;
 pub(crate) mod runtime;
 pub(crate) mod safety;
+#[cfg(feature = "cli")]
+pub(crate) mod tasks;
 pub(crate) mod translation;
 pub mod wire;
 

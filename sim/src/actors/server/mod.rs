@@ -7,7 +7,9 @@ mod scenario;
 pub(crate) mod stock;
 mod task;
 
-pub(crate) use conditions::{Condition, Defect, Gating, Hints, LedgerFault, Stance, Upstream, UpstreamOutcome};
+pub(crate) use conditions::{
+    Condition, Defect, Gating, Hints, LedgerFault, Stance, Upstream, UpstreamOutcome,
+};
 pub(crate) use factory::{Base, Factory};
 pub(crate) use past::{Exposure, LABEL, Past};
 use samploop::{Budget, Mode, protocol::Revision};

@@ -34,6 +34,9 @@ pub(super) fn describe(sender: Party, text: &str) -> (Lane, String) {
         Some("notifications/cancelled") => {
             (Lane::Client, format!("cancel #{}", params.get("requestId").raw()))
         }
+        Some(method) if params.get("taskId").exists() => {
+            (Lane::Client, format!("{id} {method} {}", task_name(params)))
+        }
         Some(method) => (Lane::Client, method.into()),
         None if error.exists() => (
             Lane::Client,
@@ -58,13 +61,26 @@ pub(super) fn describe(sender: Party, text: &str) -> (Lane, String) {
             None if result.get("requestState").exists() => {
                 (Lane::Client, format!("{id} asks for a retry, with only a state"))
             }
-            None => (Lane::Client, format!("{id} ok")),
+            None => {
+                match [result, result.get("task")].into_iter().find(|it| it.get("taskId").exists())
+                {
+                    Some(task) => (
+                        Lane::Client,
+                        format!("{id} task {} is {}", task_name(task), word(task.get("status"))),
+                    ),
+                    None => (Lane::Client, format!("{id} ok")),
+                }
+            }
         },
     }
 }
 
 pub(super) fn word(text: Json<'_>) -> String {
     text.as_str().map_or_else(|| text.raw().into(), Into::into)
+}
+
+fn task_name(task: Json<'_>) -> String {
+    format!("{:?}", clip(&word(task.get("taskId")), 20))
 }
 
 fn declared(capabilities: Json<'_>) -> &'static str {

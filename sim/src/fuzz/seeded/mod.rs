@@ -1,5 +1,6 @@
 //! The default search. After its simulated run, a seed may give one of the fuzz targets an input,
-//! since a right loop never shows admission, the gate or a parser anything broken.
+//! since a right loop never shows admission, the gate or a parser anything broken. Or it may go on
+//! to a server with tasks, which needs several connections.
 
 mod inputs;
 mod parts;
@@ -14,8 +15,11 @@ use crate::{
         choice::{Choices, Tape},
     },
     judge::Invariant,
-    mark::{MarkSet, Marks},
-    subjects::world::{self, Plan, World},
+    mark::{Mark, MarkSet, Marks},
+    subjects::{
+        runtime::tasks,
+        world::{self, Plan, World},
+    },
 };
 
 pub(crate) struct Simulation {
@@ -23,13 +27,15 @@ pub(crate) struct Simulation {
     gives_inputs: bool,
 }
 
-/// The steps of a run, or else an input to a target.
+/// The steps of a run, or else an input to a target, or else the moves of clients with tasks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Script {
     #[serde(flatten)]
     run: world::Script,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     input: Option<Given>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tasks: Option<tasks::Script>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,20 +51,36 @@ impl Simulation {
     }
 
     /// Follows a `run` that has passed with an input. If that fails, it is all that the trial holds.
-    fn go_on(&self, run: Trial<world::Script>, choices: &mut Choices<'_>) -> Trial<Script> {
-        let mut trial = run.map(|run| Script { run, input: None });
+    fn go_on(
+        &self,
+        run: Trial<world::Script>,
+        choices: &mut Choices<'_>,
+    ) -> anyhow::Result<Trial<Script>> {
+        let mut trial = run.map(|run| Script { run, ..Script::default() });
         if !self.gives_inputs || !trial.violations.is_empty() {
-            return trial;
+            return Ok(trial);
         }
         choices.row("input", 0);
         choices.allow(MarkSet::ALL);
         choices.dilute(1);
         choices.take_marks();
-        let Some((target, input)) = inputs::choose(choices) else { return trial };
+        if choices.strikes(Mark::UsesTasks, 10) {
+            let played = tasks::play(choices)?;
+            if !played.violations.is_empty() {
+                return Ok(of_tasks(played));
+            }
+            trial.reached.add(played.marks().chain(played.reached.marks().iter()));
+            return Ok(trial);
+        }
+        let Some((target, input)) = inputs::choose(choices) else { return Ok(trial) };
         let marks = choices.take_marks();
         trial.reached.add(marks.iter().copied());
-        failure(&target, &input, marks).unwrap_or(trial)
+        Ok(failure(&target, &input, marks).unwrap_or(trial))
     }
+}
+
+fn of_tasks(trial: Trial<tasks::Script>) -> Trial<Script> {
+    trial.map(|tasks| Script { tasks: Some(tasks), ..Script::default() })
 }
 
 fn failure(target: &Target, input: &[u8], marks: Marks) -> Option<Trial<Script>> {
@@ -79,18 +101,21 @@ impl Tester for Simulation {
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
         let run = self.world.play(choices)?;
-        Ok(self.go_on(run, choices))
+        self.go_on(run, choices)
     }
 
     fn play_quickly(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
         let run = self.world.play_quickly(choices)?;
-        Ok(self.go_on(run, choices))
+        self.go_on(run, choices)
     }
 
     fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
+        if let Some(script) = &script.tasks {
+            return Ok(tasks::replay(script)?.map(of_tasks));
+        }
         let Some(Given { target, hex }) = &script.input else {
             let run = self.world.replay(&script.run)?;
-            return Ok(run.map(|run| run.map(|run| Script { run, input: None })));
+            return Ok(run.map(|run| run.map(|run| Script { run, ..Script::default() })));
         };
         let mut known = TARGETS.iter().copied().chain(parts::ALL);
         let Some(target) = known.find(|known| known.name == target) else {

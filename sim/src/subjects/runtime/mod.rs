@@ -13,6 +13,8 @@ mod pipe;
 mod played;
 mod probes;
 mod replica;
+#[cfg(feature = "cli")]
+pub(crate) mod tasks;
 mod tracer;
 mod upstream;
 

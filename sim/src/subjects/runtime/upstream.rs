@@ -8,7 +8,10 @@ use std::{
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
-    model::{CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult, PaginatedRequestParams},
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult,
+        PaginatedRequestParams,
+    },
     service::RequestContext,
 };
 use samploop::{
@@ -42,7 +45,12 @@ pub(super) async fn check(upstream: Upstream) -> Verdict {
     let class = if upstream.hints == Hints::ReadOnly { Class::Read } else { Class::Commit };
     let tool = runner.config().catalog().tools().iter().find(|tool| tool.name() == LOCAL_NAME);
     let stated = tool.and_then(|tool| tool.traits().class);
-    ensure!(stated == Some(class), RanWithoutRight, "a tool with {:?} is {stated:?}", upstream.hints);
+    ensure!(
+        stated == Some(class),
+        RanWithoutRight,
+        "a tool with {:?} is {stated:?}",
+        upstream.hints
+    );
 
     let requests = Arc::<Mutex<Vec<Value>>>::default();
     let model = |sample: Sample| {
@@ -52,7 +60,9 @@ pub(super) async fn check(upstream: Upstream) -> Verdict {
             1 => json!({ "type": "tool_use", "id": "a", "name": LOCAL_NAME, "input": { "n": 1 } }),
             _ => json!({ "type": "text", "text": "done" }),
         };
-        ready(Ok(Reply::new(json!({ "role": "assistant", "model": "sim", "content": content }).to_string())))
+        ready(Ok(Reply::new(
+            json!({ "role": "assistant", "model": "sim", "content": content }).to_string(),
+        )))
     };
     let pause = || tokio::time::sleep(Duration::from_millis(1));
     let record = runner.run(Task::new("Go."), &model, pause()).await;
@@ -62,14 +72,19 @@ pub(super) async fn check(upstream: Upstream) -> Verdict {
     let (heard, call) = (lock(&played.heard), json!([NAME, { "n": 1 }]));
     if upstream.outcome == Outcome::Hangs {
         let is_stopped = record.reason == Ending::Cancelled && *heard == [call, json!("cancelled")];
-        ensure!(is_stopped, LeftRunning, "after a cancellation, the other server has heard {heard:?}");
+        ensure!(
+            is_stopped,
+            LeftRunning,
+            "after a cancellation, the other server has heard {heard:?}"
+        );
         return Ok(());
     }
     ensure!(*heard == [call], RuntimeDiffers, "the other server has heard {heard:?}");
     let requests = lock(&requests);
     let last = requests.last().unwrap_or(&Value::Null);
     let offered = &last["tools"][0];
-    let is_offered = offered["description"] == "Finds." && offered["inputSchema"]["required"][0] == "n";
+    let is_offered =
+        offered["description"] == "Finds." && offered["inputSchema"]["required"][0] == "n";
     ensure!(is_offered, WrongRequest, "the other server's tool is offered as {offered}");
     let result = &last["messages"][2]["content"][0];
     let is_right = is_shown(upstream.outcome, result);
@@ -94,7 +109,8 @@ fn is_shown(outcome: Outcome, result: &Value) -> bool {
     let is_untrusted = result["_meta"]["samploop/source"]["trusted"] == false;
     match outcome {
         Outcome::Succeeds => {
-            let is_whole = content[1]["uri"] == "file:///a" && result["structuredContent"]["n"] == 2;
+            let is_whole =
+                content[1]["uri"] == "file:///a" && result["structuredContent"]["n"] == 2;
             is_whole && is_untrusted && !failed
         }
         Outcome::Fails | Outcome::RefusesInput => {
@@ -149,5 +165,6 @@ impl ServerHandler for Played {
 }
 
 fn parsed<T: serde::de::DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
-    serde_json::from_value(value).map_err(|error| ErrorData::internal_error(error.to_string(), None))
+    serde_json::from_value(value)
+        .map_err(|error| ErrorData::internal_error(error.to_string(), None))
 }
