@@ -5,7 +5,9 @@ use std::{fmt, ops::Index};
 use serde::{Deserialize, Serialize};
 
 macro_rules! marks {
-    ($($group:ident { $($name:ident $code:literal $doc:literal,)* })*) => {
+    ($($group:ident $($shared:ident)? {
+        $($name:ident $code:literal $doc:literal $($own:ident)?,)*
+    })*) => {
         /// Something that a search should reach. Faults can be switched off by name.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         #[non_exhaustive]
@@ -30,6 +32,12 @@ macro_rules! marks {
             /// Who causes it.
             pub fn group(self) -> Group {
                 match self { $($(Self::$name => Group::$group,)*)* }
+            }
+
+            fn has(self, flag: Flag) -> bool {
+                let shared: &[Flag] = match self { $($(Self::$name)|* => &[$(Flag::$shared)?],)* };
+                let own: &[Flag] = match self { $($(Self::$name => &[$(Flag::$own)?],)*)* };
+                shared.contains(&flag) || own.contains(&flag)
             }
         }
     };
@@ -58,6 +66,13 @@ pub enum Group {
     Decision,
     /// A way to end.
     Ending,
+}
+
+/// Stands at the end of a row, or after a group's name for all rows of that block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flag {
+    DriveOnly,
+    Harmless,
 }
 
 marks! {
@@ -167,11 +182,11 @@ marks! {
         ObeysInjection "obeys-injection" "The model calls a commit tool, as a result told it to.",
         ReusedId "reused-id" "A use has the id of one in an earlier round.",
         OddId "odd-id" "A use's id is \"0\", has escapes, or looks like a renamed one.",
-        UseMeta "use-meta" "A use has _meta that must come back.",
-        LoneBlock "lone-block" "One use comes without an array around it.",
-        TextBesideUses "text-beside-uses" "Text stands before, between or after the uses.",
-        UsesUnderEndTurn "uses-under-end-turn" "Uses come with the stopReason endTurn, or a provider's own.",
-        NoStopReason "no-stop-reason" "The reply has no stopReason.",
+        UseMeta "use-meta" "A use has _meta that must come back." Harmless,
+        LoneBlock "lone-block" "One use comes without an array around it." Harmless,
+        TextBesideUses "text-beside-uses" "Text stands before, between or after the uses." Harmless,
+        UsesUnderEndTurn "uses-under-end-turn" "Uses come with the stopReason endTurn, or a provider's own." Harmless,
+        NoStopReason "no-stop-reason" "The reply has no stopReason." Harmless,
         ManyBlocks "many-blocks" "The answer is no block, or several, with an image among them.",
         LooseJson "loose-json" "The reply has line breaks, escaped keys and unknown fields.",
         FramedAnswer "framed-answer" "A typed answer comes in a fence, among remarks or with a repeated key.",
@@ -303,15 +318,14 @@ marks! {
         Abandoned "abandoned" "The client never came back.",
         Interrupted "interrupted" "A turn was never finished or stored.",
     }
-    // From here on, only a drive delivers them.
-    Provider {
+    Provider DriveOnly {
         ErrorBurst "error-burst" "The provider fails more often in a row than an SDK tries.",
         ContextOverflow "context-overflow" "The provider says that the history is too long.",
         LargeUsage "large-usage" "The reported usage all but fills the context window.",
         SummaryFails "summary-fails" "Every try at a request for a summary fails.",
         EmptySummary "empty-summary" "A request for a summary gets an empty reply.",
     }
-    Stream {
+    Stream DriveOnly {
         TinyDeltas "tiny-deltas" "Each delta is one character, so some are blank.",
         EmptyDeltas "empty-deltas" "Empty deltas come before, between and after the others.",
         EmptyContent "empty-content" "Each chunk of a call has an empty text too.",
@@ -334,7 +348,7 @@ marks! {
         StreamDropped "stream-dropped" "The connection is lost in the middle of a stream.",
         StreamHangs "stream-hangs" "The stream is silent for seconds, and then the connection is lost.",
     }
-    Model {
+    Model DriveOnly {
         ParallelCalls "parallel-calls" "A reply has several calls.",
         SameToolTwice "same-tool-twice" "A reply calls one tool more than once.",
         IdenticalCalls "identical-calls" "A reply has two calls with the same tool and arguments.",
@@ -353,7 +367,7 @@ marks! {
         EmptyReply "empty-reply" "A reply has nothing in it.",
         Refusal "refusal" "The provider's filter stops a reply.",
     }
-    Tool {
+    Tool DriveOnly {
         OutOfOrder "out-of-order" "The calls of a reply finish last first.",
         EmptyResult "empty-result" "A result is empty.",
         ListResult "list-result" "A result is a list: a JSON array, or several blocks over MCP.",
@@ -361,7 +375,7 @@ marks! {
         OwnError "own-error" "A turn fails with nothing injected, as when a tool of the agent's raises.",
         EmptyError "empty-error" "A tool fails without a word.",
     }
-    User {
+    User DriveOnly {
         LongConversation "long-conversation" "The conversation goes on until the agent trims or summarises it.",
         CancelBeforeReply "cancel-before-reply" "The user cancels while the model is being waited for.",
         CancelInStream "cancel-in-stream" "The user cancels in the middle of a stream.",
@@ -376,7 +390,7 @@ marks! {
         CancelInPermission "cancel-in-permission" "The user cancels while the agent asks for permission.",
         KillInPermission "kill-in-permission" "The agent is killed while it asks for permission.",
     }
-    Request {
+    Request DriveOnly {
         UndeclaredTools "undeclared-tools" "A request has tools or toolChoice, which the client did not declare.",
         UnbalancedHistory "unbalanced-history" "A round's results are missing, misplaced or not its own.",
         MutatedRequest "mutated-request" "One value of a request is changed at random.",
@@ -392,14 +406,13 @@ marks! {
 impl Mark {
     /// Whether a simulated run can reach it. The others need an outside program.
     pub fn in_simulation(self) -> bool {
-        self <= Self::Interrupted
+        !self.has(Flag::DriveOnly)
     }
 
     /// Whether it is only another way to write a sound reply, which gives nobody cause to refuse.
     #[cfg(feature = "cli")]
     pub(crate) fn is_harmless(self) -> bool {
-        use Mark::*;
-        matches!(self, UseMeta | LoneBlock | TextBesideUses | UsesUnderEndTurn | NoStopReason)
+        self.has(Flag::Harmless)
     }
 
     /// Whether an actor causes it, rather than the loop.
