@@ -52,9 +52,9 @@ impl Enumerator {
         if self.faults == self.max_faults {
             return None;
         }
-        self.next([None].into_iter().chain(options.map(Some)))
-            .flatten()
-            .inspect(|_| self.faults += 1)
+        let fault = self.next([None].into_iter().chain(options.map(Some))).flatten()?;
+        self.faults += 1;
+        Some(fault)
     }
 }
 

@@ -30,7 +30,7 @@ const TAIL_LINES: usize = 12;
 const EXCERPT_BYTES: usize = 300;
 
 /// Leads a subject's process group, and kills it if samploop itself is killed.
-const KEEPER: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
+const LEADER_SCRIPT: &str = "trap '' HUP INT TERM; read _; kill -s KILL 0";
 
 static REDACTOR: LazyLock<Redactor> = LazyLock::new(Redactor::default);
 static GROUPS: Mutex<BTreeSet<Pid>> = Mutex::new(BTreeSet::new());
@@ -68,26 +68,31 @@ fn kill_adopted() -> bool {
         let stat = String::from_utf8_lossy(&std::fs::read(path.join("stat")).ok()?).into_owned();
         (stat.rsplit_once(") ")?.1.split(' ').nth(1)? == own).then_some(pid)
     });
-    adopted.filter(|&pid| kill(pid, SIGKILL).is_ok() && waitpid(pid, None).is_ok()).count() > 0
+    let mut has_killed = false;
+    for pid in adopted {
+        let ended = kill(pid, SIGKILL).and_then(|()| waitpid(pid, None));
+        has_killed |= ended.is_ok();
+    }
+    has_killed
 }
 
 /// A subject in a process group of its own, which is killed on drop.
 pub(crate) struct Process {
     child: Child,
-    keeper: Keeper,
+    leader: GroupLeader,
     tail: Arc<Mutex<VecDeque<u8>>>,
     readers: Vec<thread::JoinHandle<()>>,
 }
 
-struct Keeper(Child);
+struct GroupLeader(Child);
 
-impl Keeper {
+impl GroupLeader {
     fn group(&self) -> Pid {
         Pid::from_raw(self.0.id().cast_signed())
     }
 }
 
-impl Drop for Keeper {
+impl Drop for GroupLeader {
     fn drop(&mut self) {
         lock(&GROUPS).remove(&self.group());
         if killpg(self.group(), SIGKILL).is_ok() {
@@ -124,15 +129,15 @@ impl Process {
         stdin: Stdio,
     ) -> anyhow::Result<Self> {
         let (program, arguments) = command.split_first().context("give a command after --")?;
-        let keeper = Command::new("/bin/sh")
-            .args(["-c", KEEPER])
+        let leader = Command::new("/bin/sh")
+            .args(["-c", LEADER_SCRIPT])
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn();
-        let keeper = Keeper(keeper.context("cannot start /bin/sh")?);
-        lock(&GROUPS).insert(keeper.group());
+        let leader = GroupLeader(leader.context("cannot start /bin/sh")?);
+        lock(&GROUPS).insert(leader.group());
         let mut child = Command::new(program);
         if let Some(folder) = folder {
             child.current_dir(folder);
@@ -140,13 +145,13 @@ impl Process {
         let child = child
             .args(arguments)
             .envs(environment.iter().copied())
-            .process_group(keeper.group().as_raw())
+            .process_group(leader.group().as_raw())
             .stdin(stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn();
         let child = child.with_context(|| format!("cannot start {program:?}"))?;
-        let mut process = Self { child, keeper, tail: Arc::default(), readers: Vec::new() };
+        let mut process = Self { child, leader, tail: Arc::default(), readers: Vec::new() };
         let stderr = process.child.stderr.take().context("no pipe from the subject")?;
         process.keep_tail(stderr)?;
         Ok(process)
@@ -168,7 +173,7 @@ impl Process {
 
     /// The id of its process group.
     pub fn group(&self) -> i32 {
-        self.keeper.group().as_raw()
+        self.leader.group().as_raw()
     }
 
     /// How it ended, if it has.
@@ -207,7 +212,7 @@ impl Process {
 }
 
 impl Drop for Process {
-    /// It may have left the group that the keeper is about to kill.
+    /// It may have left the group that the leader is about to kill.
     fn drop(&mut self) {
         self.child.kill().and_then(|()| self.child.wait()).ok();
     }
