@@ -1,13 +1,14 @@
-"""Tasks on 2025-11-25 under the official Python client. rmcp's client has those of 2026-07-28."""
+"""Tasks under the official clients: Python 1.x on 2025-11-25, and TypeScript on 2026-07-28."""
 
 import json
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from support import HERE, SAMPLOOP, SESSION, example, python, validator
+from support import HERE, SAMPLOOP, SESSION, example, python, serve_http, validator
 
 DEFINITIONS = {
     "sampling/createMessage": "CreateMessageRequest",
@@ -15,6 +16,12 @@ DEFINITIONS = {
     "tasks/result": "GetTaskPayloadRequest",
     "tasks/cancel": "CancelTaskRequest",
 }
+
+
+def run(*command: str | Path) -> Any:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +51,7 @@ def test_a_run_through_tasks(
     cancelled: list[str],
     verdict: str,
 ) -> None:
-    command = [python("mcp1"), HERE / "clients/python_tasks.py", address, scenario]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stderr
-    seen = json.loads(done.stdout)
+    seen = run(python("mcp1"), HERE / "clients/python_tasks.py", address, scenario)
     assert (seen["text"], seen["sampled"], seen["cancelled"]) == (text, sampled, cancelled)
 
     log = tmp_path / "wire.jsonl"
@@ -61,3 +65,18 @@ def test_a_run_through_tasks(
             validator(SESSION, definition).validate(message)
         elif "task" in result or "taskId" in result:
             validator(SESSION, "Task").validate(result.get("task", result))
+
+
+def test_sampling_tasks_over_http() -> None:
+    with serve_http("--tasks") as url:
+        seen = run(python("mcp1"), HERE / "clients/python_tasks.py", url, "sampling_tasks")
+    assert (seen["text"], seen["fetched"]) == ("300", ["task-0", "task-1"])
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_the_extension(transport: str) -> None:
+    with serve_http("--tasks") as url:
+        server = url if transport == "http" else [SAMPLOOP, "serve", "--tasks"]
+        task = run("node", HERE / "clients/typescript_tasks.js", json.dumps(server))
+    assert task["status"] == "completed"
+    assert task["result"]["content"] == [{"type": "text", "text": "300"}]

@@ -1,6 +1,7 @@
-"""The official Python client 1.x, with tasks, against the server at HOST:PORT.
+"""The official Python client 1.x, with tasks.
 
-Arguments: the address and a scenario's name. It prints what it saw, as JSON.
+Arguments: the address of the example `slow_report` or the URL of `samploop serve`, and a scenario's
+name. It prints what it saw, as JSON.
 """
 
 import json
@@ -16,10 +17,13 @@ import mcp
 from anyio.streams.buffered import BufferedByteReceiveStream
 from mcp import types
 from mcp.client.experimental.task_handlers import ExperimentalTaskHandlers
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 warnings.simplefilter("ignore", DeprecationWarning)
-CALL = ("report", {"quarter": 3})
+IS_HTTP = sys.argv[1].startswith("http")
+CALL = ("run_loop", {"prompt": "Add them."}) if IS_HTTP else ("report", {"quarter": 3})
+TOOL, INPUT = ("sum_values", {"values": [100, 200]}) if IS_HTTP else ("sales", {"quarter": 3})
 WIRE: list[Any] = []
 
 
@@ -30,11 +34,12 @@ class Host:
         self.replies: dict[str, types.CreateMessageResultWithTools] = {}
         self.held = {"task-0"} if holds_first else set()
         self.polled = anyio.Event()
+        self.fetched: list[str] = []
         self.cancelled: list[str] = []
 
     async def sample(self, _: Any, params: types.CreateMessageRequestParams) -> Any:
         if len(params.messages) == 1:
-            content = {"type": "tool_use", "id": "a", "name": "sales", "input": CALL[1]}
+            content = {"type": "tool_use", "id": "a", "name": TOOL, "input": INPUT}
         else:
             content = {"type": "text", "text": params.messages[-1].content[0].content[-1].text}
         reply = types.CreateMessageResultWithTools(role="assistant", model="m", content=content)
@@ -57,6 +62,7 @@ class Host:
     async def result(self, _: Any, params: Any) -> Any:
         if params.taskId in self.held:
             return types.ErrorData(code=types.INVALID_PARAMS, message="There is no result yet.")
+        self.fetched.append(params.taskId)
         reply = self.replies[params.taskId]
         return types.GetTaskPayloadResult(**reply.model_dump(by_alias=True, exclude_none=True))
 
@@ -74,9 +80,9 @@ class Host:
 
 
 @asynccontextmanager
-async def connect(host: Host, *, defers: bool) -> AsyncIterator[mcp.ClientSession]:
+async def socket_client(address: str) -> AsyncIterator[tuple[Any, Any]]:
     """The SDK has no transport for a socket, so this passes its messages as lines."""
-    name, port = sys.argv[1].split(":")
+    name, port = address.split(":")
     to_session, incoming = anyio.create_memory_object_stream[Any](16)
     outgoing, from_session = anyio.create_memory_object_stream[SessionMessage](16)
     async with await anyio.connect_tcp(name, int(port)) as socket, anyio.create_task_group() as io:
@@ -96,16 +102,24 @@ async def connect(host: Host, *, defers: bool) -> AsyncIterator[mcp.ClientSessio
 
         io.start_soon(read)
         io.start_soon(write)
-        async with mcp.ClientSession(
-            incoming,
-            outgoing,
-            sampling_callback=host.sample,
-            sampling_capabilities=types.SamplingCapability(tools=types.SamplingToolsCapability()),
-            experimental_task_handlers=host.handlers() if defers else None,
-        ) as client:
-            await client.initialize()
-            yield client
-            io.cancel_scope.cancel()
+        yield incoming, outgoing
+        io.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def connect(host: Host, *, defers: bool) -> AsyncIterator[mcp.ClientSession]:
+    transport = streamable_http_client if IS_HTTP else socket_client
+    settings = {
+        "sampling_callback": host.sample,
+        "sampling_capabilities": types.SamplingCapability(tools=types.SamplingToolsCapability()),
+        "experimental_task_handlers": host.handlers() if defers else None,
+    }
+    async with (
+        transport(sys.argv[1]) as streams,
+        mcp.ClientSession(*streams[:2], **settings) as client,
+    ):
+        await client.initialize()
+        yield client
 
 
 async def sampling_tasks(host: Host) -> types.CallToolResult:
@@ -152,7 +166,7 @@ async def main() -> None:
     scenario = scenarios[sys.argv[2]]
     host = Host(holds_first=scenario in (lost_connection, cancelled))
     result = await scenario(host)
-    seen = {"text": result.content[0].text, "sampled": len(host.replies)}
+    seen = {"text": result.content[0].text, "sampled": len(host.replies), "fetched": host.fetched}
     print(json.dumps({**seen, "cancelled": host.cancelled, "wire": WIRE}))
 
 

@@ -1,4 +1,4 @@
-//! Tasks on 2026-07-28, under rmcp's own client. `interop/` has those of 2025-11-25.
+//! Tasks on 2026-07-28, under rmcp's own client. `interop/` has the other official clients.
 
 use rmcp::{
     RoleClient,

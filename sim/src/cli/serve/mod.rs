@@ -26,6 +26,9 @@ pub struct Args {
     /// Append each run's terminal record to this file, as a line of JSON
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
+    /// Let a call be a task, for a client that uses tasks
+    #[arg(long, conflicts_with = "plant")]
+    tasks: bool,
     /// Serve a loop with this bug, to try `samploop drive` on; see `samploop list bugs`
     #[arg(long, value_name = "BUG", conflicts_with_all = ["http", "records"], hide_short_help = true)]
     plant: Option<String>,
@@ -43,7 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<super::Exit> {
     if let Some(records) = records.clone() {
         builder = builder.on_record(move |record| records.write(record));
     }
-    let server = reference::server(builder)?;
+    let server = reference::build(builder, args.tasks)?;
 
     // A run is a chain of short steps, and handing each to another thread costs more than it saves.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -29,6 +29,10 @@ struct Lookup {
 
 /// Adds the reference tools to `builder`, and serves the loop as `run_loop`.
 pub fn server(builder: Builder) -> Result<Server, Error> {
+    build(builder, false)
+}
+
+pub(super) fn build(builder: Builder, with_tasks: bool) -> Result<Server, Error> {
     let sum =
         AsyncTool::new(SUM_VALUES, "Add numbers", async |sum: Sum, _| sum_values(&sum.values));
     let lookup = AsyncTool::new(LOOKUP_FACT, "Read one stored fact", async |lookup: Lookup, _| {
@@ -39,5 +43,10 @@ pub fn server(builder: Builder) -> Result<Server, Error> {
     let description =
         "Answer a prompt with the client's model, which may add numbers and look up facts";
     let run_loop = runner.route("run_loop", description, |input: RunLoop| Task::new(input.prompt));
-    Ok(Server::new("samploop", env!("CARGO_PKG_VERSION")).with_route(run_loop))
+    let server = Server::new("samploop", env!("CARGO_PKG_VERSION"));
+    Ok(if with_tasks {
+        server.with_task_route(&runner, run_loop)
+    } else {
+        server.with_route(run_loop)
+    })
 }
