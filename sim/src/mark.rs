@@ -49,6 +49,8 @@ macro_rules! marks {
 pub enum Group {
     Server,
     Client,
+    /// A client, in how it uses tasks.
+    Tasks,
     Retry,
     User,
     Provider,
@@ -140,7 +142,7 @@ marks! {
         Progress "progress" "The client reports progress.",
         Junk "junk" "The client sends something that is not JSON-RPC.",
     }
-    Client {
+    Tasks {
         UsesTasks "uses-tasks" "Clients that know tasks come and go, on the real server.",
         SamplingTask "sampling-task" "The client makes a task of each sampling request.",
         ResultNotReady "result-not-ready" "The client answers tasks/result with an error, and has to be polled.",

@@ -127,6 +127,7 @@ impl Group {
         match self {
             Self::Server => "Server faults",
             Self::Client => "Client faults",
+            Self::Tasks => "Task faults",
             Self::Retry => "Retry faults (2026-07-28)",
             Self::User => "User faults",
             Self::Stream => "Stream faults",
