@@ -195,6 +195,18 @@ impl Reader<'_> {
     }
 }
 
+/// The base64 of the images and audio in `messages`, which have commas between them.
+pub(super) fn media_bytes(messages: &str) -> u64 {
+    if !messages.contains(r#""data""#) {
+        return 0;
+    }
+    let array = ["[", messages, "]"].concat();
+    let Ok(document) = Document::parse(&array) else { return 0 };
+    let blocks = document.root().items().flat_map(|message| message.get("content").one_or_many());
+    let blocks = blocks.flat_map(|block| block.get("content").items().chain([block]));
+    blocks.filter_map(|block| block.get("data").as_str()).map(|data| data.len() as u64).sum()
+}
+
 /// Takes `bytes`, as base64, from what is `left` of the run's allowance, if they fit.
 pub(super) fn take_media(left: &mut u64, bytes: &[u8]) -> bool {
     let cost = base64_simd::STANDARD.encoded_length(bytes.len()) as u64;

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     Action, Answer, Audit, AuditEvent, Counters, Ending, Event, Loop, Millis, Reader, State, Task,
-    Timeout,
+    Timeout, content,
     elicitation::is_yes,
     state::{Awaiting, sampler},
 };
@@ -71,7 +71,11 @@ impl Run {
             trust: task.trust,
             settings: task.settings,
             question: None,
-            media_left: config.policy.budget.max_media_bytes,
+            media_left: config
+                .policy
+                .budget
+                .max_media_bytes
+                .saturating_sub(content::media_bytes(&frame.history)),
             renamed_ids: Vec::new(),
             frame,
             parents: Vec::new(),

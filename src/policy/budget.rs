@@ -68,7 +68,7 @@ budget! {
     max_total_tokens = 500_000, at least 1;
     /// Bytes of text in one tool result. A longer one is cut.
     max_result_bytes = 32_768, at least 1;
-    /// Bytes of images and audio in all results, as base64. One that would exceed it is left out.
+    /// Bytes of images and audio in the conversation, as base64. A result loses one that exceeds it.
     max_media_bytes = 2_097_152, at least 0;
     /// Bytes of all replies.
     max_bytes_in = 4_194_304, at least 1;

@@ -46,6 +46,26 @@ async fn a_screenshot_passes_by_default_and_one_too_many_does_not_end_the_run() 
     }
 }
 
+#[tokio::test]
+async fn a_result_gets_the_room_for_images_that_the_prompt_and_the_history_leave() {
+    let image = |bytes| vec![7; bytes];
+    let shoot = move |_: Nothing, _| async move {
+        ToolResult::Image { bytes: image(600_000), mime_type: "image/png".into() }
+    };
+    let runner = Runner::builder().tool(AsyncTool::new("shoot", "", shoot).trusted());
+    let runner = runner.build().unwrap();
+    let run = async |task| {
+        let (model, seen) = script([uses(&["shoot"]), text("Seen.")]);
+        let record = runner.run(task, &model, pending()).await.unwrap();
+        (record, last_results(&seen.all()[1])[0]["content"][0]["type"] == "image")
+    };
+    let (first, has_passed) = run(Task::new("Go.").with_image(&image(600_000), "image/png")).await;
+    assert!(has_passed);
+    let again = Task::new("Again.").after(&first).unwrap();
+    assert!(!run(again.clone()).await.1);
+    assert!(run(again.with_history_limit(1_000)).await.1);
+}
+
 /// Another server. It notes each call, and the cancellation of the one that hangs.
 struct Upstream(Log<String>);
 

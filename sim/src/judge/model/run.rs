@@ -136,6 +136,8 @@ impl Run {
             mode: if plain { Mode::None } else { scenario.mode },
             ..Frame::default()
         };
+        let prompt_media: usize =
+            scenario.task.images.iter().map(|bytes| bytes.div_ceil(3) * 4).sum();
         Self {
             number,
             id: None,
@@ -156,7 +158,7 @@ impl Run {
             used: Used { depth: 1, ..Used::default() },
             per_tool: smallvec::smallvec![0; shared.setup.tools.len()],
             context_tokens: 0,
-            media_left: scenario.budget.max_media_bytes,
+            media_left: scenario.budget.max_media_bytes.saturating_sub(prompt_media as u64),
             commits: Vec::new(),
             renamed: Vec::new(),
             handles: SmallVec::new(),
