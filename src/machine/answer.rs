@@ -47,6 +47,9 @@ impl Task {
     }
 }
 
+/// How the loop begins its objection to an answer.
+pub(super) const MISFIT: &str = "That answer does not fit: ";
+
 impl Run {
     /// Ends the run with `content`, the reply to `request`, or asks again if it does not fit.
     pub(super) fn answer(&mut self, request: Key, content: Json<'_>, forced_by: Option<Limit>) {
@@ -78,7 +81,7 @@ impl Run {
 
     fn ask_again(&mut self, request: Key, objection: &str) {
         let objection: String = objection.chars().take(MAX_OBJECTION_CHARS).collect();
-        let text = format!("That answer does not fit: {objection}. Give only the JSON object.");
+        let text = format!("{MISFIT}{objection}. Give only the JSON object.");
         let history = &mut self.state.frame.history;
         history.raw(r#",{"role":"user","content":{"type":"text","text":"#).string(&text).raw("}}");
         self.audit(AuditEvent::Misfit { request });

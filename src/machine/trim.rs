@@ -1,5 +1,6 @@
 //! Shortens a conversation without parting a tool use from its result.
 
+use super::answer::MISFIT;
 use crate::protocol::{ANTHROPIC_KEY, Document, Json, WriteJson};
 
 /// The newest part of an admitted `history` that fits in `max_bytes`. In both, a comma follows
@@ -15,10 +16,10 @@ pub(super) fn newest(history: String, max_bytes: usize) -> String {
     // Providers want a user's message first, and rounds mean little without what they were for.
     let mut prompt = None;
     while let Some(first) = rest.clone().next() {
-        let is_results = blocks(first, "tool_result").next().is_some();
-        let is_prompt = !is_results && first.get("role").is("user");
+        let is_response = responds(first);
+        let is_prompt = !is_response && first.get("role").is("user");
         let opening = prompt.filter(|_| !is_prompt);
-        if !is_results && opening.map_or(0, size) + rest_bytes <= max_bytes {
+        if !is_response && opening.map_or(0, size) + rest_bytes <= max_bytes {
             return without_thinking(opening.into_iter().chain(rest), &array);
         }
         if is_prompt {
@@ -28,6 +29,13 @@ pub(super) fn newest(history: String, max_bytes: usize) -> String {
         rest.next();
     }
     String::new()
+}
+
+/// Whether `message` is the loop's response to the model's message before it.
+fn responds(message: Json<'_>) -> bool {
+    let text = message.get("content").get("text").as_str();
+    blocks(message, "tool_result").next().is_some()
+        || (message.get("role").is("user") && text.is_some_and(|text| text.starts_with(MISFIT)))
 }
 
 fn blocks<'a>(message: Json<'a>, kind: &str) -> impl Iterator<Item = Json<'a>> {

@@ -230,6 +230,15 @@ fn trimming_keeps_pairs_and_the_newest_messages_at_every_limit() {
     });
 }
 
+#[tokio::test]
+async fn trimming_keeps_the_prompt_of_an_answer_that_was_asked_for_again() {
+    let (model, _) = script([text(&"No. ".repeat(500)), text(r#"{"result":5}"#)]);
+    let task = Task::new("Add them.").with_answer::<u8>();
+    let record = Probe::default().runner().run(task, &model, pending()).await.unwrap();
+    let all: Vec<Value> = record.messages().unwrap();
+    assert_eq!(trimmed(&all, 1_500), [all[0].clone(), all[3].clone()]);
+}
+
 #[test]
 fn trimming_drops_the_thinking_that_is_bound_to_what_it_removes() {
     let mut all = conversation(&[vec![], vec![1]]);

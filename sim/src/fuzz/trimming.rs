@@ -15,6 +15,9 @@ use super::{Verdict, reference, violation::ensure};
 /// Each history is tried at the size of this many of its cuts, and a byte below.
 const CUTS_TRIED: usize = 2;
 
+/// How the loop begins when it asks again for a typed answer.
+const OBJECTION: &str = "That answer does not fit: ";
+
 /// Its one tool is a commit, so a request's allowlist shows whether the history is trusted.
 static LOOP: LazyLock<Arc<Loop>> = LazyLock::new(|| {
     let commit = Tool::new("commit", "", &json!({ "type": "object" }));
@@ -29,10 +32,15 @@ pub(super) fn check(task: &Task, messages: Json<'_>, which: usize) -> Verdict {
     let all: Vec<_> = messages.items().map(Json::to_value).collect();
     let has =
         |index: usize, kind| reference::blocks(&all[index]).iter().any(|it| it["type"] == kind);
-    let is_prompt = |index: usize| all[index]["role"] == "user" && !has(index, "tool_result");
+    let is_users = |index: usize| all[index]["role"] == "user";
+    let objects = |index: usize| {
+        all[index]["content"]["text"].as_str().is_some_and(|text| text.starts_with(OBJECTION))
+    };
+    let responds = |index| has(index, "tool_result") || (is_users(index) && objects(index));
+    let is_prompt = |index| is_users(index) && !responds(index);
     // For each place to cut, the prompt that has to stay before it, and the size of what is kept.
     let mut cuts = Vec::new();
-    for start in (0..all.len().min(200)).filter(|&start| !has(start, "tool_result")) {
+    for start in (0..all.len().min(200)).filter(|&start| !responds(start)) {
         let prompt = (0..=start).rfind(|&index| is_prompt(index)).filter(|&index| index < start);
         let size: usize = prompt.into_iter().chain(start..all.len()).map(|it| sizes[it]).sum();
         cuts.push((prompt, start, size));
