@@ -10,8 +10,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::connection::{Connection, Sent, declares_for_tasks};
+use super::{
+    connection::{Connection, Sent, declares_for_tasks},
+    input::End,
+};
 use crate::{
+    machine::Failure,
     protocol::{Document, Json, RELATED_TASK_KEY, SAMPLING_METHOD, created_task, naming_task},
     runtime::{
         drive::{FETCH_METHOD, Response},
@@ -36,8 +40,8 @@ pub(super) struct Session {
     defers: bool,
     /// The id of the server's own task, if the run is one.
     outer_task: Option<String>,
-    /// The client's task whose result has not come yet.
-    open_task: Mutex<Option<String>>,
+    /// The client's task whose result has not come yet, and the connection on which it was made.
+    open_task: Mutex<Option<(String, End)>>,
     /// Completes once the last cancellation is written.
     cancelling: Mutex<Option<JoinHandle<()>>>,
 }
@@ -85,11 +89,13 @@ impl Session {
     /// been polled to the end, so an error counts only once the task is known to be over.
     async fn fetch(&self, task: String) -> Response {
         let first = self.exchange(FETCH_METHOD, task.clone()).await;
-        if !matches!(first, Response::Failed(_)) {
-            return first;
-        }
+        let Response::Failed(failure) = first else { return first };
         loop {
             match self.exchange("tasks/get", task.clone()).await {
+                // A client that has restarted has forgotten its tasks, so it is asked again.
+                Response::Failed(_) if failure != Failure::Denied && self.has_moved() => {
+                    return Response::Failed(Failure::Busy { retry_after_ms: 0 });
+                }
                 Response::Failed(_) => return first,
                 Response::Lost => return Response::Lost,
                 state => match read(&state, pause_before_poll) {
@@ -98,6 +104,12 @@ impl Session {
                 },
             }
         }
+    }
+
+    /// Whether the open task was made on another connection.
+    fn has_moved(&self) -> bool {
+        let end = lock(&self.connection).end.clone();
+        lock(&self.open_task).as_ref().is_some_and(|(_, made_on)| *made_on != end)
     }
 
     async fn exchange(&self, method: &'static str, params: String) -> Response {
@@ -111,13 +123,14 @@ impl Session {
         let response = in_flight.sent.insert(sent).response.as_mut().await;
         in_flight.sent = None;
         if is_for_task {
-            *lock(&self.open_task) = task_in(&response);
+            *lock(&self.open_task) =
+                task_in(&response).map(|id| (id, in_flight.connection.end.clone()));
         }
         response
     }
 
     fn cancel_open_task(&self) -> Option<JoinHandle<()>> {
-        let id = lock(&self.open_task).take()?;
+        let (id, _) = lock(&self.open_task).take()?;
         try_spawn(cancel_task(lock(&self.connection).clone(), id))
     }
 }

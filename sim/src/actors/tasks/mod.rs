@@ -291,11 +291,11 @@ fn reply(choices: &mut Choices<'_>, need: Need, call: &CallView) -> Reply {
         Need::Poll => {
             let interval = choices.one_of("interval", [None, Some(0), Some(70), Some(90_000)]);
             let statuses = [Reply::Over, Reply::Working(interval), Reply::Error];
-            return statuses[choices.pick("status", &[4, 4, 1])];
+            return statuses[choices.pick("status", &[4, 4, 3])];
         }
         // A client may also answer at once.
         Need::Sample if call.client.defers && !choices.chance("no task", 10) => return Reply::Task,
-        Need::Fetch if choices.strikes(Mark::ResultNotReady, 25) => return Reply::Error,
+        Need::Fetch if choices.strikes(Mark::ResultNotReady, 40) => return Reply::Error,
         _ => {}
     }
     let uses = u32::from(call.may_use_tools);

@@ -65,6 +65,8 @@ struct Run {
     handle: Option<u64>,
     /// The client's task that holds the reply.
     client_task: Option<String>,
+    /// The connection on which it was made.
+    client_task_on: usize,
     /// How the first fetch of that failed, and when it is next polled.
     fetch_error: &'static str,
     poll_at: Option<Millis>,

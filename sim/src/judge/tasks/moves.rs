@@ -141,6 +141,7 @@ impl Model {
             sent: None,
             handle: None,
             client_task: None,
+            client_task_on: on,
             fetch_error: "",
             poll_at: None,
             outcome,

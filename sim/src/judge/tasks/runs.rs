@@ -69,6 +69,7 @@ impl Model {
             (Some(Need::Approval), _) => self.next_round(run),
             (Some(Need::Sample), Reply::Task) if known.defers() => {
                 known.client_task = Some(task);
+                known.client_task_on = known.last_connection;
                 self.need(run, Need::Fetch);
             }
             (Some(Need::Fetch), Reply::Deny | Reply::Error) => {
@@ -79,6 +80,10 @@ impl Model {
                 known.poll_at = Some(self.now + interval.unwrap_or(250).clamp(10, 60_000));
             }
             (Some(Need::Poll), Reply::Over) => self.need(run, Need::LastFetch),
+            (Some(Need::Poll), _) if known.may_have_been_forgotten() => {
+                known.client_task = None;
+                self.sample(run);
+            }
             (need, _) => {
                 known.client_task = None;
                 let error = if need == Some(Need::Poll) { known.fetch_error } else { error };
@@ -208,6 +213,13 @@ impl Model {
 impl Run {
     pub(super) fn defers(&self) -> bool {
         self.client.defers && !self.client.revision.is_stateless()
+    }
+
+    /// Whether its client may have restarted since it made its task, and can be asked again.
+    fn may_have_been_forgotten(&self) -> bool {
+        self.client_task_on != self.last_connection
+            && self.fetch_error != "denied"
+            && self.requests < MAX_REQUESTS
     }
 
     fn next_timeout(&self) -> Option<Millis> {
