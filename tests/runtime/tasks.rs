@@ -84,6 +84,18 @@ async fn cancelling_a_task_drops_its_tools() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_cancelled_task_names_the_commits_that_it_began() {
+    let runner = Probe::default().builder().approver(async |_| true).build().unwrap();
+    let client = connect(&with_tasks(&runner)).await;
+    let id = start(&client).await;
+    answer(&client, &id, uses(&["commit"])).await;
+    settle().await;
+    client.cancel_task(CancelTaskParams::new(&id)).await.unwrap();
+    let task = poll(&client, &id).await;
+    assert!(task["statusMessage"].as_str().unwrap().ends_with("not undone: commit."), "{task}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_task_on_the_servers_own_model_needs_no_client_until_it_is_over() {
     let (probe, (model, _)) = (Probe::default(), script([uses(&["add"]), text("Five.")]));
     let server = with_tasks(&probe.builder().sampler(model).build().unwrap());

@@ -221,7 +221,7 @@ impl Model {
                 if known.need.is_some() {
                     self.end(run, "cancelled");
                 }
-                Some(if is_stateless { Expected::Acknowledged } else { Expected::Status(run) })
+                Some(if is_stateless { Expected::Acknowledged } else { Expected::Cancelled(run) })
             }
             About::Update { reply, is_stale } => {
                 if let Some((_, key)) = known.sent.take_if(|_| !is_stale) {

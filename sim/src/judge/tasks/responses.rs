@@ -24,6 +24,8 @@ pub(super) enum Expected {
     Acknowledged,
     Created(usize),
     Status(usize),
+    /// The response to `tasks/cancel`, which does not wait for the run to end.
+    Cancelled(usize),
     Result(usize),
 }
 
@@ -44,7 +46,14 @@ impl Model {
             Expected::InputRequired => result["resultType"] == "input_required",
             Expected::Acknowledged => result["resultType"] == "complete",
             Expected::Created(run) => self.created(run, result)?,
-            Expected::Status(run) => self.status(run, result)?,
+            Expected::Cancelled(run) => self.status(run, result)?,
+            Expected::Status(run) => {
+                let is_cancelled = self.runs[run].outcome == Some(Outcome::Ended("cancelled"));
+                let says_why = result["statusMessage"]
+                    .as_str()
+                    .is_some_and(|it| it.starts_with("The call was cancelled."));
+                self.status(run, result)? && says_why == is_cancelled
+            }
             Expected::Result(run) => {
                 if error.is_null() {
                     self.runs[run].check_related(result)?;
@@ -71,7 +80,9 @@ impl Model {
             Expected::Quick | Expected::InputRequired => "the response without a task".into(),
             Expected::Acknowledged => "an acknowledgement".into(),
             Expected::Created(_) => "a new task".into(),
-            Expected::Status(run) => format!("its task, which is {}", self.runs[run].status()),
+            Expected::Status(run) | Expected::Cancelled(run) => {
+                format!("its task, which is {}", self.runs[run].status())
+            }
             Expected::Result(run) => format!("the result of run {run}"),
         }
     }

@@ -31,6 +31,9 @@ const POLL_INTERVAL_MS: Millis = 100;
 /// How long a cancelled call has to say what it had begun. Then it is dropped.
 const CANCEL_WAIT: Duration = Duration::from_secs(2);
 
+/// How much of an error's text a status repeats.
+const MAX_MESSAGE_BYTES: usize = 2 << 10;
+
 pub(in crate::runtime::mcp) struct Hosted {
     pub id: String,
     pub(super) runner: Runner,
@@ -72,7 +75,8 @@ pub(super) type Outcome = Result<Finished, ErrorData>;
 #[derive(Clone)]
 pub(super) struct Finished {
     pub json: Arc<str>,
-    is_error: bool,
+    /// If it has `isError`, why.
+    error: Option<Arc<str>>,
 }
 
 impl Hosted {
@@ -148,7 +152,12 @@ impl Hosted {
             return Err(failed("The tool gave no final result."));
         };
         let json = serde_json::to_string(&result).map_err(unrepresentable).map_err(error_data)?;
-        Ok(Finished { json: json.into(), is_error: result.is_error == Some(true) })
+        let why = || {
+            let text = result.content.iter().find_map(|block| block.as_text()).map(|it| &*it.text);
+            let text = text.unwrap_or("The call failed.");
+            text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].into()
+        };
+        Ok(Finished { json: json.into(), error: (result.is_error == Some(true)).then(why) })
     }
 
     /// The task as it was created, whatever its run has done since.
@@ -161,10 +170,11 @@ impl Hosted {
         let mut task = model::Task::new(&self.id, self.status(state), created_at, updated_at)
             .with_ttl_ms(self.ttl)
             .with_poll_interval_ms(POLL_INTERVAL_MS);
-        task.status_message = match (task.status, &state.outcome) {
-            (TaskStatus::Failed, Some(Err(error))) => Some(error.message.to_string()),
-            (TaskStatus::Failed, _) => Some("The call failed. Its result says why.".into()),
-            (status, _) => state.progress.clone().filter(|_| !status.is_terminal()),
+        task.status_message = match &state.outcome {
+            Some(Err(error)) => Some(error.message.to_string()),
+            // On 2026-07-28 a cancelled task has no result, so only this names the commits it began.
+            Some(Ok(result)) => result.error.as_deref().map(String::from),
+            None => state.progress.clone().filter(|_| !state.is_cancelled),
         };
         task
     }
@@ -173,7 +183,7 @@ impl Hosted {
         match &state.outcome {
             _ if state.is_cancelled => TaskStatus::Cancelled,
             // On 2026-07-28 only an error of the protocol's is a failure.
-            Some(Ok(result)) if !result.is_error || self.peer.revision.is_stateless() => {
+            Some(Ok(result)) if result.error.is_none() || self.peer.revision.is_stateless() => {
                 TaskStatus::Completed
             }
             Some(_) => TaskStatus::Failed,
