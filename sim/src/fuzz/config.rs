@@ -63,7 +63,8 @@ fn expected_policy(file: &Value) -> Option<Value> {
     let mut policy = reference::defaults::policy();
     let strings =
         |value: &Value| value.as_array().is_some_and(|it| it.iter().all(Value::is_string));
-    let may_be_zero = "max_retries max_tool_calls max_calls_per_tool max_spend token_price";
+    let may_be_zero =
+        "max_retries max_tool_calls max_calls_per_tool max_media_bytes max_spend token_price";
     for (key, value) in file.as_object()? {
         match key.as_str() {
             "version" if value == 1 => {}
