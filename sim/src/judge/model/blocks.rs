@@ -46,10 +46,12 @@ pub(super) fn are_shown(
         Some(data) => wanted + data.len() > room,
         None => !structured.exists(),
     };
+    // In less room a block is whole or left out, and what is cut is the note that says so.
+    let may_be_cut = wanted > room && room >= 2 * SPARE;
     let mut rest = shown.iter().peekable();
     let mut lost = 0;
     for block in &blocks {
-        if rest.next_if(|shown| stands_for(shown, block, wanted > room)).is_none() {
+        if rest.next_if(|shown| stands_for(shown, block, may_be_cut)).is_none() {
             if cost(block) == 0 || wanted <= room {
                 return false;
             }
