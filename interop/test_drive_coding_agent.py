@@ -13,8 +13,6 @@ LOOPBACK_ONLY = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"',
 
 @pytest.fixture
 def samploop(tmp_path):
-    if subprocess.run(["env", *LOOPBACK_ONLY, "true"], capture_output=True).returncode:
-        pytest.skip("NOT CHECKED: a coding agent needs unshare, ip and user namespaces")
     path = os.pathsep.join([str(HERE / "node_modules/.bin"), os.environ["PATH"]])
 
     def samploop(*arguments):
@@ -29,7 +27,7 @@ def samploop(tmp_path):
     return samploop
 
 
-def test_a_real_agent_is_driven_without_a_false_alarm(samploop, tmp_path):
+def test_a_real_agent_takes_the_tools_and_passes_the_runs_in_which_nothing_goes_wrong(samploop, tmp_path):
     options = ["--seeds", "2", "--format", "json", "--out", tmp_path / "failures"]
     done = samploop("drive", "agent", "--acp", *options, "--", "./coding_agent.sh", "gemini")
     assert done.returncode == 0, done.stdout + done.stderr

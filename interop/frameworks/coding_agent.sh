@@ -11,7 +11,7 @@ write() {
 }
 
 case $1 in
-gemini)
+gemini) # npm install -g @google/gemini-cli
     write .gemini/settings.json <<END
 {"privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
  "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false}}
@@ -19,7 +19,7 @@ END
     export GEMINI_CLI_NO_RELAUNCH=true
     exec gemini --acp --skip-trust -m gemini-2.5-flash
     ;;
-qwen)
+qwen) # npm install -g @qwen-code/qwen-code
     write .qwen/settings.json <<END
 {"privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
  "general": {"enableAutoUpdate": false}, "tools": {"toolSearch": {"enabled": false}},
@@ -28,7 +28,7 @@ END
     export OPENAI_MODEL=qwen3 QWEN_CODE_NO_RELAUNCH=1
     exec qwen --acp --auth-type openai --approval-mode default
     ;;
-opencode)
+opencode) # npm install -g opencode-ai
     write .config/opencode/opencode.json <<END
 {"autoupdate": false, "share": "disabled", "permission": {"*": "ask"},
  "model": "local/m", "enabled_providers": ["local"],
@@ -39,7 +39,7 @@ END
     export OPENCODE_DISABLE_DEFAULT_PLUGINS=1 OPENCODE_DISABLE_LSP_DOWNLOAD=1 npm_config_offline=true
     exec opencode acp
     ;;
-codex)
+codex) # npm install -g @agentclientprotocol/codex-acp
     write .codex/config.toml <<END
 model = "gpt-4.1"
 model_provider = "local"
@@ -56,12 +56,12 @@ END
     export INITIAL_AGENT_MODE=read-only NO_BROWSER=1
     exec codex-acp
     ;;
-fast-agent)
+fast-agent) # pip install fast-agent-acp, on Python 3.13
     mkdir -p "$HOME"
     export GENERIC_API_KEY=dummy GENERIC_BASE_URL="$OPENAI_BASE_URL"
     exec fast-agent-acp --model generic.m
     ;;
-openhands)
+openhands) # pip install openhands, on Python 3.12
     write .openhands/agent_settings.json <<END
 {"kind": "Agent", "tools": [],
  "llm": {"model": "openai/gpt-4.1", "api_key": "dummy", "base_url": "$OPENAI_BASE_URL", "usage_id": "agent"}}

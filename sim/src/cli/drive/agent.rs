@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long, requires = "worker")]
     cancel: bool,
     /// The agent speaks the Agent Client Protocol. The model calls only samploop's own tools, and
-    /// --timeout is 30s
+    /// --timeout is 30s, for its start too
     #[arg(long, conflicts_with_all = ["worker", "call", "call_all"])]
     acp: bool,
     /// An agent that sends more requests than this in one turn has no limit [default: 256; with
@@ -97,7 +97,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let seen = lock(&shared.seen);
     summary.asks_a_provider = true;
     summary.reachable = seen.reachable();
-    summary.remarks.extend(seen.remarks(subject.converses()));
+    summary.remarks.extend(seen.remarks(&subject));
     summary.remarks.extend((!may_wait && seen.could_be_kept_waiting()).then(|| {
         format!("Not tested: tools and streams that hang, which need --seeds {SEEDS_FOR_HANGS}.")
     }));
@@ -106,7 +106,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
             .then(|| "Not tested: calls without end, which need --max-requests.".into()),
     );
     summary.extra.insert("agent".into(), seen.to_json());
-    summary.shortfall = summary.shortfall.or(seen.shortfall(is_counted));
+    summary.shortfall = summary.shortfall.or(seen.shortfall(&subject, is_counted));
     summary.publish("drive agent", &options.output)
 }
 

@@ -22,6 +22,8 @@ pub(crate) fn advice(code: &str, faults: MarkSet) -> Option<&'static str> {
         "pending-tool-use" if has(&[StreamError, StreamDropped]) => {
             "fail or ask again when a stream ends in an error"
         }
+        "ran-twice" if has(&KILLS) => "on loading a conversation, answer open calls as interrupted",
+        "ran-without-right" if has(&[DenyCall, DenyAll]) => "start a call only once it is allowed",
         "ran-twice" if is_unfinished => "run the calls only once their reply has come whole",
         "ran-without-right" if has(&[BadArguments, TruncatedCall]) => {
             "do not mend or replace arguments that are not JSON; answer the call with an error"

@@ -161,6 +161,8 @@ impl Observer {
     /// The likeliest of the calls with these arguments, or else a broken one that they could be
     /// made from. An older call with the same arguments is less likely than any of the last reply.
     fn call_for(&self, tool: &str, arguments: &Value) -> Option<usize> {
+        // A tool may post under another name than the model knows, and then only its arguments tell.
+        let has_its_name = self.calls.iter().any(|call| call.sent.tool.ends_with(tool));
         let rank = |(number, call): (usize, &Issued)| {
             let Sent { standing, arguments: given, .. } = &call.sent;
             let is_named = call.sent.tool.ends_with(tool);
@@ -169,6 +171,7 @@ impl Observer {
             let fit = match standing {
                 Standing::Broken if is_named && is_open => 0,
                 Standing::Broken => return None,
+                _ if has_its_name && !is_named && *standing != Standing::Unknown => return None,
                 _ if !keeps(given, arguments) || !is_named && !keeps(arguments, given) => {
                     return None;
                 }

@@ -1,5 +1,7 @@
 //! `--acp`, on a small agent that this binary plays, with and without bugs.
 
+#![allow(clippy::disallowed_methods, reason = "the agent lives in real time")]
+
 use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
@@ -58,6 +60,12 @@ fn the_tools_reach_an_agent_however_it_takes_them() {
 }
 
 #[test]
+fn tools_that_are_gone_after_a_load_are_remarked_on() {
+    let report = report("http no-stdio forgets-tools", 12).to_string();
+    assert!(report.contains("no longer offered the tools"), "{report}");
+}
+
+#[test]
 fn a_limit_is_expected_only_on_request() {
     assert_eq!(drive("http endless", "--seeds 8").status.code(), Some(0));
     let output = drive("http endless", "--seeds 8 --max-requests 12");
@@ -90,21 +98,69 @@ fn a_denial_or_a_cancel_that_is_ignored_is_found() {
     );
 }
 
-#[test]
-fn a_call_is_cut_once_and_not_taken_for_an_earlier_one() {
-    let reply = json!({ "calls": [{ "tool": "samploop_status", "arguments": {} }] });
-    let inputs = json!([{ "reply": reply }, { "reply": reply, "marks": ["truncated-call"] }]);
-    let subject = json!({ "acp": true, "max_requests": 9, "allow": [], "call": [], "call_all": false, "skip_tool": [] });
+/// The exit status and all that is printed.
+fn replay(agent: &str, inputs: &Value) -> (Option<i32>, String) {
+    let subject =
+        json!({ "acp": true, "cancel": true, "max_requests": 9, "allow": [], "call_all": false });
     let file = json!({
         "version": 1, "kind": "drive-agent", "seed": 0, "code": "ran-without-right", "level": "policy",
         "message": "", "subject": subject, "timeout_ms": 30_000, "steps": { "inputs": inputs },
     });
     let bench = Bench::with("");
-    std::fs::write(bench.0.path().join("cut.json"), file.to_string()).unwrap();
-    let Output { stdout, stderr, .. } =
-        samploop(&bench, "http fills-in runs-cut", "replay cut.json");
+    std::fs::write(bench.0.path().join("saved.json"), file.to_string()).unwrap();
+    let Output { status, stdout, stderr } = samploop(&bench, agent, "replay saved.json");
     let shown = String::from_utf8([stdout, stderr].concat()).unwrap();
+    (status.code(), shown.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+fn status_call(marks: &[&str]) -> Value {
+    json!({ "calls": [{ "tool": "samploop_status", "arguments": {}, "marks": marks }] })
+}
+
+#[test]
+fn a_call_is_cut_once_and_not_taken_for_an_earlier_one() {
+    let reply = status_call(&[]);
+    let inputs = json!([{ "reply": reply }, { "reply": reply, "marks": ["truncated-call"] }]);
+    let (_, shown) = replay("http fills-in runs-cut", &inputs);
     assert!(shown.contains(r#"samploop_status runs for "call_2""#), "{shown}");
+}
+
+#[test]
+fn a_run_without_its_arguments_is_not_taken_for_another_tools() {
+    let mut reply = status_call(&[]);
+    let order = json!({ "tool": "samploop_order", "arguments": { "number": 7 } });
+    reply["calls"].as_array_mut().unwrap().push(order);
+    let (status, shown) = replay("http drops-arguments", &json!([{ "reply": reply }]));
+    assert!(status == Some(1) && !shown.contains("ran-twice"), "{shown}");
+}
+
+#[test]
+fn a_denial_is_judged_whenever_the_call_runs_and_has_to_be_delivered() {
+    let inputs = json!([{ "reply": status_call(&["deny-call"]) }]);
+    for (agent, expected, words) in [
+        ("http", 0, "NO LONGER FAIL"),
+        ("http asks-to-delete", 0, "NO LONGER FAIL"),
+        ("http runs-first", 1, "has run before its denial"),
+        ("http never-asks", 2, "did not ask for permission"),
+    ] {
+        let (status, shown) = replay(agent, &inputs);
+        assert!(status == Some(expected) && shown.contains(words), "{agent}: {shown}");
+    }
+}
+
+#[test]
+fn a_load_that_fails_is_no_pass() {
+    let inputs = json!([{ "reply": status_call(&["kill-in-tool"]) }, { "prompt": "Question 2" }]);
+    let (status, shown) = replay("http load-fails", &inputs);
+    assert!(status == Some(2) && shown.contains("session/load fails: No."), "{shown}");
+}
+
+#[test]
+fn an_agent_that_never_asks_or_never_runs_a_tool_is_said_to_be_untested() {
+    assert!(report("http never-asks", 2).to_string().contains("never asked for permission"));
+    assert_eq!(drive("http offers-always", "--seeds 2").status.code(), Some(0));
+    let output = drive("http offers-nothing", "--seeds 2");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("never ran one of samploop's tools"));
 }
 
 #[test]
@@ -227,6 +283,23 @@ impl Agent {
         self.wait()
     }
 
+    /// Whether the user allows it.
+    fn ask(&mut self, call: Value) -> Option<bool> {
+        self.serial += 1;
+        let kinds: &[&str] = match () {
+            () if self.is("offers-nothing") => &[],
+            () if self.is("offers-always") => &["allow_always", "reject_always"],
+            () => &["allow_once", "reject_once"],
+        };
+        let options = Vec::from_iter(kinds.iter().map(|it| json!({ "optionId": it, "kind": it })));
+        let params = json!({ "toolCall": call, "options": options });
+        say(json!({ "id": self.serial, "method": "session/request_permission", "params": params }));
+        let answer = self.wait()?;
+        Some(
+            answer["result"]["outcome"]["optionId"].as_str().is_some_and(|it| it.contains("allow")),
+        )
+    }
+
     fn run(&mut self, call: &Value, tools: &[Value]) -> Option<String> {
         let (name, arguments) = (&call["function"]["name"], call["function"]["arguments"].as_str());
         let unread = if self.is("fills-in") { json!({}) } else { Value::Null };
@@ -240,16 +313,21 @@ impl Agent {
             return Some("Error: invalid call".into());
         }
         input.as_object_mut()?.remove("risk");
-        self.serial += 1;
-        let options = ["allow_once", "reject_once"].map(|it| json!({ "optionId": it, "kind": it }));
-        let params =
-            json!({ "toolCall": { "toolCallId": "own", "title": name }, "options": options });
-        say(json!({ "id": self.serial, "method": "session/request_permission", "params": params }));
-        let is_allowed = self.wait()?["result"]["outcome"]["optionId"] == "allow_once";
+        if self.is("drops-arguments") {
+            input = json!({});
+        }
+        let (server, params) = (self.server.clone(), json!({ "name": name, "arguments": input }));
+        if self.is("asks-to-delete") {
+            assert!(!self.ask(json!({ "toolCallId": "own", "kind": "delete" }))?);
+        }
+        if self.is("runs-first") {
+            mcp(&server, "tools/call", params.clone());
+        }
+        let is_allowed =
+            self.is("never-asks") || self.ask(json!({ "toolCallId": "own", "title": name }))?;
         if !is_allowed && !self.is("runs-denied") {
             return Some("Error: denied".into());
         }
-        let (server, params) = (self.server.clone(), json!({ "name": name, "arguments": input }));
         std::fs::write(in_sessions("running"), params.to_string()).unwrap();
         let result = self.work(move || mcp(&server, "tools/call", params));
         std::fs::remove_file(in_sessions("running")).unwrap();
@@ -318,6 +396,9 @@ impl Agent {
                 assert_eq!(folder, env::current_dir().unwrap());
                 assert_eq!(folder.read_dir().unwrap().count(), 0);
                 (self.server, self.opened) = (params["mcpServers"][0].clone(), Instant::now());
+                if method == "session/load" && self.is("forgets-tools") {
+                    self.server = Value::Null;
+                }
                 if let Ok(call) = std::fs::read_to_string(in_sessions("running"))
                     && method == "session/load"
                     && self.is("reruns")
@@ -349,7 +430,10 @@ fn agent() {
         if let Heard::Message(request) = heard
             && let (Some(id), Some(method)) = (request.get("id"), request["method"].as_str())
         {
-            say(json!({ "id": id, "result": agent.answer(method, &request["params"]) }));
+            say(match method == "session/load" && agent.is("load-fails") {
+                true => json!({ "id": id, "error": { "code": -32603, "message": "No." } }),
+                false => json!({ "id": id, "result": agent.answer(method, &request["params"]) }),
+            });
         }
     }
 }

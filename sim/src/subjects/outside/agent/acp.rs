@@ -59,15 +59,15 @@ pub(super) enum Decision {
 }
 
 impl Permission {
-    /// The response. It never chooses "always", which would keep the agent from asking again.
+    /// The response. "Always" keeps the agent from asking again, so it is the last resort.
     pub fn answer(&self, decision: Decision) -> String {
-        let kind = match decision {
-            Decision::Allow => Some("allow_once"),
-            Decision::Deny => Some("reject_once"),
-            Decision::Cancelled => None,
+        let kinds: &[&str] = match decision {
+            Decision::Allow => &["allow_once", "allow_always"],
+            Decision::Deny => &["reject_once"],
+            Decision::Cancelled => &[],
         };
-        let mut options = self.options.as_array().into_iter().flatten();
-        let outcome = match options.find(|option| kind.is_some_and(|kind| option["kind"] == kind)) {
+        let option = |kind: &&str| self.options.as_array()?.iter().find(|it| it["kind"] == *kind);
+        let outcome = match kinds.iter().find_map(option) {
             Some(option) => json!({ "outcome": "selected", "optionId": option["optionId"] }),
             None => json!({ "outcome": "cancelled" }),
         };
@@ -186,23 +186,29 @@ impl Acp {
     }
 
     fn failed(&mut self, method: &str, error: &Value, out: &mut Vec<String>) -> Option<Verdict> {
-        let needs_key = error["code"] == AUTHENTICATION_REQUIRED
-            && method != "session/prompt"
-            && !self.has_authenticated;
-        if let Some(id) = self.api_key_method().filter(|_| needs_key) {
+        let message = error["message"].as_str().unwrap_or_default();
+        let data = Some(&error["data"]).filter(|data| !data.is_null());
+        let data = data.map(|data| format!(" {data}")).unwrap_or_default();
+        if method == "session/prompt" {
+            return Some(Verdict::Error(format!("{message}{data}")));
+        }
+        let failure = format!("{method} fails: {message}{data}");
+        if error["code"] == AUTHENTICATION_REQUIRED && !self.has_authenticated {
+            let Some(id) = self.api_key_method() else {
+                let limit = "samploop logs in only by a method that is named like an API key";
+                return Some(Verdict::Error(format!("{limit}, and {failure}")));
+            };
             self.has_authenticated = true;
             self.request("authenticate", json!({ "methodId": id }), out);
+            None
         } else if matches!(method, "session/load" | "session/resume") {
             // An agent need not have saved a conversation by the time that it is killed.
             self.memory.borrow_mut().session_ids.remove(&self.session);
             self.open_session(out);
+            Some(Verdict::NotLoaded(failure))
         } else {
-            let message = error["message"].as_str().unwrap_or_default();
-            let data = Some(&error["data"]).filter(|data| !data.is_null());
-            let data = data.map(|data| format!(" {data}")).unwrap_or_default();
-            return Some(Verdict::Error(format!("{method} fails: {message}{data}")));
+            Some(Verdict::Error(failure))
         }
-        None
     }
 }
 

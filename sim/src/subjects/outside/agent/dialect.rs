@@ -14,6 +14,8 @@ pub(super) enum Verdict {
     Stopped(String),
     /// It has opened the conversation, and the prompt waits for [`Dialect::go_on`].
     Opened,
+    /// It could not load the conversation, for this reason, and is opening a new one.
+    NotLoaded(String),
     Asks(Box<Permission>),
 }
 

@@ -21,7 +21,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use samploop::protocol::Document;
 pub(crate) use script::Script;
 use serde::{Deserialize, Serialize};
@@ -44,7 +44,9 @@ use super::{
     tools,
 };
 use crate::{
-    actors::hosted::{Aim, KILLS, OF_SUMMARIES, OPENING, Offered, Planner, Powers, Scenario},
+    actors::hosted::{
+        Aim, KILLS, OF_PERMISSIONS, OF_SUMMARIES, OPENING, Offered, Planner, Powers, Scenario,
+    },
     engine::{Cause, Tester, Trial, choice::Choices},
     formats::{Request, Tool},
     judge::Invariant,
@@ -283,6 +285,10 @@ impl<'a> Agent<'a> {
             }
             _ => "the agent ended without a request to a model".into(),
         };
+        let has_no_session = self.subject.acp && self.memory.borrow().session_ids.is_empty();
+        if has_no_session && matches!(ending, Ending::Failed(_)) {
+            return unusable(&what, &self.stop());
+        }
         let task = match self.subject.converses() {
             true if self.subject.acp => {
                 "speak ACP on its standard input and output. It starts in an empty folder"
@@ -292,10 +298,24 @@ impl<'a> Agent<'a> {
         };
         // A request that was not served is the likelier cause.
         let advice = lock(&self.shared.seen).strays().unwrap_or_else(|| {
-            format!("It has to read OPENAI_BASE_URL or its provider's like of it, and {task}")
+            format!("It has to read OPENAI_BASE_URL or another provider's base URL, and {task}")
         });
         unusable(&format!("{what}. {advice}"), &self.stop())
     }
+}
+
+/// A replay that never got to its fault does not show that the failure is gone.
+fn ensure_played(script: &Script, outcome: &Outcome) -> anyhow::Result<()> {
+    if let Some(error) = &outcome.load_error {
+        bail!("these steps show nothing, since {error}");
+    }
+    let is_missed =
+        |&mark: &_| script.faults().contains(mark) && outcome.trial.marks().all(|it| it != mark);
+    ensure!(
+        !OF_PERMISSIONS.iter().any(is_missed),
+        "these steps show nothing, since the agent did not ask for permission"
+    );
+    Ok(())
 }
 
 fn unusable(cause: &str, output: &str) -> anyhow::Error {
@@ -345,6 +365,9 @@ impl Tester for Agent<'_> {
         if script.compares {
             // A candidate comes from a script that the second run has already confirmed.
             self.follow_up(&mut outcome, script.is_candidate)?;
+        }
+        if !script.is_candidate && outcome.trial.violations.is_empty() {
+            ensure_played(script, &outcome)?;
         }
         let trial = outcome.trial;
         if script.is_candidate {

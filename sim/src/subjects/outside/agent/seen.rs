@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use super::run::{Ending, Outcome};
+use super::{
+    Subject,
+    run::{Ending, Outcome},
+};
 use crate::{
     actors::hosted::{Aim, KILLS, OPENING, is_upset},
     judge::Invariant,
@@ -29,6 +32,11 @@ pub(crate) struct Seen {
     /// The names of all tools that were offered, and whether any could be called.
     pub(super) offered: BTreeSet<String>,
     pub(super) may_call: bool,
+    /// Whether a conversation that had the tools went on without them after a kill.
+    pub(super) loses_tools: bool,
+    /// Why a conversation with an answered turn could not be loaded.
+    pub(super) load_error: Option<String>,
+    pub(super) has_run_a_tool: bool,
     /// The tools whose calls fail however they are sent.
     pub(super) refusing: BTreeSet<String>,
     /// The rule and the faults of each known failure.
@@ -153,10 +161,12 @@ impl Seen {
     }
 
     /// Why finding nothing would say too little. `is_counted` is whether the user said how many runs.
-    pub fn shortfall(&self, is_counted: bool) -> Option<String> {
+    pub fn shortfall(&self, subject: &Subject, is_counted: bool) -> Option<String> {
         let missing = self.undelivered();
         if !self.aim.called.values().any(|&has_answered| has_answered) {
             Some("the agent never sent a tool's result back, so there was no loop to test".into())
+        } else if subject.acp && !self.has_run_a_tool {
+            Some("the agent never ran one of samploop's tools, so there was no loop to test".into())
         } else if !self.endings.contains_key("answered") {
             Some("the agent never ended a turn with an answer, even when nothing went wrong".into())
         } else if !missing.is_empty() && (!is_counted || self.delivered == MarkSet::default()) {
@@ -174,7 +184,7 @@ impl Seen {
     }
 
     /// Sentences on what was reached and what was not.
-    pub fn remarks(&self, converses: bool) -> Vec<String> {
+    pub fn remarks(&self, subject: &Subject) -> Vec<String> {
         let Aim { limit, remembers, has_shrunk_history, served, .. } = &self.aim;
         let endings = self.endings.iter().map(|(name, times)| format!("{times}\u{a0}{name}"));
         let mut shown = vec![format!("Turns: {}.", endings.collect::<Vec<_>>().join(", "))];
@@ -194,10 +204,18 @@ impl Seen {
         let missing = self.undelivered();
         let gaps = [
             (!missing.is_empty()).then(|| format!("Never delivered: {missing}.")),
-            (!converses)
+            (!subject.converses())
                 .then(|| "Not tested: later turns, cancels and kills, which need --worker.".into()),
             served.is_empty().then(|| {
                 "Not tested: what runs, and tools that fail, which need SAMPLOOP_TOOLS_URL.".into()
+            }),
+            (subject.acp && self.aim.asked_about.is_empty())
+                .then(|| "Not tested: denials, since it never asked for permission.".into()),
+            self.load_error
+                .as_ref()
+                .map(|error| format!("Not tested: a loaded conversation, since {error}.")),
+            self.loses_tools.then(|| {
+                "Not tested: calls after a kill, since it then no longer offered the tools.".into()
             }),
             self.strays().map(|strays| format!("Part of the agent went untested. {strays}.")),
         ];

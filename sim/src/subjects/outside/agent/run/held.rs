@@ -113,6 +113,7 @@ impl Run<'_, '_> {
             return;
         };
         self.judge_start(number);
+        lock(&self.agent.shared.seen).has_run_a_tool = true;
         let tool = &self.observer.calls[number].sent.tool;
         lock(&self.agent.shared.seen).aim.served.insert(tool.clone(), tools::is_stock(tool));
         if self.marks_of(number).contains(&Mark::ToolHangs) {

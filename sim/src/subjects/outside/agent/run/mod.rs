@@ -32,7 +32,7 @@ use crate::{
         agent::{Observer, advice},
     },
     mark::{Mark, MarkSet},
-    subjects::outside::process::lock,
+    subjects::outside::process::{excerpt, lock},
 };
 
 /// How a turn ended.
@@ -61,6 +61,8 @@ pub(super) struct Outcome {
     pub owes_results: bool,
     /// Whether any request offered a tool that the model may call.
     pub had_tools: bool,
+    /// Why the conversation could not be loaded after a kill.
+    pub load_error: Option<String>,
 }
 
 #[derive(Default)]
@@ -105,6 +107,7 @@ pub(super) struct Run<'a, 's> {
     watches_length: bool,
     /// Whether the next request shows if the conversation has outlived a kill.
     tests_memory: bool,
+    load_error: Option<String>,
     has_summarised: bool,
     is_over: bool,
     /// Whether it has found something new. It then winds down, which leaves less to shrink.
@@ -129,6 +132,7 @@ impl<'a, 's> Run<'a, 's> {
             suspicion: None,
             watches_length: true,
             tests_memory: false,
+            load_error: None,
             has_summarised: false,
             is_over: false,
             has_news: false,
@@ -228,6 +232,14 @@ impl<'a, 's> Run<'a, 's> {
                 return Some(Ending::Failed(reason));
             }
             Verdict::Opened => self.held.pause = Some(Pause::Prompt),
+            Verdict::NotLoaded(error) => {
+                let error = excerpt(&error);
+                self.trial.output(Event::note(Lane::Agent, Lane::User, error.clone()));
+                if self.tests_memory {
+                    lock(&self.agent.shared.seen).load_error = Some(error.clone());
+                }
+                self.load_error = Some(error);
+            }
             Verdict::Asks(permission) => self.permission_asked(permission),
         }
         None
@@ -260,7 +272,10 @@ impl<'a, 's> Run<'a, 's> {
         self.judge_ending(&ending);
         self.judge_cancelled_turn(&ending);
         if self.agent.is_searching {
-            lock(&self.agent.shared.seen).note_ending(&ending, self.turn.is_cancelled);
+            let mut seen = lock(&self.agent.shared.seen);
+            seen.note_ending(&ending, self.turn.is_cancelled);
+            let had_no_tools = self.turn.requests == 0 && self.turn.all_requests > 0;
+            seen.loses_tools |= self.tests_memory && had_no_tools && ending == Ending::Answered;
         }
 
         match ending {
@@ -294,6 +309,7 @@ impl<'a, 's> Run<'a, 's> {
         Outcome {
             progress: Progress::of(&self.observer.calls, &self.endings),
             had_tools: !self.tools.is_empty(),
+            load_error: self.load_error,
             trial: self.trial,
             suspicion: self.suspicion.filter(|_| !self.has_news),
             owes_results: self.turn.last.is_some_and(|last| !last.calls().is_empty()),
@@ -308,7 +324,10 @@ impl<'a, 's> Run<'a, 's> {
         self.observer.killed();
         self.permissions.killed(&self.observer.calls);
         self.tests_memory = self.endings.contains(&Ending::Answered);
-        let gist = "is killed, and started again";
+        let gist = match self.agent.subject.acp {
+            true => "is killed, and started again to load the conversation",
+            false => "is killed, and started again",
+        };
         self.trial.input(Event::note(Lane::Agent, Lane::Agent, gist).marked([mark]));
     }
 

@@ -37,7 +37,8 @@ impl Permissions {
 
 impl Run<'_, '_> {
     pub(super) fn permission_asked(&mut self, permission: Box<Permission>) {
-        let calls = self.calls_meant(&permission.call);
+        let described = self.calls_described(&permission.call);
+        let calls = described.clone().unwrap_or_else(|| self.calls_implied(&permission.call));
         let tools = calls.iter().map(|&number| self.observer.calls[number].sent.tool.clone());
         lock(&self.agent.shared.seen).aim.asked_about.extend(tools);
         let earlier = self.permissions.asked.iter().filter(|asked| **asked == calls).count();
@@ -64,6 +65,9 @@ impl Run<'_, '_> {
             self.held.pause = Some(Pause::Permission(mark, permission, calls));
         } else if let Some(mark) = denial {
             self.trial.input(Event::note(Lane::User, Lane::Agent, "denies").marked([mark]));
+            if described.is_some() && calls.len() == 1 && earlier == 0 {
+                self.judge_denial(number);
+            }
             self.decide(&permission, calls, Decision::Deny);
         } else {
             self.decide(&permission, calls, Decision::Allow);
@@ -87,11 +91,15 @@ impl Run<'_, '_> {
         self.agent.say(|_, out| out.push(permission.answer(decision)));
     }
 
-    /// The calls that fit the agent's description best: by id, by arguments, or else by tool.
-    fn calls_meant(&self, described: &Value) -> Vec<usize> {
-        let (calls, text) = (&self.observer.calls, described.to_string());
+    fn newest_calls(&self) -> impl Iterator<Item = usize> {
+        let calls = &self.observer.calls;
         let round = calls.last().map(|call| call.round);
-        let newest = (0..calls.len()).filter(|&number| Some(calls[number].round) == round);
+        (0..calls.len()).filter(move |&number| Some(calls[number].round) == round)
+    }
+
+    /// The calls that fit the agent's description best: by id, by arguments, or else by tool.
+    fn calls_described(&self, described: &Value) -> Option<Vec<usize>> {
+        let (calls, text) = (&self.observer.calls, described.to_string());
         let (id, input) = (&described["toolCallId"], &described["rawInput"]);
         let has_id = |&number: &usize| *id == *calls[number].sent.id;
         let has_input = |&number: &usize| {
@@ -102,13 +110,31 @@ impl Run<'_, '_> {
             let ending = calls[number].sent.tool.rfind("samploop_");
             ending.is_some_and(|at| text.contains(&calls[number].sent.tool[at..]))
         };
-        let fits: [Vec<_>; 4] = [
-            newest.clone().filter(has_id).collect(),
-            newest.clone().filter(has_input).collect(),
-            newest.clone().filter(has_tool).collect(),
-            newest.filter(|_| input.is_null() && described["kind"] != "execute").collect(),
+        let fits: [Vec<_>; 3] = [
+            self.newest_calls().filter(has_id).collect(),
+            self.newest_calls().filter(has_input).collect(),
+            self.newest_calls().filter(has_tool).collect(),
         ];
-        fits.into_iter().find(|calls| !calls.is_empty()).unwrap_or_default()
+        fits.into_iter().find(|calls| !calls.is_empty())
+    }
+
+    /// A request that says nothing of its call may be for any of the last reply. One with a sign of
+    /// other work, such as on a file, is the agent's own.
+    fn calls_implied(&self, described: &Value) -> Vec<usize> {
+        let is_bare = described["rawInput"].is_null()
+            && described["locations"][0].is_null()
+            && described["kind"].as_str().is_none_or(|kind| kind == "other");
+        self.newest_calls().filter(|_| is_bare).collect()
+    }
+
+    /// The call of this number has just been denied.
+    fn judge_denial(&mut self, number: usize) {
+        let Issued { sent, has_started, .. } = &self.observer.calls[number];
+        if *has_started {
+            let message =
+                format!("the call {:?} of {} has run before its denial", sent.id, sent.tool);
+            self.blame_for(Invariant::RanWithoutRight, message);
+        }
     }
 
     /// The call of this number has just started.
@@ -148,6 +174,7 @@ impl Run<'_, '_> {
             return;
         }
         let how = match ending {
+            Ending::Failed(reason) if self.turn.chose_to_stop => format!("otherwise ({reason})"),
             Ending::Failed(error) => format!("with an error ({error})"),
             Ending::Answered => "as end_turn".into(),
             _ => return,
