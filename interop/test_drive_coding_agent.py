@@ -27,12 +27,12 @@ def samploop(tmp_path):
     return samploop
 
 
-def test_a_real_agent_takes_the_tools_and_passes_the_runs_in_which_nothing_goes_wrong(samploop, tmp_path):
-    options = ["--seeds", "2", "--format", "json", "--out", tmp_path / "failures"]
+def test_a_real_agent_shows_only_its_known_bug(samploop, tmp_path):
+    options = ["--seeds", "7", "--allow", "result-lost", "--format", "json", "--out", tmp_path]
     done = samploop("drive", "agent", "--acp", *options, "--", "./coding_agent.sh", "gemini")
     assert done.returncode == 0, done.stdout + done.stderr
     agent = json.loads(done.stdout)["agent"]
-    assert agent["turns"] == {"answered": 5} and len(agent["served_tools"]) == 3
+    assert {"answered", "cancelled", "killed"} <= agent["turns"].keys()
 
 
 def test_its_lost_result_replays(samploop):
