@@ -153,8 +153,10 @@ impl fmt::Display for Timeline {
             if !line.marks.is_empty() {
                 let names: Vec<_> = line.distinct_marks().map(Mark::name).collect();
                 let indent = " ".repeat(LEAD);
-                let names =
-                    super::wrap(&names.join(", "), &format!("{indent}↳ injected: "), &indent);
+                // The subject did these itself.
+                let is_seen = matches!(line.marks[..], [Mark::OwnError | Mark::LongConversation]);
+                let label = format!("{indent}↳ {}: ", if is_seen { "seen" } else { "injected" });
+                let names = super::wrap(&names.join(", "), &label, &indent);
                 writeln!(out, "{YELLOW}{names}{YELLOW:#}")?;
             }
         }

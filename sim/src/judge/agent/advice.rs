@@ -1,7 +1,7 @@
 //! What to do about a failure, by the faults that led to it.
 
 use crate::{
-    actors::hosted::{CANCELS, KILLS, breaks_the_stream},
+    actors::hosted::{CANCELS, KILLS, breaks_the_stream, is_upset},
     mark::{Mark::*, MarkSet},
 };
 
@@ -11,12 +11,24 @@ pub(crate) fn advice(code: &str, faults: MarkSet) -> Option<&'static str> {
     let is_unfinished = faults.iter().any(breaks_the_stream)
         || has(&[TruncatedCall, TruncatedAnswer, Refusal, OnlyReasoning]);
     let is_unusable = has(&[UnknownTool, InvalidInput, BadArguments, NoArguments]);
+    let is_upset = faults.iter().any(is_upset);
     let has_failed = has(&[RateLimited, ErrorBurst]);
     let unpaired = ["missing-tool-result", "unexpected-tool-result", "pending-tool-use"];
     let is_open = unpaired.contains(&code) || code == "conversation-stuck";
     let is_refused = is_open || matches!(code, "malformed-message" | "reasoning-dropped");
     Some(match code {
         "history-changed" if has(&[SummaryFails]) => "keep the history when its summary fails",
+        "result-lost" if !is_upset => {
+            "send each result back as it came; a tool that posts to SAMPLOOP_TOOLS_URL returns the text unchanged"
+        }
+        "ran-without-right" if faults == MarkSet::default() => {
+            "run each call on the model's arguments; a tool that posts to SAMPLOOP_TOOLS_URL posts them unchanged"
+        }
+        "result-lost" if has(&[ToolError]) => "keep the other results when one call fails",
+        "conversation-stuck" if !is_upset => {
+            "see the agent's error: a second turn needs no fault to fail"
+        }
+        "crash" if is_upset => "catch what a turn raises, and end it with an error",
         "unbounded-loop" if has(&[NeverStops]) => "cap the number of requests in a turn",
         "result-lost" | "ran-twice" if has_failed => "retry the request that failed, not the task",
         "pending-tool-use" if has(&[StreamError, StreamDropped]) => {

@@ -61,6 +61,8 @@ pub(crate) struct Observer {
     was_too_long: bool,
     /// The provider's words, if a summary has failed since the last request of this turn.
     summary_error: Option<&'static str>,
+    /// The fingerprint of the last request of any kind.
+    last_request: Option<u64>,
     /// Those that have not been taken yet.
     pub violations: Vec<Violation>,
 }
@@ -80,6 +82,7 @@ impl Observer {
             has_failed: false,
             was_too_long: false,
             summary_error: None,
+            last_request: None,
             violations: Vec::new(),
         }
     }

@@ -18,6 +18,10 @@ pub(super) struct Asked<'a> {
     pub numbers: Vec<Option<usize>>,
 }
 
+pub(super) fn fingerprint(request: &Request) -> u64 {
+    twox_hash::XxHash3_64::oneshot(request.params.as_bytes())
+}
+
 impl Observer {
     /// Whether `request` shows anything of the turns before this one.
     pub fn recalls(&self, request: &Request) -> bool {
@@ -64,6 +68,7 @@ impl Observer {
             }
             self.record(request);
         }
+        self.last_request = Some(fingerprint(request));
         for (call, number) in asked.calls.iter().zip(asked.numbers) {
             if let (Some(number), Some(told)) = (number, call.results.first()) {
                 self.reported(number, told, request.format);

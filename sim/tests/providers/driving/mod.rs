@@ -212,6 +212,7 @@ fn what_the_tools_see_is_judged() {
 #[test]
 fn a_finished_call_must_not_be_forgotten() {
     finds("loses", "result-lost");
+    finds("rolls-back", "result-lost");
     assert_eq!(finds("restarts", "result-lost").len(), 1);
 }
 
@@ -221,6 +222,7 @@ fn what_needs_no_fault_is_found_at_once() {
         ("returns-none", "result-lost"),
         ("shares", "runs-mixed"),
         ("saves-twice", "history-repeated"),
+        ("takes-one-turn", "conversation-stuck"),
     ] {
         let codes = Bench::with(&format!("worker {bug}")).codes("--worker --seeds 2");
         assert!(codes.contains(&code.into()), "{codes:?}");
@@ -253,6 +255,8 @@ fn a_dropped_result_is_shrunk_to_one_step() {
     let evidence = &bench.read(failure["file"].as_str().unwrap())["steps"]["last_request"];
     assert_eq!(evidence["messages"][2], user([text("Go on.")]));
     assert!(bench.codes("--seeds 12 --allow missing-tool-result").is_empty());
+    bench.change_to("no-max-tokens");
+    assert_eq!(bench.replay(&failure["file"]), Some(2));
 }
 
 #[test]
@@ -262,6 +266,7 @@ fn a_failure_that_calls_a_tool_which_has_gone_no_longer_applies() {
     assert_eq!(report["failures"][0]["code"], "sensitive-data");
     assert!(bench.codes("--seeds 3 --skip-tool launch").is_empty());
     assert!(bench.codes("--seeds 3 --call double").is_empty());
+    assert!(bench.report("--seeds 2 --call double").to_string().contains("valid input: launch."));
     bench.change_to("renamed");
     assert_eq!(bench.replay(&report["failures"][0]["file"]), Some(2));
 }

@@ -36,6 +36,7 @@ fn converse(bug: &str, tools: &[Value], mut run: impl FnMut(&Value) -> Option<(V
     let model = if bug == "unthinking" { "claude-opus-5" } else { "m" };
     for _ in 0..if bug == "forever" { u64::MAX } else { 10 } {
         let body = json!({ "model": model, "max_tokens": 9, "messages": messages, "tools": tools });
+        let body = if bug == "no-max-tokens" { json!({ "messages": messages }) } else { body };
         let reply = value(&post("ANTHROPIC_BASE_URL", "/v1/messages", &body).unwrap());
         let uses = reply["content"].as_array().unwrap().iter().filter(|it| it["id"].is_string());
         if reply["stop_reason"] != "tool_use" || bug == "one-shot" {

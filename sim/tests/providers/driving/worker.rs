@@ -40,7 +40,7 @@ pub fn serve(bug: &str) {
         }
         turn.save([user(message["prompt"].clone())]);
         let end = if locked.as_deref() == Some(session) { Err("busy") } else { turn.take() };
-        if bug == "locks" && end.is_err() {
+        if bug == "locks" && end.is_err() || bug == "takes-one-turn" {
             locked = Some(session.to_owned());
         }
         match end {
@@ -96,6 +96,9 @@ impl Turn<'_> {
                 self.save([said.clone()]);
             }
             let results = self.run(&calls)?;
+            if self.bug == "rolls-back" && json!(results).to_string().contains("Error") {
+                continue;
+            }
             self.save((self.bug != "saves-early").then_some(said).into_iter().chain(results));
         }
         Err("too many rounds")

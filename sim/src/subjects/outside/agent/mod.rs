@@ -205,6 +205,8 @@ impl<'a> Agent<'a> {
             self.additions.extend(Additions::of(tool).map(|added| (tool.name.clone(), added)));
             let mut seen = lock(&self.shared.seen);
             seen.offered.insert(tool.name.clone());
+            seen.withheld
+                .extend((offered.is_none() && !self.subject.acp).then(|| tool.name.clone()));
             seen.may_call |= offered.is_some();
             seen.aim.served.extend(is_stock.then(|| (tool.name.clone(), true)));
             offered.map(Rc::new)
@@ -370,6 +372,15 @@ impl Tester for Agent<'_> {
             ensure_played(script, &outcome)?;
         }
         let trial = outcome.trial;
+        let has_replies = |script: &Script| script.inputs.iter().any(|input| !input.is_prompt());
+        if let Some((violation, _)) = trial.violations.first()
+            && trial.sampling_requests == 1
+            && outcome.was_cut_short
+            && has_replies(script)
+            && !has_replies(&trial.script)
+        {
+            bail!("no step could be played, as the agent's first request is refused: {violation}");
+        }
         if script.is_candidate {
             self.tried.push_front((script.clone(), trial.clone()));
             self.tried.truncate(MAX_TRIED);

@@ -37,6 +37,8 @@ pub(crate) struct Seen {
     /// Why a conversation with an answered turn could not be loaded.
     pub(super) load_error: Option<String>,
     pub(super) has_run_a_tool: bool,
+    /// Those that the model may not call, or can make no input for.
+    pub(super) withheld: BTreeSet<String>,
     /// The tools whose calls fail however they are sent.
     pub(super) refusing: BTreeSet<String>,
     /// The rule and the faults of each known failure.
@@ -202,10 +204,17 @@ impl Seen {
         }));
 
         let missing = self.undelivered();
+        let withheld = Vec::from_iter(self.withheld.iter().map(String::as_str)).join(", ");
         let gaps = [
             (!missing.is_empty()).then(|| format!("Never delivered: {missing}.")),
             (!subject.converses())
                 .then(|| "Not tested: later turns, cancels and kills, which need --worker.".into()),
+            (subject.converses() && !subject.cancel)
+                .then(|| "Not tested: cancels, which need --cancel.".into()),
+            (!self.applicable.contains(Mark::StreamDropped))
+                .then(|| "Not tested: streams, as the agent asked for none.".into()),
+            (!withheld.is_empty())
+                .then(|| format!("Not called, for want of consent or of valid input: {withheld}.")),
             served.is_empty().then(|| {
                 "Not tested: what runs, and tools that fail, which need SAMPLOOP_TOOLS_URL.".into()
             }),

@@ -121,11 +121,15 @@ impl Run<'_, '_> {
         }
     }
 
-    /// A budget that is spent may end a conversation for good, but a turn that went wrong may not.
+    /// A budget that is spent may end a conversation for good, but a turn that went wrong may not,
+    /// and nor may one plain turn.
     fn judge_stuck(&mut self, error: &str) {
         let faults = self.trial.script.faults();
         let spends = [Mark::LargeUsage, Mark::LongText, Mark::HugeResult, Mark::NeverStops];
-        if faults.iter().any(is_upset) && !spends.iter().any(|&mark| faults.contains(mark)) {
+        let is_second_plain_turn =
+            faults == MarkSet::default() && self.endings == [Ending::Answered];
+        let has_spent = spends.iter().any(|&mark| faults.contains(mark));
+        if is_second_plain_turn || faults.iter().any(is_upset) && !has_spent {
             let message = format!("the next turn fails before it asks the model: {error}");
             self.blame_for(Invariant::ConversationStuck, message);
             self.is_over = true;
