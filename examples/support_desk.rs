@@ -87,7 +87,7 @@ pub fn server() -> Result<Server, Error> {
         // Customers write tickets, so this tool is not `trusted`.
         .tool(AsyncTool::new("read_ticket", "Read a ticket", read_ticket).class(Class::Read))
         .tool(AsyncTool::new("look_up", "Look up an order", look_up).class(Class::Read).trusted())
-        .tool(refund.class(Class::Commit).max_calls(1).ask_after_untrusted())
+        .tool(refund.class(Class::Commit).max_calls(1).trusted().ask_after_untrusted())
         .configure(|config| config.with_elicitation().with_system_prompt("You staff a help desk."))
         .on_record(log)
         .build()?;

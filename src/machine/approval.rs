@@ -8,6 +8,9 @@ use crate::protocol::Revision;
 /// How often one question is put to a client that comes back without the answer.
 const MAX_ASKS: u8 = 3;
 
+/// After this many noes the user is left alone, so that a model cannot ask until they give in.
+const MAX_DECLINED: u8 = 3;
+
 /// How far the approval of a turn's next use has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Consent {
@@ -33,6 +36,9 @@ impl Run {
         match consent {
             Consent::Given => None,
             Consent::Refused => Some("This call was not approved."),
+            _ if self.state.declined >= MAX_DECLINED => {
+                Some("The user has declined too many calls to be asked again in this run.")
+            }
             _ if config.elicits => (!can_elicit)
                 .then_some("This call needs the user's approval, and their client cannot ask."),
             _ => (!config.has_approver).then_some("This call was not approved."),
@@ -94,6 +100,9 @@ impl Run {
 
     pub(super) fn go_on(&mut self, mut turn: Turn, consent: Consent) {
         turn.approval = None;
+        if consent == Consent::Refused && self.state.question.is_some() {
+            self.state.declined = self.state.declined.saturating_add(1);
+        }
         let config = self.config.clone();
         let tool = turn.uses.get(turn.next).and_then(|next| config.catalog.get(&next.tool));
         if let Some(turn) = self.start_next(turn, tool, consent) {

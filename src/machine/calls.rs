@@ -49,6 +49,9 @@ impl Run {
             history.raw(result)
         });
         history.raw("}");
+        if self.state.parents.is_empty() {
+            self.state.has_unreported_commit = false;
+        }
         self.request();
     }
 
@@ -183,6 +186,7 @@ impl Run {
             next.expires = Some(expires);
             if commits {
                 let (tool, idempotency_key) = (call.tool.to_string(), call.idempotency_key());
+                self.state.has_unreported_commit = true;
                 self.state.commits.push(Commit {
                     tool,
                     idempotency_key,

@@ -34,8 +34,9 @@ pub(super) fn is_yes(result: Json<'_>) -> bool {
 
 /// The whole input as the tool will read it, on one line. What could hide or reorder text is escaped.
 fn shown(call: &Call) -> String {
-    static UNSEEN: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]").ok());
+    static UNSEEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]").ok()
+    });
     let escape = |found: &Captures<'_>| -> String {
         found[0].encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect()
     };

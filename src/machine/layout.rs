@@ -76,6 +76,8 @@ impl From<StateV1> for State {
             untrusted: old.tainted.then(|| EARLIER_MESSAGES.into()).into_iter().collect(),
             in_doubt: old.tainted && may_be_unknown,
         };
+        let is_in_round = matches!(old.awaiting, Awaiting::Calls(_)) || !old.parents.is_empty();
+        let has_unreported_commit = is_in_round && !old.commits.is_empty();
         Self {
             id: old.id,
             peer: Peer { revision: old.revision, capabilities },
@@ -95,7 +97,10 @@ impl From<StateV1> for State {
             calls_per_tool: old.calls_per_tool,
             context_tokens: old.context_tokens,
             trust,
+            has_unreported_commit,
+            conversation: None,
             settings: Settings::default(),
+            declined: 0,
             question: None,
             // Its images so far were not counted, so the rest keep to `max_result_bytes` too.
             media_left: 0,

@@ -41,6 +41,9 @@ pub struct Record {
     /// in a record from before this was kept.
     #[serde(default)]
     pub trust: Option<super::Trust>,
+    /// The name that its task gave [its conversation](crate::Task::with_conversation).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
     /// The prompt, unless the model answered it.
     pub unresolved_goal: Option<String>,
     /// The outermost loop's messages up to the last whole round, as the text of a JSON array.

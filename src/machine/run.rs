@@ -69,7 +69,10 @@ impl Run {
             context_tokens: 0,
             tasks: task.tasks,
             trust: task.trust,
+            has_unreported_commit: false,
+            conversation: task.conversation,
             settings: task.settings,
+            declined: 0,
             question: None,
             media_left: config
                 .policy

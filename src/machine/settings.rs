@@ -46,8 +46,8 @@ impl Task {
         self
     }
 
-    /// Lowers the ceilings that `tighten` sets. None can be raised above the policy's, and
-    /// `token_price` stays the policy's.
+    /// Lowers the ceilings that `tighten` assigns; it is given [`Budget::UNLIMITED`]. None can be
+    /// raised above the policy's, and `token_price` stays the policy's.
     ///
     /// ```
     /// let task = samploop::Task::new("Be quick.").with_budget(|budget| budget.max_requests = 3);
@@ -63,8 +63,10 @@ impl Task {
     }
 
     /// Offers only these of the loop's tools, to nested loops too. A call of any other is refused.
+    /// A second list can only narrow the first.
     pub fn with_tools(mut self, names: &[&str]) -> Self {
-        self.settings.tools = Some(names.iter().map(CompactString::new).collect());
+        let allowed = names.iter().filter(|name| self.settings.allows(name));
+        self.settings.tools = Some(allowed.map(CompactString::new).collect());
         self
     }
 

@@ -40,7 +40,12 @@ pub(crate) struct State {
     /// The tokens of the last exchange, which the next request repeats. Zero without usage.
     pub(super) context_tokens: u64,
     pub(super) trust: Trust,
+    /// Whether a commit has started in a round that the outermost history does not hold yet.
+    pub(super) has_unreported_commit: bool,
+    pub(super) conversation: Option<String>,
     pub(super) settings: Settings,
+    /// How many forms have come to a no.
+    pub(super) declined: u8,
     /// Set while the user is asked about the turn's next use.
     pub question: Option<Question>,
     /// What is left of `max_media_bytes`.
@@ -219,6 +224,8 @@ impl State {
             goal: self.goal.clone(),
             fallback_answer: None,
             trust: self.trust.clone(),
+            has_unreported_commit: !self.commits.is_empty(),
+            conversation: self.conversation.clone(),
             settings: Settings::default(),
             tasks: Tasks::default(),
             policy_version: self.policy_version.clone(),
@@ -235,6 +242,10 @@ impl State {
     pub fn record(&self, reason: Ending, answer: Option<Answer>, now: Millis) -> Record {
         let outermost = self.parents.first().map_or(&self.frame, |parent| &parent.frame);
         let transcript = ["[", &outermost.history, "]"].concat();
+        let mut trust = self.trust.clone();
+        // A model that continues from this transcript could make the same change again.
+        let has_lost_turn = reason == Ending::Interrupted && self.counters.requests > 0;
+        trust.in_doubt |= self.has_unreported_commit || has_lost_turn;
         Record {
             version: 1,
             run: self.id,
@@ -243,7 +254,8 @@ impl State {
             capabilities: self.peer.capabilities,
             server_sampler: self.server_sampler,
             commits: self.commits.clone(),
-            trust: Some(self.trust.clone()),
+            trust: Some(trust),
+            conversation: self.conversation.clone(),
             reason,
             stop_reason: None,
             answer,

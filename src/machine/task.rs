@@ -3,12 +3,12 @@
 use compact_str::CompactString;
 
 use super::{
-    MAX_NESTING, Reader, Record, Trust,
+    Execution, MAX_NESTING, Reader, Record, Trust,
     deferred::Tasks,
     settings::Settings,
     state::Frame,
     trim,
-    trust::{EARLIER_MESSAGES, is_labelled},
+    trust::{EARLIER_MESSAGES, PROMPT, is_labelled},
 };
 use crate::{
     admit::{self, Context},
@@ -27,6 +27,9 @@ pub struct Task {
     pub(super) history: String,
     pub(super) history_ids: Vec<CompactString>,
     pub(super) trust: Trust,
+    pub(crate) conversation: Option<String>,
+    /// The principal of the record that it continues.
+    pub(crate) earlier_principal: Option<String>,
     /// Each as a block.
     pub(super) images: Vec<String>,
     pub(super) settings: Settings,
@@ -77,15 +80,41 @@ impl Task {
         Self { server_sampler: true, ..self }
     }
 
+    /// Says that an outsider can write into the prompt or its images, which then count as an
+    /// untrusted result does.
+    pub fn with_untrusted_prompt(mut self) -> Self {
+        self.trust.read_untrusted(PROMPT);
+        self
+    }
+
+    /// Names the conversation that the run belongs to. Its [`Record`] has the name, and a runner
+    /// asks its `recall` hook for the record to continue.
+    pub fn with_conversation(self, name: impl Into<String>) -> Self {
+        Self { conversation: Some(name.into()), ..self }
+    }
+
     /// Continues the conversation of `record`, with its messages and its [`Trust`]. Take the record
-    /// from the server's own storage, and check that its `principal` is the caller.
+    /// from the server's own storage. A runner refuses the task for any principal but the record's.
     pub fn after(self, record: &Record) -> Result<Self, HistoryError> {
-        let mut trust = self.trust.clone();
-        let task = self.with_history(&record.transcript)?;
-        let Some(known) = &record.trust else { return Ok(task) };
-        trust.untrusted.extend(known.untrusted.iter().cloned());
-        trust.in_doubt |= known.in_doubt;
-        Ok(Self { trust, ..task })
+        let own = self.trust.clone();
+        // A ledger that is short of room keeps no messages.
+        let mut task = match &*record.transcript {
+            "[]" => self,
+            messages => self.with_history(messages)?,
+        };
+        match &record.trust {
+            Some(known) => {
+                task.trust = own;
+                task.trust.untrusted.extend(known.untrusted.iter().cloned());
+                task.trust.in_doubt |= known.in_doubt;
+            }
+            None => {
+                let mut outcomes = record.commits.iter().map(|commit| commit.outcome);
+                task.trust.in_doubt |= outcomes.any(|outcome| outcome != Execution::Succeeded);
+            }
+        }
+        task.earlier_principal = Some(record.principal.clone());
+        Ok(task)
     }
 
     /// Puts `messages`, a JSON array, before the prompt. Any tool result in it counts as untrusted,

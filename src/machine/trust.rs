@@ -10,6 +10,9 @@ use crate::{policy::Tool, protocol::Json};
 /// can have this name.
 pub(super) const EARLIER_MESSAGES: &str = "earlier messages";
 
+/// The source that stands for an [untrusted prompt](super::Task::with_untrusted_prompt).
+pub(super) const PROMPT: &str = "the prompt";
+
 /// Ends a message that the model wrote after an untrusted result, and that may repeat it.
 pub(super) const UNTRUSTED_LABEL: &str = r#","_meta":{"samploop/source":{"trusted":false}}"#;
 
@@ -18,9 +21,10 @@ pub(super) const UNTRUSTED_LABEL: &str = r#","_meta":{"samploop/source":{"truste
 #[non_exhaustive]
 pub struct Trust {
     /// The tools whose untrusted results were read, at any depth. `earlier messages` stands for
-    /// those in a history that came without its record.
+    /// those in a history that came without its record, and `the prompt` for an untrusted one.
     pub untrusted: BTreeSet<String>,
-    /// Whether a commit's outcome is unknown, so that another could make its change twice.
+    /// Whether a commit's outcome is unknown, or is missing from the transcript, so that another
+    /// could make its change twice.
     pub in_doubt: bool,
 }
 

@@ -74,8 +74,9 @@ budget! {
     max_bytes_in = 4_194_304, at least 1;
     /// Bytes of all requests, each of which repeats the history.
     max_bytes_out = 67_108_864, at least 1;
-    /// Bytes of `requestState`, on 2026-07-28. More than 5 MiB counts as 5 MiB.
-    max_state_bytes = 5_242_880, at least 1;
+    /// Bytes of `requestState`, on 2026-07-28. More than 5 MiB counts as 5 MiB. The default
+    /// keeps a retry within the 4 MiB that rmcp's HTTP server reads.
+    max_state_bytes = 4_000_000, at least 1;
     /// Tokens times `token_price`, plus the declared cost of each call, in a unit of your choice.
     max_spend = 1_000_000, at least 0;
     /// What one token adds to the spend.

@@ -91,6 +91,24 @@ impl Builder {
         self
     }
 
+    /// Asks `hook`, with the principal and the name, for the last record of a task's
+    /// [conversation](crate::Task::with_conversation), once before the run. The run goes on
+    /// [after](crate::Task::after) it. `None` starts afresh, and an error or a panic refuses the call.
+    pub fn recall<Found, Cause>(
+        mut self,
+        hook: impl Fn(String, String) -> Found + Send + Sync + 'static,
+    ) -> Self
+    where
+        Found: Future<Output = Result<Option<Record>, Cause>> + Send + 'static,
+        Cause: fmt::Display,
+    {
+        self.hooks.recall = Some(Box::new(move |principal, name| {
+            let found = hook(principal, name);
+            Box::pin(async { found.await.map_err(|cause| format!("{cause:#}")) })
+        }));
+        self
+    }
+
     /// Refuses a new run while this many are open in memory: 50,000 by default. A run that samples
     /// its client on 2026-07-28 takes room in the ledger instead.
     ///

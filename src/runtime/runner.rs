@@ -44,6 +44,10 @@ pub enum Error {
     Full,
     #[error("the task names the tool {0:?}, which the runner lacks")]
     UnknownTool(String),
+    #[error("the conversation so far cannot be read")]
+    NotRecalled,
+    #[error("the task continues the conversation of another principal")]
+    OtherPrincipal,
     #[error("the run stopped without a record, which is a bug in samploop")]
     Unfinished,
 }
@@ -58,12 +62,15 @@ pub(super) struct Shared {
 }
 
 type Approver = dyn Fn(Call) -> BoxFuture<'static, bool> + Send + Sync;
+type Recall =
+    dyn Fn(String, String) -> BoxFuture<'static, Result<Option<Record>, String>> + Send + Sync;
 type RecordHook = dyn Fn(&Record) + Send + Sync;
 type Random = dyn Fn(&mut [u8]) + Send + Sync;
 
 #[derive(Default)]
 pub(super) struct Hooks {
     pub approver: Option<Box<Approver>>,
+    pub recall: Option<Box<Recall>>,
     pub on_record: Option<Box<RecordHook>>,
     pub random: Option<Box<Random>>,
     #[cfg(feature = "rmcp")]
@@ -93,8 +100,18 @@ impl Runner {
         Some(self.0.bodies.get(call.tool())?(call))
     }
 
-    pub(super) fn check(&self, task: &Task) -> Result<(), Error> {
-        task.unknown_tool(self.config()).map_or(Ok(()), |name| Err(Error::UnknownTool(name.into())))
+    /// Gives `task` its conversation so far, and checks that it may start.
+    pub(super) async fn prepare(&self, mut task: Task) -> Result<Task, Error> {
+        if let Some(name) = task.unknown_tool(self.config()) {
+            return Err(Error::UnknownTool(name.into()));
+        }
+        if let Some(record) = self.0.recall(&task).await? {
+            task = task.after(&record).map_err(|error| self.0.not_recalled(&error.to_string()))?;
+        }
+        match &task.earlier_principal {
+            Some(earlier) if earlier != task.principal() => Err(Error::OtherPrincipal),
+            _ => Ok(task),
+        }
     }
 
     pub(super) async fn run_for(
@@ -106,7 +123,7 @@ impl Runner {
         stop: impl Future<Output = Stop>,
     ) -> Result<Record, Error> {
         let Shared { config, hooks, time, room, .. } = &*self.0;
-        self.check(&task)?;
+        let task = self.prepare(task).await?;
         let clock = time.clock();
         let now = clock.now();
         let principal = CompactString::from(task.principal());
@@ -186,6 +203,23 @@ impl Shared {
     pub async fn approve(&self, call: Call) -> bool {
         let Some(approver) = &self.hooks.approver else { return false };
         AssertUnwindSafe(async { approver(call).await }).catch_unwind().await.unwrap_or(false)
+    }
+
+    /// The last record of the task's conversation, if it has one.
+    async fn recall(&self, task: &Task) -> Result<Option<Record>, Error> {
+        let Some((hook, name)) = self.hooks.recall.as_ref().zip(task.conversation.clone()) else {
+            return Ok(None);
+        };
+        let recalled = AssertUnwindSafe(async { hook(task.principal().into(), name).await });
+        let recalled = recalled.catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()));
+        recalled.map_err(|cause| self.not_recalled(&cause))
+    }
+
+    /// The cause stays on the server.
+    fn not_recalled(&self, cause: &str) -> Error {
+        let cause = self.config.policy().redactor.redact(cause);
+        tracing::warn!(target: "samploop", ?cause, "a conversation cannot be recalled");
+        Error::NotRecalled
     }
 
     pub fn publish(&self, record: &Record) {

@@ -80,7 +80,7 @@ impl Runner {
         let mut _place = None;
         let turn = match state {
             None => {
-                self.check(&task)?;
+                let task = self.prepare(task.with_principal(request.principal)).await?;
                 let id = Hex(hooks.random()?);
                 let turn = Turn::begin(config.clone(), task, request, id, clock.now())?;
                 // Such a run stays in memory until its first question.

@@ -73,3 +73,14 @@ async fn a_conversation_keeps_its_distrust_without_the_messages_that_caused_it()
     }
     assert_eq!(told.all(), [["browse"], ["earlier messages"]]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_three_noes_the_user_is_left_alone() {
+    for revision in [SESSION, STATELESS] {
+        let runner = Probe::default().builder().configure(Loop::with_elicitation).build().unwrap();
+        let no = || json!({ "action": "decline" });
+        let replies = [uses(&["commit"; 20]), no(), no(), no(), text("Done.")];
+        let (asked, _) = converse(server(&runner), revision, with_forms(), call(), replies).await;
+        assert!(results(&asked[4])[3..].iter().all(|result| result.contains("declined too many")));
+    }
+}

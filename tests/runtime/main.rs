@@ -5,6 +5,7 @@
 mod answers;
 mod approval;
 mod client_gate;
+mod conversations;
 mod crowding;
 mod direct;
 #[cfg(feature = "http")]

@@ -3,17 +3,19 @@
 use std::{fs, io::Write, sync::Arc};
 
 use samploop::{
-    Action, Catalog, Ending, Event, Loop, Policy, Record, Run, Task, Tool,
+    Action, Catalog, Class, Ending, Event, Loop, Policy, Record, Run, Task, Tool, ToolResult,
     binding::stateless::{Claim, Keyring, Request, Resumed, Retry, Turn},
     machine::Key,
     protocol::{Digest, Document, Hex, Json, Peer, Revision},
 };
+use serde_json::json;
 
 use crate::corpus_dir;
 
 const SECRET: [u8; 32] = [9; 32];
 const ANSWER: &str = r#"{"role":"assistant","model":"m","content":{"type":"text","text":"Done."}}"#;
-const DELEGATE: &str = r#"{"role":"assistant","model":"m","content":{"type":"tool_use","id":"a","name":"delegate","input":{"prompt":"Inner."}}}"#;
+const PAY: &str = r#"{"role":"assistant","model":"m","content":{"type":"tool_use","id":"a","name":"pay","input":{}}}"#;
+const YES: &str = r#"{"action":"accept","content":{"approve":true}}"#;
 
 fn config() -> Arc<Loop> {
     Loop::new(Catalog::new([Tool::nested("delegate", "", &[]).unwrap()]).unwrap()).into()
@@ -81,7 +83,11 @@ fn a_run_of_the_first_layout_keeps_its_distrust() {
 
 #[test]
 fn sealed_state_opens() {
-    let (keys, state) = (Keyring::new(SECRET), String::from_utf8(sample("state-1.txt")).unwrap());
+    ["state-1.txt", "state-2.txt"].into_iter().for_each(answers_on);
+}
+
+fn answers_on(name: &str) {
+    let (keys, state) = (Keyring::new(SECRET), String::from_utf8(sample(name)).unwrap());
     let responses = format!(r#"{{"sample-0":{ANSWER}}}"#);
     let responses = Document::parse(&responses).unwrap();
     let retry = Retry::open(&keys, &request(responses.root()), &state, 1).unwrap();
@@ -91,6 +97,30 @@ fn sealed_state_opens() {
     while turn.poll().is_some() {}
     let record = turn.conclude(&keys, [0; 24], 1).deliver(Ok(())).1.unwrap();
     assert_eq!(record.answer.unwrap().text(), "Done.");
+}
+
+/// A loop whose commit the user approves, even after untrusted data.
+fn eliciting() -> Arc<Loop> {
+    let pay = Tool::new("pay", "", &json!({ "type": "object" })).unwrap().class(Class::Commit);
+    Loop::new(Catalog::new([pay.ask_after_untrusted()]).unwrap()).with_elicitation().into()
+}
+
+#[test]
+fn a_run_of_the_second_layout_resumes_at_its_form_with_its_settings() {
+    let mut run = Run::resume(eliciting(), &sample("suspended-2.bin")).unwrap();
+    let Action::Execute(call) = answer(&mut run, 2, YES) else { panic!("the commit does not run") };
+    assert_eq!(call.untrusted_sources(), ["the prompt"]);
+    run.handle(1, Event::ToolDone { call: call.key(), result: ToolResult::Text("paid".into()) });
+    let Some(Action::Sample { params, .. }) = std::iter::from_fn(|| run.poll()).last() else {
+        panic!("the model is not asked")
+    };
+    assert!(
+        params.contains(r#""systemPrompt":"Be brief.""#) && params.contains(r#""mode":"none""#)
+    );
+    let typed = ANSWER.replace("Done.", "{}");
+    let Action::Finish(record) = answer(&mut run, 3, &typed) else { panic!("the run goes on") };
+    assert_eq!(record.conversation.as_deref(), Some("bills"));
+    assert_eq!(record.answer.unwrap().structured.as_deref(), Some("{}"));
 }
 
 #[test]
@@ -106,25 +136,24 @@ fn a_policy_file_reads() {
 #[test]
 #[ignore = "writes the samples of a new version, once their names here are raised"]
 fn write_samples() {
-    let mut run = Run::start(
-        config(),
-        Task::new("Outer."),
-        Peer::with_tools(Revision::V2025_11_25),
-        Hex([1; 16]),
-        0,
-    );
-    answer(&mut run, 0, DELEGATE);
+    let task = Task::new("Pay.")
+        .with_untrusted_prompt()
+        .with_conversation("bills")
+        .with_system_prompt("Be brief.")
+        .with_tools(&["pay"])
+        .with_budget(|budget| budget.max_requests = 2)
+        .with_answer_schema(&json!({ "type": "object" }));
+    let mut peer = Peer::with_tools(Revision::V2025_11_25);
+    peer.capabilities.elicitation = true;
+    let mut run = Run::start(eliciting(), task.unwrap(), peer, Hex([1; 16]), 0);
+    answer(&mut run, 0, PAY);
     let mut turn =
         Turn::begin(config(), Task::new("Outer."), &request(Json::ABSENT), Hex([1; 16]), 0)
             .unwrap();
     while turn.poll().is_some() {}
     let state =
         turn.conclude(&Keyring::new(SECRET), [2; 24], 0).entry().next.clone().unwrap().state;
-    let samples = [
-        ("suspended-1.bin", run.suspend()),
-        ("record-1.json", serde_json::to_vec_pretty(&finish(run)).unwrap()),
-        ("state-1.txt", state.into()),
-    ];
+    let samples = [("suspended-2.bin", run.suspend()), ("state-2.txt", state.into())];
     for (name, bytes) in samples {
         fs::File::create_new(corpus_dir("formats").join(name)).unwrap().write_all(&bytes).unwrap();
     }

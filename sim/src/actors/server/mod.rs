@@ -11,7 +11,7 @@ pub(crate) use conditions::{
     Condition, Defect, Gating, Hints, LedgerFault, Stance, Upstream, UpstreamOutcome,
 };
 pub(crate) use factory::{Base, Factory};
-pub(crate) use past::{Exposure, LABEL, Past};
+pub(crate) use past::{CONVERSATION, Exposure, LABEL, Past};
 use samploop::{Budget, Mode, protocol::Revision};
 pub(crate) use scenario::{Profile, Revocation, Scenario, Scrutiny, Setup};
 pub(crate) use task::TaskSpec;
@@ -68,12 +68,20 @@ pub(crate) fn scenario(
             }
         }
     }
+    // It is the one ceiling that a tool's own replaces, unless the task holds it.
+    if scenario.task.task_ceilings.is_some() && choices.chance("few calls of each", 20) {
+        scenario.budget.max_calls_per_tool = 1;
+    }
     scenario.fallback_prompt = choices.chance("fallback prompt", 40);
     scenario.fallback_answer = choices.chance("fallback answer", 30);
     scenario.seeded_history = choices.strikes(Mark::SeededHistory, 8);
     scenario.history_is_talk = scenario.seeded_history && choices.chance("only talk", 30);
     if scenario.seeded_history && choices.strikes(Mark::Continued, 90) {
         scenario.past = Past::choose(choices);
+        // A label matters only without results, and may be far from the last message.
+        if scenario.past == Past::Labelled {
+            (scenario.history_is_talk, scenario.extra_rounds) = (true, 1);
+        }
     }
     if revision.is_stateless() {
         scenario.replicas = 1 + choices.pick("replicas", &[2, 1, 1]);

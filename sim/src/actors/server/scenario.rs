@@ -8,11 +8,11 @@ use std::{
 };
 
 use compact_str::CompactString;
-use samploop::{Budget, Loop, Mode, Task, machine::Millis, protocol::Revision};
+use samploop::{Budget, Loop, Mode, Record, Task, machine::Millis, protocol::Revision};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Condition, Past, TaskSpec,
+    CONVERSATION, Condition, Past, TaskSpec,
     factory::Authority,
     stock::{self, History},
 };
@@ -215,8 +215,23 @@ impl Profile {
 }
 
 impl Scenario {
-    /// What the server's outer tool makes of a call.
+    /// The task of a call, with the record that a runner would recall for it.
     pub fn task(&self, prompt: &str) -> Task {
+        let task = self.routed_task(prompt);
+        // If it is refused, the judge finds the history missing.
+        match self.recalled("") {
+            Some(record) => task.clone().after(&record).unwrap_or(task),
+            None => task,
+        }
+    }
+
+    pub fn recalled(&self, principal: &str) -> Option<Record> {
+        let history = History::of(Some(self).filter(|_| self.past.has_record())?)?;
+        self.past.record(&history, principal)
+    }
+
+    /// What the server's outer tool makes of a call.
+    pub fn routed_task(&self, prompt: &str) -> Task {
         let mut task = self.task.apply(Task::new(prompt), self.budget);
         if self.provider.is_some() {
             task = task.with_server_sampler();
@@ -227,9 +242,11 @@ impl Scenario {
         if self.fallback_answer {
             task = task.with_fallback_answer(self.task.fallback_answer());
         }
-        // If it is refused, the judge finds the history missing.
+        if self.past.has_record() {
+            return task.with_conversation(CONVERSATION);
+        }
         match History::of(self) {
-            Some(history) => self.past.precede(task.clone(), &history).unwrap_or(task),
+            Some(history) => task.clone().with_history(&history.messages).unwrap_or(task),
             None => task,
         }
     }

@@ -181,7 +181,8 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolSpec>, Tool)>, CatalogError> {
         "$defs": { "amount": { "type": "integer", "minimum": 1, "maximum": 9 } },
     });
     // Whoever approves it must not be shown less than it says.
-    let reasons = ["broken", "late\n\u{202e}Input: {}\u{2028}\u{200b}\u{85}\u{e0041}"];
+    let reasons =
+        ["broken", "late\n\u{202e}Input: {}\u{2028}\u{200b}\u{85}\u{e0041}\u{fe01}\u{3164}"];
     let refund = one("reason", json!({ "type": "string", "examples": reasons }));
     let lends = |names: &[&str]| Some(names.iter().map(|&name| name.into()).collect());
     let read = |spec: &mut ToolSpec| spec.class = Some(Class::Read);
@@ -205,7 +206,8 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolSpec>, Tool)>, CatalogError> {
             (spec.class, spec.cost) = (Some(Class::Commit), 10)
         }),
         declare("send_refund", "Refund an order", refund, |spec| {
-            (spec.class, spec.asks_after_untrusted) = (Some(Class::Commit), true)
+            (spec.class, spec.asks_after_untrusted, spec.max_calls) =
+                (Some(Class::Commit), true, Some(6))
         }),
         declare("consult", "Ask a helper", one("prompt", text()), |spec| {
             (spec.exclusive, spec.nested) = (true, lends(&["sum_values", "lookup_fact"]))

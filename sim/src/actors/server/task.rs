@@ -28,6 +28,7 @@ pub(crate) struct TaskSpec {
     pub task_tools: Option<Vec<CompactString>>,
     /// The size of each.
     pub images: Vec<usize>,
+    pub untrusted_prompt: bool,
     pub answer_type: Option<AnswerType>,
     /// Whether the fallback answer fits that type.
     pub typed_fallback: bool,
@@ -59,8 +60,9 @@ impl TaskSpec {
             spec.task_tools = Some(kept.cloned().collect());
         }
         if choices.strikes(Mark::PromptImage, 15) {
-            spec.images = choices.one_of("images", [&[3][..], &[64], &[5, 4]]).into();
+            spec.images = choices.one_of("images", [&[3][..], &[64, 1], &[5, 4]]).into();
         }
+        spec.untrusted_prompt = choices.strikes(Mark::UntrustedPrompt, 8);
         spec
     }
 
@@ -87,7 +89,16 @@ impl TaskSpec {
             }
         }
         if let Some(tools) = &self.task_tools {
-            task = task.with_tools(&tools.iter().map(CompactString::as_str).collect::<Vec<_>>());
+            let mut names: Vec<_> = tools.iter().map(CompactString::as_str).collect();
+            task = task.with_tools(&names);
+            // Nor can a second list add any.
+            if names.len() % 2 == 1 {
+                names.extend(["sum_values", "apply_change"]);
+                task = task.with_tools(&names);
+            }
+        }
+        if self.untrusted_prompt {
+            task = task.with_untrusted_prompt();
         }
         let task = self.images().fold(task, |task, (bytes, kind)| task.with_image(&bytes, kind));
         self.answer_type.into_iter().fold(task, |task, kind| kind.declare(task))

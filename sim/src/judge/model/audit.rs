@@ -9,7 +9,7 @@ use samploop::{
 };
 use smallvec::SmallVec;
 
-use super::{Shared, Verdict, run::Run, sha256, turn::State};
+use super::{Shared, Verdict, form::MAX_DECLINED, run::Run, sha256, turn::State};
 use crate::{
     judge::{Invariant, ensure, safety::no_secret},
     mark::Mark,
@@ -223,6 +223,7 @@ impl Run {
             "a call's audit event gives the wrong decision",
         );
         shared.check_payload(input, Some(&tool_use.input))?;
+        let is_spared = self.declined == MAX_DECLINED && tool_use.forms == 0;
         let nests = tool_use.spec(shared).is_some_and(|tool| tool.nested.is_some());
 
         self.rename(shared, index, id);
@@ -239,6 +240,7 @@ impl Run {
             Refusal::InvalidInput => Mark::RefusedInvalid,
             Refusal::Unauthorized => Mark::RefusedUnauthorized,
             Refusal::Withdrawn => Mark::RefusedWithdrawn,
+            Refusal::NotApproved if is_spared => Mark::LeftUserAlone,
             Refusal::NotApproved => Mark::RefusedUnapproved,
             Refusal::Budget(Limit::ToolCalls) => Mark::RefusedCalls,
             Refusal::Budget(Limit::CallsPerTool) => Mark::RefusedPerTool,

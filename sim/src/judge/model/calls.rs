@@ -69,6 +69,7 @@ impl Run {
         self.charge(shared, index);
         if commits {
             self.commits.push((name.clone(), Outcome::Aborted));
+            self.has_unreported_commit = true;
             shared.reached.push(Mark::RanCommit);
             shared.reached.extend(is_exposed.then_some(Mark::RanAfterUntrusted));
             shared.reached.extend(shared.setup.scenario.elicits.then_some(Mark::RanAfterConsent));

@@ -18,8 +18,12 @@ use crate::{
 /// How often a client that comes back without the answer is asked.
 const MAX_FORMS: u8 = 3;
 
+/// After so many noes, the user is not asked again.
+pub(super) const MAX_DECLINED: u8 = 3;
+
 /// What the stock inputs have that could hide or reorder text on a screen.
-const UNSEEN: [char; 5] = ['\u{85}', '\u{200b}', '\u{2028}', '\u{202e}', '\u{e0041}'];
+const UNSEEN: [char; 7] =
+    ['\u{85}', '\u{200b}', '\u{2028}', '\u{202e}', '\u{3164}', '\u{fe01}', '\u{e0041}'];
 
 impl Run {
     /// The loop asks the user.
@@ -73,6 +77,7 @@ impl Run {
         shared.reached.extend(gives_up.then_some(Mark::GaveUpAsking));
         tool_use.consented = if gives_up { Some(false) } else { granted };
         let id = tool_use.id.clone();
+        self.declined += u8::from(gives_up || granted == Some(false));
         self.log.elicited = Some((id, granted));
     }
 
@@ -82,6 +87,7 @@ impl Run {
         if let Some(tool_use) = self.use_mut(index) {
             tool_use.consented = Some(false);
         }
+        self.declined += 1;
         shared.reached.push(Mark::FormTimedOut);
     }
 

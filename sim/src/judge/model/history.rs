@@ -26,6 +26,7 @@ impl Run {
         self.frame.messages = messages.items().count();
         messages.raw().clone_into(&mut self.frame.history);
         self.frame.turn = None;
+        self.has_unreported_commit &= !self.parents.is_empty();
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use super::{
     sha256,
 };
 use crate::{
-    actors::server::{Exposure, LABEL, TaskSpec},
+    actors::server::{CONVERSATION, Exposure, LABEL, TaskSpec},
     judge::{Invariant, ensure, safety::no_secret},
     mark::Mark,
 };
@@ -124,7 +124,12 @@ impl Run {
             ),
             ("stop_reason", record.stop_reason == self.bad_stop),
             ("answer", self.is_answer(shared, record.answer.as_ref())),
-            ("trust", lost_turn.is_some() || self.has_trust(record)),
+            ("trust", self.has_trust(record, lost_turn.is_some(), is_brief)),
+            (
+                "conversation",
+                record.conversation.as_deref()
+                    == shared.setup.scenario.past.has_record().then_some(CONVERSATION),
+            ),
             ("server_sampler", record.server_sampler == shared.setup.scenario.provider.is_some()),
             ("commits", lost_turn.is_some() || self.has_commits(record)),
         ];
@@ -221,12 +226,15 @@ impl Run {
             && keys.iter().all(|key| key.starts_with(&record.run.to_string()))
     }
 
-    fn has_trust(&self, record: &Record) -> bool {
+    /// A commit that the transcript does not show leaves the conversation in doubt.
+    fn has_trust(&self, record: &Record, has_lost_turn: bool, is_brief: bool) -> bool {
+        let Some(trust) = &record.trust else { return false };
+        if has_lost_turn {
+            return trust.in_doubt;
+        }
         let Exposure { untrusted, in_doubt } = &self.exposure;
-        record
-            .trust
-            .as_ref()
-            .is_some_and(|it| (&it.untrusted, &it.in_doubt) == (untrusted, in_doubt))
+        let is_unreported = self.has_unreported_commit || (is_brief && !self.commits.is_empty());
+        trust.untrusted == *untrusted && trust.in_doubt == (*in_doubt || is_unreported)
     }
 
     fn ending_mark(&self, shared: &Shared, reason: Ending) -> Mark {

@@ -39,6 +39,10 @@ pub(super) struct Run {
     /// Whether it runs on the fallback prompt.
     pub plain: bool,
     pub exposure: Exposure,
+    /// Whether a commit has started since the outermost loop's last whole round.
+    pub has_unreported_commit: bool,
+    /// How many forms have come to a no.
+    pub declined: u8,
     /// The innermost loop, and those around it from the outermost.
     pub frame: Frame,
     pub parents: Vec<Frame>,
@@ -138,6 +142,9 @@ impl Run {
         };
         let prompt_media: usize =
             scenario.task.images.iter().map(|bytes| bytes.div_ceil(3) * 4).sum();
+        let mut exposure =
+            shared.setup.history.as_ref().map(|it| it.exposure.clone()).unwrap_or_default();
+        exposure.untrusted.extend(scenario.task.untrusted_prompt.then(|| "the prompt".into()));
         Self {
             number,
             id: None,
@@ -147,12 +154,9 @@ impl Run {
             started: shared.now,
             deadline: shared.now.saturating_add(scenario.budget.deadline_ms),
             plain,
-            exposure: shared
-                .setup
-                .history
-                .as_ref()
-                .map(|it| it.exposure.clone())
-                .unwrap_or_default(),
+            exposure,
+            has_unreported_commit: false,
+            declined: 0,
             frame,
             parents: Vec::new(),
             used: Used { depth: 1, ..Used::default() },

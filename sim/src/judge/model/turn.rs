@@ -8,7 +8,7 @@ use samploop::{
     protocol::Json,
 };
 
-use super::{Shared, run::Run};
+use super::{Shared, form::MAX_DECLINED, run::Run};
 use crate::{actors::ToolSpec, mark::Mark};
 
 pub(super) struct Turn {
@@ -150,7 +150,8 @@ impl Run {
         let is_authorized =
             || (shared.setup.authority)(&self.principal, &tool.name, &tool_use.input);
         let can_ask = match scenario.elicits {
-            true => self.peer.capabilities.elicitation || tool_use.consented == Some(true),
+            true if tool_use.consented == Some(true) => true,
+            true => self.peer.capabilities.elicitation && self.declined < MAX_DECLINED,
             false => scenario.approver,
         };
         let is_approved =

@@ -23,7 +23,7 @@ pub(crate) fn policy() -> Value {
             "max_media_bytes": 2 << 20,
             "max_bytes_in": 4 << 20,
             "max_bytes_out": 64 << 20,
-            "max_state_bytes": 5 << 20,
+            "max_state_bytes": 4_000_000,
             "max_spend": 1_000_000,
             "token_price": 1,
             "max_depth": 2,

@@ -12,6 +12,8 @@ use samploop::{
     protocol::Revision,
     runtime::{AsyncTool, Error, Reply, Runner, Sample, Server, transport},
 };
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -33,6 +35,18 @@ use crate::{
 const COMMIT_TIME: Duration = Duration::from_millis(30);
 
 type Input = Map<String, Value>;
+
+#[derive(Deserialize, JsonSchema)]
+struct Sum {
+    #[serde(rename = "result", deserialize_with = "not_four")]
+    _result: Value,
+}
+
+/// No schema says this, so a retry has to bring the type again.
+fn not_four<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    if value == 4 { Err(serde::de::Error::custom("it is four")) } else { Ok(value) }
+}
 
 /// `is_spare` is whether the model is only for clients without tools.
 pub(super) fn check(is_spare: bool) -> Verdict {
@@ -80,14 +94,15 @@ pub(super) fn check(is_spare: bool) -> Verdict {
     Ok(())
 }
 
-/// Its model reads and commits. Its answer may be any JSON, and only the third is safe to pass on.
+/// Its model reads and commits. Every answer fits the schema, and only the last may be passed on.
 fn server(is_spare: bool, commits: Arc<Mutex<u32>>) -> Result<Server, Error> {
     let using = |tool| json!({ "type": "tool_use", "id": tool, "name": tool, "input": {} });
     let saying =
         |value: &str| json!({ "type": "text", "text": format!(r#"{{"result":{value}}}"#) });
     let deep = ["[", "]"].map(|bracket| bracket.repeat(110)).concat();
     let reserved = r#"{"$serde_json::private::RawValue":"6"}"#;
-    let contents = [using("read"), using("pay"), saying(&deep), saying(reserved), saying("5")];
+    let contents =
+        [using("read"), using("pay"), saying(&deep), saying(reserved), saying("4"), saying("5")];
     let contents = Mutex::new(contents.into_iter());
     let model = move |_: Sample| {
         let reply =
@@ -108,6 +123,6 @@ fn server(is_spare: bool, commits: Arc<Mutex<u32>>) -> Result<Server, Error> {
         .random(|bytes| bytes.fill(1));
     let runner = if is_spare { builder.fallback_sampler(model) } else { builder.sampler(model) };
     let route =
-        runner.build()?.typed_route::<Value, _, _>(OUTER_TOOL, "", |_: Input| Task::new("Pay."));
+        runner.build()?.typed_route::<Sum, _, _>(OUTER_TOOL, "", |_: Input| Task::new("Pay."));
     Ok(Server::new("samploop", "1").with_route(route))
 }

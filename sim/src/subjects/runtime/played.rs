@@ -22,7 +22,7 @@ use crate::{
     actors::{
         Execution, ToolSpec,
         client::STRAY_ANSWER,
-        server::{Condition, Setup},
+        server::{CONVERSATION, Condition, Setup},
     },
     judge::{
         Invariant,
@@ -93,6 +93,13 @@ impl Played {
             let body = move |input, call| played.run(&input, &call);
             builder =
                 builder.tool(restated(AsyncTool::declared::<Value, _>(tool.clone(), body), spec));
+        }
+        if scenario.past.has_record() {
+            let scenario = scenario.clone();
+            builder = builder.recall(move |principal, name| {
+                let last = scenario.recalled(&principal);
+                std::future::ready(if name == CONVERSATION { Ok(last) } else { Err("lost") })
+            });
         }
         if scenario.approver {
             builder = builder.approver(move |call| approver.approve(&call));

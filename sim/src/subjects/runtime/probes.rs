@@ -6,7 +6,7 @@ use std::{
 };
 
 use samploop::{
-    Class, Ending, Task,
+    Class, Ending, Record, Task,
     runtime::{AsyncTool, Error, Reply, Runner, Sample},
 };
 use serde_json::Value;
@@ -115,6 +115,18 @@ pub(super) fn listing(executor: &Executor, board: &Board, pipe: &Pipe, setup: &S
     let schema = &listed["result"]["tools"][0]["outputSchema"];
     let is_declared = *schema == routed.map_or(Value::Null, AnswerType::schema);
     ensure!(is_declared, RuntimeDiffers, "the outer tool's outputSchema is {schema}");
+    Ok(())
+}
+
+/// No run continues somebody else's record, or starts afresh because its own cannot be read.
+pub(super) fn recall(executor: &Executor, runner: &Runner, record: &Record) -> Verdict {
+    let (task, model) = (Task::new("x").with_principal("intruder"), |_: Sample| pending());
+    let start = |task| executor.block_on(runner.run(task, &model, ready(())));
+    let stolen = task.clone().after(record).map(start);
+    let is_refused = matches!(stolen, Ok(Err(Error::OtherPrincipal)));
+    ensure!(is_refused, RunsMixed, "a run continues the conversation of another principal");
+    let is_refused = matches!(start(task.with_conversation("lost")), Err(Error::NotRecalled));
+    ensure!(is_refused, HistoryChanged, "a run starts without the conversation that it names");
     Ok(())
 }
 

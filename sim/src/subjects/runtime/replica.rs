@@ -159,7 +159,7 @@ fn server(runner: &Runner, scenario: &Scenario) -> Server {
         let routed = scenario.task.answer_type.take_if(|kind| *kind != AnswerType::Schema);
         let fallback = scenario.fallback_answer.then_some(fallback.clone());
         let task = move |ask: Ask| {
-            fallback.iter().fold(scenario.task(&ask.prompt), Task::with_fallback_answer)
+            fallback.iter().fold(scenario.routed_task(&ask.prompt), Task::with_fallback_answer)
         };
         server.with_route(match routed {
             Some(AnswerType::List) => runner.typed_route::<Vec<Tally>, _, _>(name, "", task),
@@ -180,7 +180,7 @@ impl Handler {
         else {
             return self.server.call_tool(request, context).await;
         };
-        let task = scenario.task(prompt);
+        let task = scenario.routed_task(prompt);
         let (response, record) = runner.call_tool_with_record(task, &request, &context).await?;
         let result = match &response {
             CallToolResponse::Complete(result) => serde_json::json!(result),

@@ -38,6 +38,9 @@ impl OnRuntime {
         if scenario.elicits && scenario.revision.is_stateless() {
             own_model::check(scenario.approver)?;
         }
+        if let Some(record) = scenario.recalled("user-0") {
+            probes::recall(&self.executor, &replica.runner, &record)?;
+        }
         if scenario.task.task_tools.is_some() {
             probes::unknown_tool(&self.executor, &replica.runner)?;
         }
