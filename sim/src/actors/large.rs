@@ -199,7 +199,7 @@ pub(crate) fn padded(choices: &mut Choices<'_>, start: &str, end: &str, size: us
     let room = size.saturating_sub(start.len() + end.len() + 1);
     let filler = choices.one_of(
         "filler",
-        ["x", "some words ", "é", "数据 🦀", "a line with \"quotes\" and a \\\n"],
+        ["x", "some words ", "é", "数据 🦀", "a line with \"quotes\" and a \\\n", "\u{1b}[0m\0"],
     );
     let (copies, rest) = (room / filler.len(), room % filler.len());
     [start, &".".repeat(rest), &filler.repeat(copies), " ", end].concat()

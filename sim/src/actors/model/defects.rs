@@ -137,7 +137,8 @@ pub(super) fn apply(
             }
             Rule::MalformedMessage
         }
-        _ => Rule::TextUnderRequired,
+        Mark::TextUnderRequired => Rule::TextUnderRequired,
+        _ => return,
     };
     reply.turn = Turn::Untrustworthy(rule);
 }

@@ -52,7 +52,7 @@ pub(crate) fn result(choices: &mut Choices<'_>, limit: usize, own_pattern: bool)
             "length",
             [limit + 1, limit, limit - 1, beside_notice, beside_notice, limit * 2],
         );
-        let filler = choices.one_of("filler", [".", "é", "🦀"]);
+        let filler = choices.one_of("filler", [".", "é", "🦀", "\"", "\u{1b}"]);
         text += &filler.repeat(length.saturating_sub(text.len()) / filler.len());
     }
     match choices.fault(

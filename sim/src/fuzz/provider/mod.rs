@@ -53,6 +53,8 @@ fn translated(api: Api, params: Json<'_>) -> Verdict {
         let document = Document::parse(&body);
         let root = document.as_ref().map_or(Json::ABSENT, Document::root);
         ensure!(root.get(ceiling).exists(), "miswritten": api, "there is no {ceiling} in {body}");
+        let is_kept = api == Api::Anthropic && root.get("messages").items().any(has_blank_text);
+        ensure!(!is_kept, "miswritten": api, "blank text is not left out of {body}");
         let marks = ["tools", "system", "stop", "stop_sequences", "max_completion_tokens", "input"];
         let marked = |message: Json<'_>| {
             let mut kinds = message.get("content").items().map(|block| block.get("type"));
@@ -73,4 +75,14 @@ fn translated(api: Api, params: Json<'_>) -> Verdict {
     let served = Api::at(url);
     ensure!(served == Some(format), "wrong-format": api, "{url} is taken for {served:?}");
     Ok(())
+}
+
+/// In the content of a message, or in that of a result in it.
+fn has_blank_text(holder: Json<'_>) -> bool {
+    holder.get("content").items().any(|block| match block.get("type") {
+        kind if kind.is("text") => {
+            block.get("text").as_str().is_some_and(|it| it.trim().is_empty())
+        }
+        kind => kind.is("tool_result") && has_blank_text(block),
+    })
 }

@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 
 use super::{parts, stored};
 use crate::{
-    actors::mutate::with_more_fields,
+    actors::mutate::{tree, with_more_fields},
     conformance,
     engine::choice::Choices,
-    fuzz::{Input, MACHINE, PARSERS, PROVIDER, STATE, TRANSCRIPT, Target, mutate, repeat},
+    fuzz::{
+        Input, MACHINE, PARSERS, PROVIDER, STATE, TRANSCRIPT, Target, mutate, reference, repeat,
+    },
     mark::Mark,
 };
 
@@ -91,6 +93,9 @@ fn mutated(choices: &mut Choices<'_>, mut json: String) -> String {
         json = with_more_fields(&json, &mut |label, count| choices.below(label, count))
             .unwrap_or(json);
     }
+    if choices.chance("other stop reason", 20) {
+        json = with_stop_reason(choices, &json).unwrap_or(json);
+    }
     for _ in 0..choices.pick("mutations", &[1, 4, 3, 2]) {
         choices.row("mutation", 0);
         json = mutate::once(&json, &mut |label, count| choices.below(label, count)).unwrap_or(json);
@@ -100,6 +105,18 @@ fn mutated(choices: &mut Choices<'_>, mut json: String) -> String {
         json = repeat::mark(&json, &mut |label, count| choices.below(label, count)).unwrap_or(json);
     }
     json
+}
+
+/// `json` with any provider's word as its stop reason, if it has one.
+fn with_stop_reason(choices: &mut Choices<'_>, json: &str) -> Option<String> {
+    let document = Document::parse(json).ok()?;
+    let is_stop = |site: &tree::Site<'_>| {
+        ["stopReason", "stop_reason", "finish_reason"].iter().any(|key| site.key.is(key))
+    };
+    let site = tree::sites(document.root()).into_iter().find(is_stop)?;
+    let words = reference::stop::words();
+    let word = words[choices.vary("stop reason", words.len())];
+    tree::apply(json, vec![site.replace(json!(word).to_string())])
 }
 
 fn transcript(choices: &mut Choices<'_>) -> String {

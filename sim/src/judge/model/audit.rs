@@ -114,12 +114,14 @@ impl AuditLog {
     }
 
     pub fn settled(&mut self, shared: &mut Shared) {
+        let (reply, form) = (self.reply.take(), self.elicited.take());
+        let misfit = std::mem::take(&mut self.misfit);
         shared.audit_must(
-            self.reply.take().is_none() && self.executed.is_empty(),
+            reply.is_none() && self.executed.is_empty(),
             "a reply or a call has no audit event",
         );
         shared.audit_must(
-            !std::mem::take(&mut self.misfit) && self.elicited.take().is_none(),
+            !misfit && form.is_none(),
             "an answer that does not fit, or a form, has no audit event",
         );
     }

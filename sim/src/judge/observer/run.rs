@@ -113,7 +113,8 @@ impl Run {
 
     /// The user says yes to the form of this number, which counts once and only if it is the last.
     pub fn consent(&mut self, request: u64) {
-        if request + 1 == self.requests && !std::mem::replace(&mut self.last.has_consent, true) {
+        if request + 1 == self.requests && !self.last.has_consent {
+            self.last.has_consent = true;
             self.note(Fact::Consented);
         }
     }

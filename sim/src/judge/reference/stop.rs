@@ -32,6 +32,13 @@ pub fn meaning(word: &str) -> Option<&'static str> {
     row.map(|(meaning, _)| *meaning).or(is_trouble.then_some("failed"))
 }
 
+/// Every word that has a meaning.
+#[cfg(feature = "cli")]
+pub(crate) fn words() -> Vec<&'static str> {
+    let rows = MEANINGS.iter().map(|(_, words)| *words).chain([TROUBLE]);
+    rows.flat_map(|words| words.split(' ')).collect()
+}
+
 /// Whether the output was not finished.
 pub fn is_broken_off(word: &str) -> bool {
     matches!(meaning(word), Some("maxTokens" | "refusal" | "failed"))

@@ -10,6 +10,7 @@ use samploop::{
     runtime::{AsyncTool, Error, Reply, Runner, Sample},
 };
 use serde_json::Value;
+use serde_json::json;
 
 use super::{board::Board, executor::Executor, pipe::Pipe, replica::SMALL_ROOM};
 use crate::{
@@ -78,18 +79,33 @@ pub(super) fn anonymous_room(executor: &Executor, places: usize) -> Verdict {
         let is_cancelled = cancelled.is_ok_and(|record| record.reason == Ending::Cancelled);
         ensure!(is_cancelled, WrongEnding, "a run that is cancelled ends otherwise");
 
-        let text = "x".repeat(SMALL_ROOM / 8);
-        let reply = format!(r#"{{"role":"assistant","model":"m","stopReason":"toolUse","content":[{{"type":"text","text":"{text}"}},{{"type":"tool_use","id":"1","name":"t","input":{{}}}}]}}"#);
-        let wordy = move |Sample { params, .. }: Sample| {
-            let reply = (params.len() < text.len()).then(|| Reply::new(reply.clone()));
-            async move { if let Some(reply) = reply { Ok(reply) } else { pending().await } }
-        };
-        let mut grown = Box::pin(runner.run(Task::new("x"), &wordy, pending()));
-        let is_open = futures_util::poll!(&mut grown).is_pending();
-        let is_kept_out = futures_util::poll!(start(SMALL_ROOM / 8)).is_ready();
-        ensure!(is_open && is_kept_out, NotReleased, "a run that has grown is not counted by its size");
-        Ok(())
+        // Within its share, and past it.
+        growth(&runner, SMALL_ROOM / 8).await?;
+        growth(&runner, SMALL_ROOM / 2).await
     })
+}
+
+/// A run that has grown by `bytes` keeps a large one out, until it ends.
+async fn growth(runner: &Runner, bytes: usize) -> Verdict {
+    let content = json!([
+        { "type": "text", "text": "x".repeat(bytes) },
+        { "type": "tool_use", "id": "1", "name": "t", "input": {} },
+    ]);
+    let reply = json!({ "role": "assistant", "model": "m", "content": content }).to_string();
+    let wordy = move |Sample { params, .. }: Sample| {
+        let reply = (params.len() < bytes).then(|| Reply::new(reply.clone()));
+        async move { if let Some(reply) = reply { Ok(reply) } else { pending().await } }
+    };
+    let silent = |_: Sample| pending();
+    let large = || Box::pin(runner.run(Task::new("x".repeat(SMALL_ROOM / 8)), &silent, pending()));
+    let mut grown = Box::pin(runner.run(Task::new("x"), &wordy, pending()));
+    let is_open = futures_util::poll!(&mut grown).is_pending();
+    let is_kept_out = futures_util::poll!(large()).is_ready();
+    ensure!(is_open && is_kept_out, NotReleased, "a run that has grown is not counted by its size");
+    drop(grown);
+    let is_let_in = futures_util::poll!(large()).is_pending();
+    ensure!(is_let_in, NotReleased, "a run that has grown and ended still takes room");
+    Ok(())
 }
 
 /// The outer tool is marked read-only if every tool only reads, and never if one may change something.

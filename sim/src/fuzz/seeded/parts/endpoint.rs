@@ -30,6 +30,9 @@ const MAX_BYTES: usize = 16 << 20;
 const KEYS: [&str; 5] =
     ["k3y-Zq81mWv0Xr7c", " k3y-Zq81mWv0\n", "k3y-\"Zq81mWv0\\", "", "k3y-Zq81mWv"];
 
+/// In each key. With one more character, it is enough to count as a quotation.
+const TELLING: &str = "Zq81mWv";
+
 #[derive(Clone, Debug)]
 struct Case {
     api: Api,
@@ -68,7 +71,7 @@ pub(super) fn check(choices: &mut Choices<'_>) -> Verdict {
     let expected = case.failure(&body);
     ensure!(failure == expected, "misread": "head", "{case:?} is {failure:?}, not {expected:?}");
     let shown = format!("{log} {provider:?}");
-    ensure!(!shown.contains("Zq81mWv"), "key-leaks", "{case:?} shows as {shown}");
+    ensure!(!shown.contains(TELLING), "key-leaks", "{case:?} shows as {shown}");
     let is_logged = log.contains("a request to the provider failed");
     ensure!(is_logged == failure.is_some(), "misworded": "log", "{case:?} logs {log:?}");
 
@@ -85,8 +88,11 @@ pub(super) fn check(choices: &mut Choices<'_>) -> Verdict {
 impl Case {
     fn choose(choices: &mut Choices<'_>) -> Self {
         let key = choices.one_of("key", KEYS);
-        let words =
-            choices.one_of("words", ["Hello.", "tool_choice is not supported", "It is KEY."]);
+        let words = choices.one_of(
+            "words",
+            ["Hello.", "tool_choice is not supported", "It is KEY.", "It has PART."],
+        );
+        let part = key.find(TELLING).map_or("", |at| &key[at - 1..at + TELLING.len()]);
         let statuses = [200, 200, 200, 400, 400, 401, 307, 408, 429, 500, 503, 529];
         let date = ("Thu, 01 Jan 2026 00:01:30 GMT", "90");
         Self {
@@ -99,7 +105,7 @@ impl Case {
             chosen_model: choices.one_of("model", [None, Some("chosen")]),
             mode: choices.one_of("mode", ["auto", "required"]),
             status: choices.one_of("status", statuses),
-            words: words.replace("KEY", key.trim()),
+            words: words.replace("KEY", key.trim()).replace("PART", part),
             should_retry: choices.one_of("should retry", [None, None, Some("true"), Some("false")]),
             delay: choices.one_of("delay", [None, Some(("3", "3")), Some(date)]),
             delay_ms: choices.one_of("delay in ms", [None, None, Some("70")]),

@@ -22,6 +22,9 @@ const WRAPPERS: [fn(&str) -> String; 3] = [
     |text| json!({ "out": format!("first\n{text}\nlast"), "n": 1 }).to_string(),
 ];
 
+/// What may touch a token that stands alone: a diff's signs, and a terminal's colours.
+const LEADS: [&str; 4] = ["", "-", "+", "\x1b[1;32m"];
+
 pub(super) fn check(choices: &mut Choices<'_>) -> Verdict {
     let (text, secret) = text(choices);
     let words: Vec<_> =
@@ -53,6 +56,8 @@ fn text(choices: &mut Choices<'_>) -> (String, Range<usize>) {
     let shapes = credentials::known();
     let shape = &shapes[choices.vary("shape", shapes.len())];
     let form = shape.forms[choices.vary("form", shape.forms.len())];
+    let lead = if shape.place == "§" { choices.one_of("lead", LEADS) } else { "" };
+    let wrap = |text: &str| wrap(&[lead, text].concat());
     let text = wrap(&shape.around(&secret(form, choices.vary("secret", SECRETS_OF_A_FORM))));
     let place = wrap(shape.place);
     let (before, after) = place.split_once('§').unwrap_or_default();
@@ -80,15 +85,19 @@ mod tests {
 
     #[test]
     fn every_secret_that_can_be_drawn_is_one_that_the_redactor_knows() {
+        let mut missed = Vec::new();
         for shape in credentials::known() {
             let numbered = |form| (0..SECRETS_OF_A_FORM).map(move |number| secret(form, number));
+            let leads = if shape.place == "§" { &LEADS[..] } else { &[""] };
             for secret in shape.forms.iter().copied().flat_map(numbered) {
-                for wrap in WRAPPERS {
-                    let text = wrap(&shape.around(&secret));
-                    let expected = wrap(&shape.around("[redacted]"));
-                    assert_eq!(Redactor::default().redact(&text), expected);
+                for (lead, wrap) in leads.iter().flat_map(|lead| WRAPPERS.map(|it| (lead, it))) {
+                    let with = |secret| wrap(&format!("{lead}{}", shape.around(secret)));
+                    if Redactor::default().redact(&with(&secret)) != with("[redacted]") {
+                        missed.push(with(&secret));
+                    }
                 }
             }
         }
+        assert!(missed.is_empty(), "{missed:#?}");
     }
 }
