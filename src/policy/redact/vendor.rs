@@ -48,8 +48,8 @@ const FORMS: &[&str] = &[
 
 /// Every form has this many word bytes in a row, which ordinary text seldom does.
 const RUN: usize = 20;
-/// How far before those a token may start, as `SG.` does.
-const LEAD: usize = 24;
+/// How far before those a token may start, as `SG.` does, with an escape and a sign before it.
+const LEAD: usize = 32;
 
 static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let classes = [('#', "[0-9A-Za-z]"), ('@', "[0-9A-Za-z_-]"), ('%', "[0-9a-f]")];

@@ -55,8 +55,19 @@ const MESSAGES: &[&str] = &[
     r#"{"role":"assistant","content":[{"type":"text","text":"t"}]}"#,
     concat!(
         r#"{"role":"assistant","content":{"type":"tool_use","id":"ID","name":"sum","input":{}}},"#,
-        r#"{"role":"user","content":{"type":"tool_result","toolUseId":"ID","content":[]}}"#
+        r#"{"role":"user","content":{"type":"tool_result","toolUseId":"ID","content":[RESULT]}}"#
     ),
+];
+
+/// The content of a new round's result: nothing, or one of each kind just past the strict policy's
+/// 32 bytes.
+const RESULTS: &[&str] = &[
+    "",
+    r#"{"type":"text","text":"0123456789abcdef"},{"type":"text","text":"0123456789abcdef0"}"#,
+    r#"{"type":"image","data":"AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA","mimeType":"image/png"}"#,
+    r#"{"type":"audio","data":"AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA","mimeType":"audio/wav"}"#,
+    r#"{"type":"resource","resource":{"uri":"a:a","text":"0123456789abcdef0123456789abcdef0"}}"#,
+    r#"{"type":"resource","resource":{"uri":"a:a","blob":"AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"}}"#,
 ];
 
 const LINES: &[&str] = &[
@@ -76,6 +87,10 @@ pub fn part(part: Part, pick: &mut Pick<'_>) -> Option<String> {
         Part::Block | Part::Other => BLOCKS,
     };
     let template = choose("new part", pool, pick)?;
+    let template = match template.contains("RESULT") {
+        true => template.replace("RESULT", choose("result", RESULTS, pick)?),
+        false => (*template).into(),
+    };
     let (id, number) = choose("id", &[("a", "0"), ("b", "1"), ("c", "2"), ("d", "3")], pick)?;
     Some(template.replace("ID", id).replace("NUMBER", number))
 }

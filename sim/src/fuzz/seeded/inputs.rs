@@ -116,6 +116,14 @@ fn with_stop_reason(choices: &mut Choices<'_>, json: &str) -> Option<String> {
     let site = tree::sites(document.root()).into_iter().find(is_stop)?;
     let words = reference::stop::words();
     let word = words[choices.vary("stop reason", words.len())];
+    let word = match choices.vary("spelling", 4) {
+        0 | 1 => word.to_owned(),
+        2 => word.replace('_', "-"),
+        _ => {
+            choices.one_of("enum", ["FinishReason.", "StopReason."]).to_owned()
+                + &word.to_uppercase()
+        }
+    };
     tree::apply(json, vec![site.replace(json!(word).to_string())])
 }
 

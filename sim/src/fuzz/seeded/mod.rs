@@ -121,7 +121,8 @@ impl Tester for Simulation {
         let Some(target) = known.find(|known| known.name == target) else {
             anyhow::bail!("this release has no fuzz target named {target:?}");
         };
-        Ok(Some(failure(&target, &const_hex::decode(hex)?, Marks::new()).unwrap_or_default()))
+        let passed = || Trial { unkept_steps: 1, ..Trial::default() };
+        Ok(Some(failure(&target, &const_hex::decode(hex)?, Marks::new()).unwrap_or_else(passed)))
     }
 
     fn without_part(&self, tape: &Tape, nth: usize) -> Option<Tape> {
@@ -147,6 +148,6 @@ mod tests {
 
         let saved = serde_json::from_value(serde_json::json!(trial.script)).unwrap();
         let again = Simulation::new(&Plan::default()).unwrap().replay(&saved).unwrap().unwrap();
-        assert_eq!(again.violations, []);
+        assert_eq!((again.steps(""), again.violations), (1, vec![]));
     }
 }
