@@ -149,7 +149,7 @@ class Gemini:
         self.contents += [{"role": "model", "parts": parts}] if parts else []
         self.contents.append({"role": "user", "parts": answers or [{"text": "Go on."}]})
         text = "".join(part.text or "" for part in parts if not part.thought)
-        return text, [(it.name, json.dumps(it.args)) for it in calls]
+        return text, [(it.name, json.dumps(it.args or {})) for it in calls]
 
 
 class Bedrock:
