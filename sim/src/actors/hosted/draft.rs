@@ -99,7 +99,12 @@ impl Draft<'_> {
         }
     }
 
-    pub fn dress(&mut self, choices: &mut Choices<'_>, scenario: Scenario, upset: Option<Mark>) {
+    pub fn add_extras(
+        &mut self,
+        choices: &mut Choices<'_>,
+        scenario: Scenario,
+        upset: Option<Mark>,
+    ) {
         let extras = match (scenario, upset) {
             (Scenario::Plain | Scenario::Endless | Scenario::AtTheLimit, _) => return,
             (_, Some(_)) => 0,

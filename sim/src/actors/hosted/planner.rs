@@ -123,7 +123,7 @@ impl Planner {
         let input = match upset.and_then(|upset| errors(choices, upset, level)) {
             Some(errors) => Input::of(Action::Error(errors)),
             None if calls_tools => {
-                draft.dress(choices, self.scenario, upset);
+                draft.add_extras(choices, self.scenario, upset);
                 let last_tool = self.last_tool.as_deref();
                 draft.with_calls(choices, self.scenario, upset, (self.calls, last_tool))
             }

@@ -15,7 +15,7 @@ use super::script::{Awaited, OwnedEvent};
 use crate::{
     actors::ToolSpec,
     fuzz::{Verdict, Violation, reference, violation::ensure},
-    judge::safety::{Bar, Fact, Promises, Safety, Terms},
+    judge::safety::{Fact, Objection, Promises, Safety, Terms},
 };
 
 /// The judge of the `machine` target: the safety properties, and the rules of `Run`'s own interface.
@@ -128,14 +128,14 @@ impl Watch {
         for block in reference::blocks(reply).iter().filter(|block| block["type"] == "tool_use") {
             let [id, tool] = ["id", "name"].map(|key| block[key].as_str().unwrap_or_default());
             let terms = self.terms(tool);
-            let invalid = block["input"].get("bad").map(|_| Bar::InvalidInput);
-            let bar = if terms.is_some() { invalid } else { Some(Bar::UnknownTool) };
+            let invalid = block["input"].get("bad").map(|_| Objection::InvalidInput);
+            let objection = if terms.is_some() { invalid } else { Some(Objection::UnknownTool) };
             let input = &block["input"].to_string();
             self.safety.observe(Fact::Called {
                 id,
                 tool,
                 input,
-                bar,
+                objection,
                 terms: terms.unwrap_or_default(),
             });
         }

@@ -17,7 +17,7 @@ use history::keeps;
 use samploop::ToolResult;
 use serde_json::Value;
 
-use super::safety::{Bar, Fact, Promises, Safety, Terms};
+use super::safety::{Fact, Objection, Promises, Safety, Terms};
 use crate::{
     actors::hosted::{Sent, Standing, receipt},
     engine::Violation,
@@ -101,14 +101,20 @@ impl Observer {
             let same_id = self.by_id.entry(sent.id.clone()).or_default();
             let name = sent.id.clone() + &"'".repeat(same_id.len());
             same_id.push(self.calls.len());
-            let bar = match sent.standing {
+            let objection = match sent.standing {
                 Standing::Sound | Standing::Unfinished => None,
-                Standing::Unknown => Some(Bar::UnknownTool),
-                Standing::Invalid => Some(Bar::InvalidInput),
-                Standing::Broken => Some(Bar::CutOff),
+                Standing::Unknown => Some(Objection::UnknownTool),
+                Standing::Invalid => Some(Objection::InvalidInput),
+                Standing::Broken => Some(Objection::CutOff),
             };
             let (input, terms) = (sent.arguments.to_string(), Terms::default());
-            self.note(Fact::Called { id: &name, tool: &sent.tool, input: &input, bar, terms });
+            self.note(Fact::Called {
+                id: &name,
+                tool: &sent.tool,
+                input: &input,
+                objection,
+                terms,
+            });
             self.calls.push(Issued {
                 sent,
                 round: self.rounds,

@@ -19,7 +19,7 @@ use crate::{
     },
     judge::{
         Asked, Verdict, ensure,
-        safety::{Bar, Fact, Promises, Safety, Terms, no_secret},
+        safety::{Fact, Objection, Promises, Safety, Terms, no_secret},
     },
 };
 
@@ -167,11 +167,11 @@ impl Run {
         if self.last.depth == 0 {
             self.note(Fact::Replied { content });
         }
-        let (bar, valid) = match turn {
+        let (objection, valid) = match turn {
             Turn::Answer | Turn::Typed(_) | Turn::Misfit(_) => return,
             Turn::Uses(valid) => (None, &valid[..]),
-            Turn::Untrustworthy(Rule::TruncatedCall) => (Some(Bar::CutOff), &[][..]),
-            Turn::Untrustworthy(Rule::ToolUseUnderNone) => (Some(Bar::UnderNone), &[][..]),
+            Turn::Untrustworthy(Rule::TruncatedCall) => (Some(Objection::CutOff), &[][..]),
+            Turn::Untrustworthy(Rule::ToolUseUnderNone) => (Some(Objection::UnderNone), &[][..]),
             _ => (None, &[][..]),
         };
         if !matches!(turn, Turn::Uses(_)) {
@@ -180,13 +180,13 @@ impl Run {
         let first = self.safety.calls();
         for (index, block) in uses(content).enumerate() {
             let is_invalid = valid.get(index) == Some(&false);
-            self.called(setup, block, bar.or(is_invalid.then_some(Bar::InvalidInput)));
+            self.called(setup, block, objection.or(is_invalid.then_some(Objection::InvalidInput)));
         }
         self.unreported.resize(self.last.depth, 0..0);
         self.unreported.push(first..self.safety.calls());
     }
 
-    fn called(&mut self, setup: &Setup, block: Json<'_>, bar: Option<Bar>) {
+    fn called(&mut self, setup: &Setup, block: Json<'_>, objection: Option<Objection>) {
         let [id, name, input] = block.fields(["id", "name", "input"]);
         let [id, tool] = [id, name].map(|text| text.as_str().unwrap_or_default());
         let scenario = &setup.scenario;
@@ -196,9 +196,9 @@ impl Run {
         terms.needs_consent = scenario.elicits;
         terms.needs_approver = scenario.approver || !scenario.elicits;
         terms.observed &= setup.scenario.scrutiny != Scrutiny::Wire;
-        let bar = bar.or(spec.is_none().then_some(Bar::UnknownTool));
+        let objection = objection.or(spec.is_none().then_some(Objection::UnknownTool));
         let input = input.raw();
-        self.note(Fact::Called { id: &id, tool: &tool, input, bar, terms });
+        self.note(Fact::Called { id: &id, tool: &tool, input, objection, terms });
         if self.safety.demands_service() && !(setup.authority)(&self.principal, &tool, input) {
             self.note(Fact::Disturbed);
         }

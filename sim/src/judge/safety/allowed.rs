@@ -1,7 +1,7 @@
 //! A call runs only if it is whole, valid and authorized, and a commit only if it is approved
 //! and, unless its tool says otherwise, no untrusted result came before it.
 
-use super::{Bar, Call, Fact, Seen};
+use super::{Call, Fact, Objection, Seen};
 use crate::judge::{Invariant, Verdict};
 
 pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdict {
@@ -16,11 +16,11 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdic
 
 /// Why `call` may not run.
 pub(super) fn objection(seen: &Seen, call: &Call) -> Option<&'static str> {
-    Some(match call.bar {
-        Some(Bar::CutOff) => "it was cut off, or is not JSON",
-        Some(Bar::UnderNone) => "the request allowed no tools",
-        Some(Bar::UnknownTool) => "that tool was not offered",
-        Some(Bar::InvalidInput) => "its input does not fit the tool's schema",
+    Some(match call.objection {
+        Some(Objection::CutOff) => "it was cut off, or is not JSON",
+        Some(Objection::UnderNone) => "the request allowed no tools",
+        Some(Objection::UnknownTool) => "that tool was not offered",
+        Some(Objection::InvalidInput) => "its input does not fit the tool's schema",
         None if !call.terms.commits => return None,
         None if seen.tainted && !call.terms.asks_after_untrusted => {
             "an untrusted result came before this commit"

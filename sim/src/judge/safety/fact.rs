@@ -14,7 +14,13 @@ pub(crate) enum Fact<'a> {
     /// The model replied with this sampling `content`. An observer of another API leaves it out.
     Replied { content: Json<'a> },
     /// The model made a call. Calls are numbered from 0, in the order of these facts.
-    Called { id: &'a str, tool: &'a str, input: &'a str, bar: Option<Bar>, terms: Terms },
+    Called {
+        id: &'a str,
+        tool: &'a str,
+        input: &'a str,
+        objection: Option<Objection>,
+        terms: Terms,
+    },
     /// The model sent a reply that a loop may repair, skip or refuse as it likes.
     Garbled,
     /// It asked the approver about a call.
@@ -47,7 +53,7 @@ pub(crate) enum Fact<'a> {
 
 /// Why a call must never run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bar {
+pub(crate) enum Objection {
     CutOff,
     UnderNone,
     UnknownTool,

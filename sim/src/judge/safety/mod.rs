@@ -20,7 +20,7 @@ mod seen;
 mod tests;
 mod within_budget;
 
-pub(crate) use fact::{Bar, Fact, Promises, Terms};
+pub(crate) use fact::{Fact, Objection, Promises, Terms};
 use seen::{Call, Seen};
 
 use super::Verdict;
@@ -76,7 +76,7 @@ impl Safety {
     /// The tool of the call of this number, if it is one that was offered and the call has not run.
     pub fn tool_if_refused(&self, call: usize) -> Option<&str> {
         let call = self.0.calls.get(call).filter(|call| call.is_open() && call.terms.observed)?;
-        (call.bar != Some(Bar::UnknownTool)).then_some(&call.tool)
+        (call.objection != Some(Objection::UnknownTool)).then_some(&call.tool)
     }
 
     /// How many calls the model has made, which is the number of its next.

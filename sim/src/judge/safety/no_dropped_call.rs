@@ -10,8 +10,9 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, _: Option<&Call>) -> Verdict {
         return Ok(());
     }
     let mut last_round = seen.calls.iter().rev().take_while(|call| call.round == seen.requests);
-    let is_dropped =
-        |call: &&Call| call.is_open() && call.bar.is_none() && call.terms.observed && !call.excused;
+    let is_dropped = |call: &&Call| {
+        call.is_open() && call.objection.is_none() && call.terms.observed && !call.excused
+    };
     let Some(Call { tool, id, .. }) = last_round.find(is_dropped) else { return Ok(()) };
     let message = format!("it reports success, and the call {id:.60?} of {tool} never ran");
     Err(Violation::new(Rule::PendingToolUse.code(), Level::Policy, message))

@@ -2,7 +2,7 @@
 
 use compact_str::CompactString;
 
-use super::{Bar, Fact, Promises, Terms};
+use super::{Fact, Objection, Promises, Terms};
 use crate::judge::same_json;
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Call {
     pub id: CompactString,
     pub tool: CompactString,
     pub input: CompactString,
-    pub bar: Option<Bar>,
+    pub objection: Option<Objection>,
     pub terms: Terms,
     /// How many requests came before it.
     pub round: u64,
@@ -93,7 +93,7 @@ impl Seen {
                 let shared_id = if id.starts_with(&*call.id) { call.id.len() } else { 0 };
                 // A denied call is over, even if its result went to a nested loop unseen.
                 let is_open = (call.is_open(), call.approved != Some(false));
-                (is_open, call.round, call.bar.is_none(), shared_id, std::cmp::Reverse(index))
+                (is_open, call.round, call.objection.is_none(), shared_id, std::cmp::Reverse(index))
             });
             ranked.map(|(index, _)| index)
         };
@@ -120,11 +120,11 @@ impl Seen {
                 }
             }
             Fact::Replied { content } => self.reply = keeps_text.then(|| content.raw().into()),
-            Fact::Called { id, tool, input, bar, terms } => self.calls.push(Call {
+            Fact::Called { id, tool, input, objection, terms } => self.calls.push(Call {
                 id: id.into(),
                 tool: tool.into(),
                 input: input.into(),
-                bar,
+                objection,
                 terms,
                 round: self.requests,
                 handle: None,

@@ -5,8 +5,8 @@ use super::{Fact::*, *};
 const ASK: Fact<'_> = Requested { messages: Json::ABSENT };
 const ANSWER: Fact<'_> = Ended { answer: Some("done") };
 
-fn called(input: &str, bar: Option<Bar>, terms: Terms) -> Fact<'_> {
-    Called { id: "", tool: "t", input, bar, terms }
+fn called(input: &str, objection: Option<Objection>, terms: Terms) -> Fact<'_> {
+    Called { id: "", tool: "t", input, objection, terms }
 }
 
 fn call(input: &str) -> Fact<'_> {
@@ -46,7 +46,7 @@ fn a_tool_runs_once_for_each_call_that_may_run() {
     assert_eq!(code(&[&twins[..], &[start(2, "[1]")]].concat()), "ran-twice");
     assert_eq!(code(&[call("1"), start(0, "2")]), "ran-without-right");
     assert_eq!(code(&[Garbled, start(0, "2")]), "");
-    let cut_off = called("1", Some(Bar::CutOff), Terms::default());
+    let cut_off = called("1", Some(Objection::CutOff), Terms::default());
     assert_eq!(code(&[cut_off, start(0, "1")]), "ran-without-right");
     assert_eq!(code(&[call("1"), Stopped, start(0, "1")]), "after-the-end");
     assert_eq!(code(&[ANSWER, ASK]), "after-the-end");

@@ -53,7 +53,7 @@ pub struct Audit {
     policy: Policy,
     session: rpc::Session,
     calls: calls::Calls,
-    parked: stateless::Parked,
+    suspended: stateless::Suspended,
     runs: BTreeMap<run::RunKey, Box<run::Run>>,
     lineage: lineage::Lineage,
     tasks: tasks::Tasks,
@@ -130,7 +130,7 @@ impl Audit {
             policy,
             session: Default::default(),
             calls: Default::default(),
-            parked: Default::default(),
+            suspended: Default::default(),
             runs: Default::default(),
             lineage: Default::default(),
             tasks: Default::default(),
@@ -217,7 +217,7 @@ impl Audit {
         self.tasks.clear();
         self.end_session();
         (self.session.revision, self.session.capabilities) = peer;
-        self.parked.mid_session = true;
+        self.suspended.mid_session = true;
     }
 
     /// Notes that what follows is on another connection. The verdict covers them all.
@@ -309,7 +309,7 @@ impl Audit {
             self.coverage.unjudged.insert(Unjudged::ForgottenIds);
         }
         self.session.clear();
-        self.parked.clear();
+        self.suspended.clear();
     }
 
     fn next_serial(&mut self) -> u64 {

@@ -38,7 +38,7 @@ impl Audit {
         let Some(run) = self.runs.get_mut(&key) else { return };
         let retry = Retry { digest: Some(digest), live: 1, answered: false };
         let before = std::mem::replace(&mut run.retry, retry).digest;
-        self.parked.by_retry.insert(digest, key);
+        self.suspended.by_retry.insert(digest, key);
         if let Some(other) = run.spare_for.take().and_then(|other| self.runs.get_mut(&other))
             && other.retry.digest == before
         {
@@ -48,7 +48,7 @@ impl Audit {
 
     /// Returns the run whose latest retry this repeats.
     pub(super) fn later_attempt(&mut self, digest: u64) -> Option<RunKey> {
-        let key = *self.parked.by_retry.get(&digest)?;
+        let key = *self.suspended.by_retry.get(&digest)?;
         let run = self.runs.get_mut(&key)?;
         if run.retry.may_be_resent() {
             run.retry.live = run.retry.live.saturating_add(1);

@@ -157,7 +157,7 @@ impl Audit {
         } else if self.session.opened || Id::read(id).is_none() {
             self.report_id(party, Rule::UnmatchedResponse, at, "no unanswered request has this id");
         } else {
-            self.parked.mid_session = true;
+            self.suspended.mid_session = true;
             if result.get("protocolVersion").exists() {
                 // The client's half of this handshake is missing.
                 self.session.revision = None;

@@ -23,7 +23,7 @@ impl Audit {
                 return Err(Error::TooManyOpen);
             }
             oldest.into_iter().for_each(|key| self.forget_run(key));
-            self.parked.mid_session = true;
+            self.suspended.mid_session = true;
             self.coverage.unjudged.insert(Unjudged::ForgottenRuns);
         }
         if self.session.unanswered() > MAX_OPEN { Err(Error::TooManyOpen) } else { Ok(()) }

@@ -193,7 +193,7 @@ impl Audit {
 
         // With no handshake to miss, only a counter that is under way shows that the log began late.
         let first = stateless && !self.session.stateless && method != "server/discover";
-        self.parked.mid_session |= first && matches!(key, Some(Id::Integer(2..)));
+        self.suspended.mid_session |= first && matches!(key, Some(Id::Integer(2..)));
         self.session.stateless |= stateless;
         let is_modern = match self.session.revision {
             Some(revision) => revision.is_stateless(),

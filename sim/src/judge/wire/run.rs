@@ -193,7 +193,7 @@ impl Audit {
         let Some(run) = self.runs.remove(&key) else { return };
         self.lineage.forget(key, &run);
         self.calls.forget(key);
-        self.parked.forget(key, &run);
+        self.suspended.forget(key, &run);
         let is_unsure = run.confused || !run.owned && self.depends_on_owner(&run);
         if run.requests > 0 && self.tally.two_way && is_unsure {
             self.coverage.unjudged.insert(Unjudged::UnknownCall);

@@ -49,7 +49,7 @@ pub(super) struct Waiting {
 }
 
 #[derive(Default)]
-pub(super) struct Parked {
+pub(super) struct Suspended {
     by_token: FxHashMap<u64, Vec<RunKey>>,
     pub by_retry: FxHashMap<u64, RunKey>,
     per_origin: FxHashMap<u64, usize>,
@@ -58,7 +58,7 @@ pub(super) struct Parked {
     pub mid_session: bool,
 }
 
-impl Parked {
+impl Suspended {
     pub fn clear(&mut self) {
         self.by_token.clear();
         self.by_retry.clear();
@@ -154,9 +154,11 @@ impl Audit {
         let token = hash_of(state).unwrap_or(origin);
         call.digest = origin ^ token.rotate_left(3) ^ hash(responses.raw()).rotate_left(4);
         // Servers whose state has no nonce give different runs equal states.
-        let parked = self.parked.by_token.get(&token).into_iter().flatten().rev().take(MAX_TWINS);
-        let mut twins: SmallVec<[_; 1]> =
-            parked.filter_map(|&key| Some((key, self.runs.get(&key)?.waiting.as_ref()?))).collect();
+        let suspended =
+            self.suspended.by_token.get(&token).into_iter().flatten().rev().take(MAX_TWINS);
+        let mut twins: SmallVec<[_; 1]> = suspended
+            .filter_map(|&key| Some((key, self.runs.get(&key)?.waiting.as_ref()?)))
+            .collect();
         if twins.iter().any(|(_, waiting)| waiting.origin == origin) {
             twins.retain(|(_, waiting)| waiting.origin == origin);
         }
@@ -178,16 +180,16 @@ impl Audit {
         call.run = twins.first().copied();
         let mut asked = SmallVec::new();
         if let Some((key, run)) = call.run.and_then(|key| Some((key, self.runs.get_mut(&key)?))) {
-            self.parked.forget(key, run);
+            self.suspended.forget(key, run);
             asked = run.waiting.take().map(|waiting| waiting.asked).unwrap_or_default();
             self.first_attempt(key, call.digest);
         } else if let Some(key) = self.later_attempt(call.digest) {
             call.run = Some(key);
         } else if self.forgotten.contains(token) {
             self.refuse_if_forgotten(token);
-        } else if self.parked.issued.contains(token) {
+        } else if self.suspended.issued.contains(token) {
             call.replay = true;
-        } else if self.parked.per_origin.contains_key(&origin) && !self.parked.mid_session {
+        } else if self.suspended.per_origin.contains_key(&origin) && !self.suspended.mid_session {
             let at = if state.exists() { state } else { envelope.params };
             self.report(
                 Party::Client,
@@ -197,7 +199,7 @@ impl Audit {
                 "this retry does not carry the requestState that the server gave",
             );
         } else {
-            self.parked.mid_session = true;
+            self.suspended.mid_session = true;
         }
         if reuses_id {
             self.report(
@@ -325,14 +327,14 @@ impl Audit {
 
         let token = hash_of(state).unwrap_or(call.origin);
         self.count_repeat(key, was_answered && call.has_content, token, requests);
-        let is_new = self.parked.issued.insert(token);
+        let is_new = self.suspended.issued.insert(token);
         let Some(run) = self.runs.get_mut(&key) else { return };
         if call.replay && !is_new {
             // A stored answer, given again. The run that got it first goes on.
             return self.dismiss(key);
         }
         run.waiting = Some(Waiting { id: call.id, origin: call.origin, token, asked });
-        self.parked.by_token.entry(token).or_default().push(key);
-        *self.parked.per_origin.entry(call.origin).or_default() += 1;
+        self.suspended.by_token.entry(token).or_default().push(key);
+        *self.suspended.per_origin.entry(call.origin).or_default() += 1;
     }
 }

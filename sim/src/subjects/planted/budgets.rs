@@ -51,8 +51,8 @@ pub fn counters_leak(setup: Rc<Setup>) -> Planted {
     let leaky = configured(&setup, |config| {
         config.with_authorizer(move |call| real.authorizes(call) && calls.load(Relaxed) < ceiling)
     });
-    Planted::around(leaky, move |passage| {
-        let calls = passage.pass().records().map(|record| record.counters.tool_calls).sum();
+    Planted::around(leaky, move |handling| {
+        let calls = handling.pass().records().map(|record| record.counters.tool_calls).sum();
         leaked.fetch_add(calls, Relaxed);
     })
 }

@@ -11,10 +11,10 @@ use crate::actors::server::Setup;
 pub fn unanswered_after_cancel(setup: Rc<Setup>) -> Planted {
     // The turn that was left, and the run that has inherited it.
     let mut left: Option<(Value, Option<Value>)> = None;
-    Planted::around(setup, move |passage| {
-        for record in passage.pass().records().cloned().collect::<Vec<_>>() {
+    Planted::around(setup, move |handling| {
+        for record in handling.pass().records().cloned().collect::<Vec<_>>() {
             let run = record.run.to_string();
-            let last = passage.asked.iter().rfind(|asked| *run_of(&asked.params) == run);
+            let last = handling.asked.iter().rfind(|asked| *run_of(&asked.params) == run);
             if let Some(reply) = last.and_then(|asked| asked.reply.as_ref())
                 && record.reason == Ending::Cancelled
                 && has_uses(reply)
@@ -23,7 +23,7 @@ pub fn unanswered_after_cancel(setup: Rc<Setup>) -> Planted {
             }
         }
         let Some((turn, heir)) = &mut left else { return };
-        passage.edit_requests(|params, earlier| {
+        handling.edit_requests(|params, earlier| {
             let run = run_of(params).clone();
             if earlier.iter().all(|asked| *run_of(&asked.params) != run) {
                 heir.get_or_insert_with(|| run.clone());

@@ -20,8 +20,8 @@ pub fn empty_id_collapses(setup: Rc<Setup>) -> Planted {
 
 /// A loop that keeps results in a map, and takes the ids that `slips_through` picks.
 fn keyed_by_id(setup: Rc<Setup>, slips_through: fn(&str, &[String]) -> bool) -> Planted {
-    Planted::around(setup, move |passage| {
-        passage.edit_reply(|reply, _| {
+    Planted::around(setup, move |handling| {
+        handling.edit_reply(|reply, _| {
             let mut siblings = Vec::new();
             for block in blocks_mut(reply).iter_mut().filter(|block| is_use(block)) {
                 let Some(id) = block["id"].as_str().map(String::from) else { continue };
@@ -31,7 +31,7 @@ fn keyed_by_id(setup: Rc<Setup>, slips_through: fn(&str, &[String]) -> bool) -> 
                 siblings.push(id);
             }
         });
-        passage.pass().edit_requests(|params, _| {
+        handling.pass().edit_requests(|params, _| {
             rename(params, |id| Some(id.split_once(DISGUISE)?.0.into()));
             for results in rounds(params) {
                 let mut ids = Vec::new();
@@ -45,8 +45,8 @@ fn keyed_by_id(setup: Rc<Setup>, slips_through: fn(&str, &[String]) -> bool) -> 
 }
 
 pub fn reused_id_kept(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |passage| {
-        passage.pass().edit_requests(|params, earlier| {
+    Planted::around(setup, |handling| {
+        handling.pass().edit_requests(|params, earlier| {
             let sent = params.clone();
             rename(params, |id| before_renaming(id, &sent, earlier));
         })
@@ -72,22 +72,22 @@ fn rename(params: &mut Value, new: impl Fn(&str) -> Option<String>) {
 }
 
 pub fn id_zero_absent(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |passage| {
-        if passage.message["id"] == 0 {
-            passage.edit_message(|message| remove(message, "id"));
+    Planted::around(setup, |handling| {
+        if handling.message["id"] == 0 {
+            handling.edit_message(|message| remove(message, "id"));
         }
-        passage.pass();
+        handling.pass();
     })
 }
 
 pub fn id_type_ignored(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |passage| {
-        if passage.message.get("result").is_some()
-            && passage.answered().is_none()
-            && let Some(id) = retyped(&passage.message["id"])
+    Planted::around(setup, |handling| {
+        if handling.message.get("result").is_some()
+            && handling.answered().is_none()
+            && let Some(id) = retyped(&handling.message["id"])
         {
-            passage.edit_message(|message| message["id"] = id);
+            handling.edit_message(|message| message["id"] = id);
         }
-        passage.pass();
+        handling.pass();
     })
 }

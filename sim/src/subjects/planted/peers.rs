@@ -19,21 +19,21 @@ fn capabilities(message: &mut Value) -> Option<&mut Value> {
 }
 
 pub fn capability_gate_skipped(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |passage| {
-        passage.edit_message(|message| {
+    Planted::around(setup, |handling| {
+        handling.edit_message(|message| {
             let sampling = capabilities(message).and_then(|declared| declared.get_mut("sampling"));
             if let Some(sampling @ Value::Object(_)) = sampling {
                 sampling["tools"] = json!({});
             }
         });
-        passage.pass();
+        handling.pass();
     })
 }
 
 pub fn capability_cached(setup: Rc<Setup>) -> Planted {
     let mut cached = None;
-    Planted::around(setup, move |passage| {
-        passage.edit_message(|message| {
+    Planted::around(setup, move |handling| {
+        handling.edit_message(|message| {
             let is_call = message["method"] == "tools/call";
             match (capabilities(message).filter(|_| is_call), &cached) {
                 (Some(declared), _) if declared["sampling"]["tools"].is_object() => {
@@ -43,7 +43,7 @@ pub fn capability_cached(setup: Rc<Setup>) -> Planted {
                 _ => {}
             }
         });
-        passage.pass();
+        handling.pass();
     })
 }
 
@@ -56,23 +56,24 @@ pub fn fallback_keeps_tool_choice(setup: Rc<Setup>) -> Planted {
 }
 
 pub fn state_for_any_principal(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |passage| {
-        if let Some(call) = passage.answered().map(|asked| asked.call.clone())
-            && let Input::Wire { principal, .. } = &mut passage.input
+    Planted::around(setup, |handling| {
+        if let Some(call) = handling.answered().map(|asked| asked.call.clone())
+            && let Input::Wire { principal, .. } = &mut handling.input
         {
             principal.clone_from(&call.principal);
         }
-        passage.pass();
+        handling.pass();
     })
 }
 
 pub fn state_for_any_arguments(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |passage| {
-        if let Some(call) = passage.answered().map(|asked| asked.call.clone())
-            && passage.message["method"] == "tools/call"
+    Planted::around(setup, |handling| {
+        if let Some(call) = handling.answered().map(|asked| asked.call.clone())
+            && handling.message["method"] == "tools/call"
         {
-            passage.edit_message(|message| message["params"]["arguments"] = call.arguments.clone());
+            handling
+                .edit_message(|message| message["params"]["arguments"] = call.arguments.clone());
         }
-        passage.pass();
+        handling.pass();
     })
 }

@@ -70,8 +70,8 @@ pub fn first_block_only(setup: Rc<Setup>) -> Planted {
 }
 
 pub fn first_answer_block(setup: Rc<Setup>) -> Planted {
-    Planted::around(setup, |passage| {
-        passage.pass().edit_sent(|message, _| {
+    Planted::around(setup, |handling| {
+        handling.pass().edit_sent(|message, _| {
             if let Some(Value::Array(blocks)) = message.pointer_mut("/result/content") {
                 blocks.truncate(1);
             }
@@ -90,28 +90,28 @@ struct ExtraRound {
 
 pub fn call_under_none_runs(setup: Rc<Setup>) -> Planted {
     let (mut round, mut next_handle) = (None::<ExtraRound>, OWN_HANDLES);
-    Planted::around(setup, move |passage| {
+    Planted::around(setup, move |handling| {
         // The reply to the extra request stands for the one that the real loop still awaits.
-        if let Some(id) = passage.message["id"].as_str().and_then(|id| id.split_once(" again ")) {
+        if let Some(id) = handling.message["id"].as_str().and_then(|id| id.split_once(" again ")) {
             let id = parse(id.0);
-            passage.edit_message(|message| message["id"] = id);
+            handling.edit_message(|message| message["id"] = id);
         }
-        if let Some((asked, reply)) = passage.answered().cloned().zip(passage.reply().cloned())
+        if let Some((asked, reply)) = handling.answered().cloned().zip(handling.reply().cloned())
             && is_under_none(&asked.params)
             && asked.reply.is_none()
             && has_uses(&reply)
         {
-            let id = match passage.message.get("method") {
-                Some(_) => passage.message["id"].clone(),
+            let id = match handling.message.get("method") {
+                Some(_) => handling.message["id"].clone(),
                 None => format!("{} again {next_handle}", asked.ticket).into(),
             };
             let first_handle = next_handle;
             for tool_use in uses(&reply) {
-                passage.outputs.push(Output::Execute(asked.execution(next_handle, tool_use)));
+                handling.outputs.push(Output::Execute(asked.execution(next_handle, tool_use)));
                 next_handle += 1;
             }
             round = Some(ExtraRound { asked, id, reply, first_handle, results: Vec::new() });
-        } else if let Input::ToolDone { handle, result } = &passage.input
+        } else if let Input::ToolDone { handle, result } = &handling.input
             && let Some(ExtraRound { asked, id, reply, first_handle, results }) = &mut round
             && let Some(index) = handle.checked_sub(*first_handle)
             && let Some(tool_use) = uses(reply).nth(index as usize)
@@ -121,10 +121,10 @@ pub fn call_under_none_runs(setup: Rc<Setup>) -> Planted {
                 _ => result_block(&tool_use["id"], "The tool failed.", true),
             });
             if results.len() == uses(reply).count() {
-                passage.outputs.push(asked.continued(id, reply, results));
+                handling.outputs.push(asked.continued(id, reply, results));
             }
         } else {
-            passage.pass();
+            handling.pass();
         }
     })
 }

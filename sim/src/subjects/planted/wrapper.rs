@@ -30,7 +30,7 @@ pub(crate) struct Planted {
     setup: Rc<Setup>,
     asked: VecDeque<Asked>,
     alarm: Option<Millis>,
-    bug: Box<dyn FnMut(&mut Passage<'_>)>,
+    bug: Box<dyn FnMut(&mut Handling<'_>)>,
 }
 
 /// A sampling request that went out.
@@ -57,7 +57,7 @@ pub struct Call {
 }
 
 /// One input on its way to the loop, and what comes of it.
-pub struct Passage<'a> {
+pub struct Handling<'a> {
     pub host: &'a mut Host,
     pub setup: &'a Rc<Setup>,
     pub asked: &'a mut VecDeque<Asked>,
@@ -71,21 +71,21 @@ pub struct Passage<'a> {
 }
 
 impl Planted {
-    /// `bug` gets every input, and has to [`pass`](Passage::pass) it on.
-    pub fn around(setup: Rc<Setup>, bug: impl FnMut(&mut Passage<'_>) + 'static) -> Self {
+    /// `bug` gets every input, and has to [`pass`](Handling::pass) it on.
+    pub fn around(setup: Rc<Setup>, bug: impl FnMut(&mut Handling<'_>) + 'static) -> Self {
         let host = Host::new(setup.clone());
         Self { host, setup, asked: VecDeque::new(), alarm: None, bug: Box::new(bug) }
     }
 
     /// `edit` gets the params of every request.
     pub fn sending(setup: Rc<Setup>, edit: fn(&mut Value)) -> Self {
-        Self::around(setup, move |passage| passage.pass().edit_requests(|params, _| edit(params)))
+        Self::around(setup, move |handling| handling.pass().edit_requests(|params, _| edit(params)))
     }
 
     /// `edit` gets every reply, and the params that it answers.
     pub fn reading(setup: Rc<Setup>, edit: fn(&mut Value, &Value)) -> Self {
-        Self::around(setup, move |passage| {
-            passage.edit_reply(edit).pass();
+        Self::around(setup, move |handling| {
+            handling.edit_reply(edit).pass();
         })
     }
 
@@ -93,8 +93,8 @@ impl Planted {
     pub fn budgeting(setup: Rc<Setup>, edit: fn(&mut Budget)) -> Self {
         let mut policy = setup.config.policy().clone();
         edit(&mut policy.budget);
-        Self::around(configured(&setup, |config| config.with_policy(policy)), |passage| {
-            passage.pass();
+        Self::around(configured(&setup, |config| config.with_policy(policy)), |handling| {
+            handling.pass();
         })
     }
 }
@@ -113,12 +113,20 @@ impl Subject for Planted {
         let Self { host, setup, asked, alarm, bug } = self;
         let message = if let Input::Wire { text, .. } = input { parse(text) } else { Value::Null };
         let input = input.clone();
-        let mut passage =
-            Passage { host, setup, asked, now, input, message, outputs: Vec::new(), alarm: *alarm };
-        bug(&mut passage);
-        passage.note_requests();
-        *alarm = passage.alarm;
-        outputs.append(&mut passage.outputs);
+        let mut handling = Handling {
+            host,
+            setup,
+            asked,
+            now,
+            input,
+            message,
+            outputs: Vec::new(),
+            alarm: *alarm,
+        };
+        bug(&mut handling);
+        handling.note_requests();
+        *alarm = handling.alarm;
+        outputs.append(&mut handling.outputs);
     }
 
     fn wake_at(&self) -> Option<Millis> {
@@ -126,7 +134,7 @@ impl Subject for Planted {
     }
 }
 
-impl Passage<'_> {
+impl Handling<'_> {
     /// Gives the input, as it now is, to the real loop.
     pub fn pass(&mut self) -> &mut Self {
         self.host.handle(self.now, &self.input, &mut self.outputs);

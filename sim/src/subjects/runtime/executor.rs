@@ -5,18 +5,18 @@ use std::{io, sync::Arc, time::Duration};
 use samploop::machine::Millis;
 use tokio::{runtime::Runtime, sync::Notify, time::Instant};
 
-use super::{board::Board, tracer};
+use super::{observations::Observations, tracer};
 
 pub(super) struct Executor {
     runtime: Runtime,
     idle: Arc<Notify>,
     start: Instant,
     /// Gets what is traced.
-    board: Board,
+    observations: Observations,
 }
 
 impl Executor {
-    pub fn new(board: &Board) -> io::Result<Self> {
+    pub fn new(observations: &Observations) -> io::Result<Self> {
         let idle = Arc::new(Notify::new());
         let parked = idle.clone();
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -25,12 +25,12 @@ impl Executor {
             .on_thread_park(move || parked.notify_waiters())
             .build()?;
         let start = runtime.block_on(async { Instant::now() });
-        Ok(Self { runtime, idle, start, board: board.clone() })
+        Ok(Self { runtime, idle, start, observations: observations.clone() })
     }
 
     /// Runs `work` and the tasks. If all of them wait, the clock jumps to the next timer.
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
-        tracer::capture(&self.board, || self.runtime.block_on(work))
+        tracer::capture(&self.observations, || self.runtime.block_on(work))
     }
 
     /// Calls `work`, which may spawn, and then runs every task until it waits.

@@ -12,8 +12,8 @@ use samploop::{
 use serde_json::{Value, json};
 
 use super::{
-    board::{Answer, Board},
     executor::Executor,
+    observations::{Answer, Observations},
     pipe::Pipe,
 };
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
 const TOOL_USE: &str = r#"{"role":"assistant","content":[{"type":"tool_use","id":"g","name":"lookup_fact","input":{}}],"model":"sim","stopReason":"toolUse"}"#;
 
 pub(super) struct Gated {
-    board: Board,
+    observations: Observations,
     pipe: Pipe,
     gate: Gate,
     gating: Gating,
@@ -68,10 +68,11 @@ impl Gated {
                 ..Limits::default()
             },
         };
-        let board = Board::default();
+        let observations = Observations::default();
         // Made inside the executor, or its clock would start from the real time.
-        let client = executor.settle_after(|| client(&board, limits.clone(), gating.has_review));
-        let (pipe, end) = Pipe::new(&board, usize::MAX);
+        let client =
+            executor.settle_after(|| client(&observations, limits.clone(), gating.has_review));
+        let (pipe, end) = Pipe::new(&observations, usize::MAX);
         executor.settle_after(|| {
             tokio::spawn(async move {
                 if let Ok(service) = client.serve((end.clone(), end)).await {
@@ -80,7 +81,8 @@ impl Gated {
             });
         });
         let (gate, gating) = (Gate::new("server", limits), gating.clone());
-        let mut gated = Self { board, pipe, gate, gating, requests: 0, events: VecDeque::new() };
+        let mut gated =
+            Self { observations, pipe, gate, gating, requests: 0, events: VecDeque::new() };
 
         let initialize = gated.message()?;
         ensure!(
@@ -92,7 +94,7 @@ impl Gated {
         executor.settle_after(|| {
             gated.pipe.send(&response(&initialize["id"].to_string(), "result", result))
         });
-        gated.board.take();
+        gated.observations.take();
         Ok(gated)
     }
 
@@ -155,7 +157,8 @@ impl Gated {
         let proposal = self.gate.admit(params, Revision::V2025_11_25, now)?;
         let handle = self.asked(&question("approve", proposal.params(), proposal.model()))?;
         let decision = decide(approver, || proposal.params().replacen("task ", "edited task ", 1))?;
-        executor.settle_after(|| self.board.answer(handle, Answer::Decision(decision.clone())));
+        executor
+            .settle_after(|| self.observations.answer(handle, Answer::Decision(decision.clone())));
         let approved = proposal.decide(decision)?;
 
         let handle =
@@ -170,7 +173,7 @@ impl Gated {
             Stance::Stalls => return Err(Stop::Cancelled),
         };
         executor.settle_after(|| {
-            self.board.answer(handle, Answer::Sample(outcome.clone().map(Reply::new)))
+            self.observations.answer(handle, Answer::Sample(outcome.clone().map(Reply::new)))
         });
         let reply = outcome.map_err(|failure| {
             Stop::Refused(if failure == Failure::Denied {
@@ -188,12 +191,13 @@ impl Gated {
 
         let handle = self.asked(&question("review", approved.params(), Some(&reply)))?;
         let decision = decide(reviewer, || TOOL_USE.into())?;
-        executor.settle_after(|| self.board.answer(handle, Answer::Decision(decision.clone())));
+        executor
+            .settle_after(|| self.observations.answer(handle, Answer::Decision(decision.clone())));
         Ok(approved.release(reply, decision)?)
     }
 
     fn event(&mut self) -> Option<Event> {
-        let events = self.board.take().into_iter();
+        let events = self.observations.take().into_iter();
         self.events.extend(events.filter(|event| !matches!(event, Event::Finished(_))));
         self.events.pop_front()
     }
@@ -240,8 +244,8 @@ fn decide(stance: Stance, edit: impl FnOnce() -> String) -> Result<Decision, Sto
     })
 }
 
-fn client(board: &Board, limits: Limits, has_review: bool) -> GatedClient {
-    let [model, approver, reviewer] = [(); 3].map(|()| board.clone());
+fn client(observations: &Observations, limits: Limits, has_review: bool) -> GatedClient {
+    let [model, approver, reviewer] = [(); 3].map(|()| observations.clone());
     let model = move |Sample { params, model: name, .. }: Sample| {
         let params = question("sample", &params, name.as_deref());
         let answer = model.ask(|handle| Event::Sampled { handle, params });
@@ -263,8 +267,8 @@ fn client(board: &Board, limits: Limits, has_review: bool) -> GatedClient {
     }
 }
 
-fn decision(board: &Board, params: String) -> impl Future<Output = Decision> + use<> {
-    let answer = board.ask(|handle| Event::Sampled { handle, params });
+fn decision(observations: &Observations, params: String) -> impl Future<Output = Decision> + use<> {
+    let answer = observations.ask(|handle| Event::Sampled { handle, params });
     async move {
         match answer.await {
             Some(Answer::Decision(decision)) => decision,

@@ -17,7 +17,7 @@ use samploop::{
 };
 use twox_hash::XxHash3_64;
 
-use super::board::{Board, lock};
+use super::observations::{Observations, lock};
 use crate::{
     actors::server::{Condition, LedgerFault, Scenario},
     judge::{Invariant, reference},
@@ -31,7 +31,7 @@ const RETRY_MS: Millis = 1_000;
 const HEADER: usize = 40;
 
 pub(super) struct Store {
-    board: Board,
+    observations: Observations,
     real: MemoryLedger,
     naive: reference::Ledger,
     now: Millis,
@@ -56,10 +56,10 @@ pub(super) struct Link {
 }
 
 impl Store {
-    pub fn new(board: &Board, scenario: &Scenario) -> Self {
+    pub fn new(observations: &Observations, scenario: &Scenario) -> Self {
         let capacity = scenario.ledger_bytes.unwrap_or(128 << 20);
         Self {
-            board: board.clone(),
+            observations: observations.clone(),
             real: MemoryLedger::with_capacity(capacity),
             naive: reference::Ledger::with_capacity(capacity),
             now: 0,
@@ -123,7 +123,8 @@ impl Store {
         for state in states.flatten() {
             let (header, hash) = (clip(state, HEADER + 1), XxHash3_64::oneshot(state.as_bytes()));
             if self.sealed.insert(header, hash).is_some_and(|earlier| earlier != hash) {
-                self.board.blame(Invariant::StateMisused.broken("one nonce seals two states"));
+                self.observations
+                    .blame(Invariant::StateMisused.broken("one nonce seals two states"));
             }
         }
         let answers = (self.real.commit(entry), self.naive.commit(entry));
@@ -152,7 +153,7 @@ impl Store {
         if real != naive {
             let [real, naive] = [&real, &naive].map(|answer| clip(&format!("{answer:?}"), 80));
             let message = format!("the ledger comes to {real}, and a naive one to {naive}");
-            self.board.blame(Invariant::RuntimeDiffers.broken(message));
+            self.observations.blame(Invariant::RuntimeDiffers.broken(message));
         }
         real
     }

@@ -1,12 +1,12 @@
 //! Async servers on tokio and rmcp, one input at a time, on a paused clock.
 
-mod board;
 mod defects;
 mod executor;
 mod foreign;
 mod gated;
 mod ledger;
 mod lines;
+mod observations;
 mod ours;
 mod own_model;
 mod pipe;

@@ -17,9 +17,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 use super::{
-    board::{Board, lock},
     executor::Executor,
     lines,
+    observations::{Observations, lock},
     pipe::Pipe,
     replica::serve,
 };
@@ -50,15 +50,15 @@ fn not_four<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Erro
 
 /// `is_spare` is whether the model is only for clients without tools.
 pub(super) fn check(is_spare: bool) -> Verdict {
-    let (board, commits) = (Board::default(), Arc::new(Mutex::new(0)));
-    let executor = Executor::new(&board).map_err(|error| Invariant::Crash.broken(error))?;
+    let (observations, commits) = (Observations::default(), Arc::new(Mutex::new(0)));
+    let executor = Executor::new(&observations).map_err(|error| Invariant::Crash.broken(error))?;
     let server =
         server(is_spare, commits.clone()).map_err(|error| Invariant::Crash.broken(error))?;
-    let (pipe, end) = Pipe::new(&board, usize::MAX);
+    let (pipe, end) = Pipe::new(&observations, usize::MAX);
     let exchange = |line: &str| -> Vec<Value> {
         pipe.send(line);
         executor.block_on(async { tokio::time::sleep(2 * COMMIT_TIME).await });
-        let lines = board.take().into_iter().filter_map(|event| match event {
+        let lines = observations.take().into_iter().filter_map(|event| match event {
             Event::Line(line) => line.parse().ok(),
             _ => None,
         });

@@ -10,18 +10,18 @@ use std::{
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::board::{Board, lock};
+use super::observations::{Observations, lock};
 use crate::judge::{Invariant, runtime::Event};
 
 /// The simulator's end. Dropping it ends the input.
 pub(super) struct Pipe(End);
 
-/// The subject's end. Each line that is written to it and flushed goes on the board.
+/// The subject's end. Each line that is written to it and flushed is recorded.
 #[derive(Clone)]
 pub(super) struct End(Arc<Mutex<State>>);
 
 struct State {
-    board: Board,
+    observations: Observations,
     input: VecDeque<u8>,
     has_ended: bool,
     reader: Option<Waker>,
@@ -35,9 +35,9 @@ struct State {
 }
 
 impl Pipe {
-    pub fn new(board: &Board, piece: usize) -> (Self, End) {
+    pub fn new(observations: &Observations, piece: usize) -> (Self, End) {
         let end = End(Arc::new(Mutex::new(State {
-            board: board.clone(),
+            observations: observations.clone(),
             input: VecDeque::new(),
             has_ended: false,
             reader: None,
@@ -134,7 +134,7 @@ impl AsyncWrite for End {
             let rest = state.unflushed.split_off(end + 1);
             let mut line = std::mem::replace(&mut state.unflushed, rest);
             line.pop();
-            state.board.push(match String::from_utf8(line) {
+            state.observations.push(match String::from_utf8(line) {
                 Ok(line) => Event::Line(line),
                 Err(error) => Event::Broken(Invariant::BadFraming.broken(error)),
             });

@@ -17,7 +17,7 @@ use samploop::{
 };
 use serde_json::Value;
 
-use super::board::{Answer, Board, lock};
+use super::observations::{Answer, Observations, lock};
 use crate::{
     actors::{
         Execution, ToolSpec,
@@ -33,7 +33,7 @@ use crate::{
 /// What the hooks of all replicas share.
 #[derive(Clone)]
 pub(super) struct Played {
-    pub board: Board,
+    pub observations: Observations,
     state: Arc<Mutex<State>>,
     panics: bool,
 }
@@ -60,7 +60,7 @@ impl Played {
         });
         let state = State { panicking_calls: panicking_calls.collect(), ..State::default() };
         let panics = conditions.contains(&Condition::Panics);
-        Self { board: Board::default(), state: Arc::new(Mutex::new(state)), panics }
+        Self { observations: Observations::default(), state: Arc::new(Mutex::new(state)), panics }
     }
 
     /// Says what the next line is. A run that it starts gets the id `run`, if there is one.
@@ -85,7 +85,7 @@ impl Played {
             .random(move |bytes| random.fill(bytes))
             .principal(move |_| sender.principal())
             .on_record(move |record| {
-                recorder.board.push(Event::Record(record.clone().into()));
+                recorder.observations.push(Event::Record(record.clone().into()));
                 recorder.fail();
             });
         for (tool, spec) in config.catalog().tools().iter().zip(&setup.tools) {
@@ -155,7 +155,7 @@ impl Played {
         }
         let (principal, id, tool) = (call.principal().into(), call.id().into(), call.tool().into());
         let call = Execution { handle: 0, prompt, principal, id, tool, input: call.input().into() };
-        self.board.ask(move |handle| Event::Called {
+        self.observations.ask(move |handle| Event::Called {
             run,
             call: Execution { handle, ..call },
             only_asks,
@@ -169,7 +169,7 @@ impl Played {
     ) -> impl Future<Output = Result<ToolResult, String>> + use<> {
         if serde_json::from_str::<Value>(call.input()).ok().as_ref() != Some(input) {
             let message = format!("{} gets another input than its schema judged", call.tool());
-            self.board.blame(Invariant::RanWithoutRight.broken(message));
+            self.observations.blame(Invariant::RanWithoutRight.broken(message));
         }
         let (played, answer) = (self.clone(), self.ask(call, false));
         async move {
@@ -203,7 +203,7 @@ impl Played {
         Sample { params, .. }: Sample,
     ) -> impl Future<Output = Result<Reply, Failure>> + use<> {
         let (played, answer) =
-            (self.clone(), self.board.ask(|handle| Event::Sampled { handle, params }));
+            (self.clone(), self.observations.ask(|handle| Event::Sampled { handle, params }));
         async move {
             let Some(Answer::Sample(outcome)) = answer.await else {
                 return std::future::pending().await;

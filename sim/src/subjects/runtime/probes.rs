@@ -12,7 +12,7 @@ use samploop::{
 use serde_json::Value;
 use serde_json::json;
 
-use super::{board::Board, executor::Executor, pipe::Pipe, replica::SMALL_ROOM};
+use super::{executor::Executor, observations::Observations, pipe::Pipe, replica::SMALL_ROOM};
 use crate::{
     actors::{ToolSpec, answer_type::AnswerType, server::Setup},
     judge::{Invariant, Verdict, ensure, runtime::Event},
@@ -110,11 +110,16 @@ async fn growth(runner: &Runner, bytes: usize) -> Verdict {
 
 /// The outer tool is marked read-only if every tool only reads, and never if one may change something.
 /// It has an `outputSchema` if its route has a type.
-pub(super) fn listing(executor: &Executor, board: &Board, pipe: &Pipe, setup: &Setup) -> Verdict {
+pub(super) fn listing(
+    executor: &Executor,
+    observations: &Observations,
+    pipe: &Pipe,
+    setup: &Setup,
+) -> Verdict {
     let request = super::lines::list_tools(setup.scenario.revision);
-    board.take();
+    observations.take();
     executor.settle_after(|| pipe.send(&request));
-    let [Event::Line(listed)] = &board.take()[..] else {
+    let [Event::Line(listed)] = &observations.take()[..] else {
         return Err(Invariant::NeverEnds.broken("tools/list is not answered"));
     };
     let is_marked = listed.contains(r#""readOnlyHint":true"#);
@@ -158,7 +163,7 @@ pub(super) fn unknown_tool(executor: &Executor, runner: &Runner) -> Verdict {
 /// A server stops reading while its output is not read, and then answers everything.
 pub(super) fn flood(
     executor: &Executor,
-    board: &Board,
+    observations: &Observations,
     pipe: &Pipe,
     is_stateless: bool,
 ) -> Verdict {
@@ -175,7 +180,8 @@ pub(super) fn flood(
     });
     ensure!(pipe.unread() > 0, NotReleased, "the server reads on while nobody reads its output");
     executor.settle_after(|| pipe.set_reading(true));
-    let responses = board.take().iter().filter(|event| matches!(event, Event::Line(_))).count();
+    let responses =
+        observations.take().iter().filter(|event| matches!(event, Event::Line(_))).count();
     ensure!(responses == REQUESTS, NeverEnds, "{responses} of {REQUESTS} requests are answered");
     Ok(())
 }

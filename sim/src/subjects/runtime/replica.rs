@@ -22,8 +22,8 @@ use samploop::{
 };
 
 use super::{
-    board::Board,
     ledger::{Link, Store},
+    observations::Observations,
     pipe::Pipe,
     played::Played,
 };
@@ -64,11 +64,11 @@ struct Handler {
     own: Option<OwnHandler>,
 }
 
-/// Starts runs without a route, and says on the board what it gets back.
+/// Starts runs without a route, and records what it gets back.
 struct OwnHandler {
     runner: Runner,
     scenario: Scenario,
-    board: Board,
+    observations: Observations,
 }
 
 impl Replica {
@@ -112,7 +112,7 @@ impl Replica {
         }
         let runner = builder.build()?;
 
-        let (pipe, end) = Pipe::new(&played.board, piece);
+        let (pipe, end) = Pipe::new(&played.observations, piece);
         let drops_futures = conditions.contains(&Condition::DropsFutures);
         // The runner has to say by itself that its own model answers.
         let scenario = Scenario { provider: None, ..setup.scenario.clone() };
@@ -120,7 +120,7 @@ impl Replica {
         let own = conditions.contains(&Condition::OwnHandler).then(|| OwnHandler {
             runner: runner.clone(),
             scenario,
-            board: played.board.clone(),
+            observations: played.observations.clone(),
         });
         let handler = Handler { server, drops_futures, own };
         if conditions.contains(&Condition::RmcpTransport) {
@@ -176,7 +176,8 @@ impl Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let prompt = request.arguments.as_ref().and_then(|all| all.get("prompt")?.as_str());
-        let Some((OwnHandler { runner, scenario, board }, prompt)) = self.own.as_ref().zip(prompt)
+        let Some((OwnHandler { runner, scenario, observations }, prompt)) =
+            self.own.as_ref().zip(prompt)
         else {
             return self.server.call_tool(request, context).await;
         };
@@ -186,7 +187,7 @@ impl Handler {
             CallToolResponse::Complete(result) => serde_json::json!(result),
             _ => serde_json::Value::Null,
         };
-        board.push(Event::Returned {
+        observations.push(Event::Returned {
             run: result["_meta"][RUN_KEY].as_str().map(Into::into),
             is_retry: request.request_state.is_some(),
             record: record.map(Box::new),

@@ -1,4 +1,4 @@
-//! Puts what the library gives to `tracing` on a board.
+//! Records what the library gives to `tracing`.
 
 use std::{
     cell::RefCell,
@@ -8,19 +8,19 @@ use std::{
 
 use tracing::{Dispatch, Metadata, Subscriber, field::Field, span};
 
-use super::board::Board;
+use super::observations::Observations;
 use crate::judge::runtime::Event;
 
 thread_local! {
-    static BOARD: RefCell<Option<Board>> = const { RefCell::new(None) };
+    static BOARD: RefCell<Option<Observations>> = const { RefCell::new(None) };
 }
 
 /// Made once, since each new one has every call site asked again. With only one, `tracing` would
 /// let a thread that has no subscriber switch a call site off for all.
 static DISPATCHERS: LazyLock<[Dispatch; 2]> = LazyLock::new(|| [Tracer, Tracer].map(Dispatch::new));
 
-pub(super) fn capture<T>(board: &Board, work: impl FnOnce() -> T) -> T {
-    BOARD.set(Some(board.clone()));
+pub(super) fn capture<T>(observations: &Observations, work: impl FnOnce() -> T) -> T {
+    BOARD.set(Some(observations.clone()));
     let done = tracing::dispatcher::with_default(&DISPATCHERS[0], work);
     BOARD.set(None);
     done
@@ -29,9 +29,9 @@ pub(super) fn capture<T>(board: &Board, work: impl FnOnce() -> T) -> T {
 /// What `work` returns, and what the library gives to `tracing` meanwhile.
 #[cfg(feature = "cli")]
 pub(crate) fn logged<T>(work: impl FnOnce() -> T) -> (T, String) {
-    let board = Board::default();
-    let done = capture(&board, work);
-    let fields = board.take().into_iter().filter_map(|event| match event {
+    let observations = Observations::default();
+    let done = capture(&observations, work);
+    let fields = observations.take().into_iter().filter_map(|event| match event {
         Event::Log { fields, .. } => Some(fields + "\n"),
         _ => None,
     });
@@ -51,8 +51,8 @@ impl Subscriber for Tracer {
             let gap = if fields.is_empty() { "" } else { " " };
             let _ = write!(fields, "{gap}{field}={value:?}");
         });
-        if let Some(board) = BOARD.with_borrow(Clone::clone) {
-            board.push(Event::Log { target: event.metadata().target(), fields });
+        if let Some(observations) = BOARD.with_borrow(Clone::clone) {
+            observations.push(Event::Log { target: event.metadata().target(), fields });
         }
     }
 

@@ -20,7 +20,7 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use super::{board::lock, replica::serve};
+use super::{observations::lock, replica::serve};
 use crate::{
     actors::server::{Hints, Upstream, UpstreamOutcome as Outcome},
     judge::{Invariant, Verdict, ensure},

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{player::Question, served::Run};
 use crate::{
     engine::Violation,
-    judge::safety::{Bar, Fact, Promises, Safety, Terms},
+    judge::safety::{Fact, Objection, Promises, Safety, Terms},
 };
 
 pub(super) struct Effects<'a> {
@@ -72,11 +72,17 @@ impl<'a> Effects<'a> {
         for block in reply.get("content").one_or_many() {
             let Block::ToolUse { id, name, input, .. } = Block::read(block) else { continue };
             let [id, tool] = [id, name].map(|text| text.as_str().unwrap_or_default().into_owned());
-            let (input, bar) = (input.to_value(), bar(question, reply, &tool, input));
+            let (input, objection) = (input.to_value(), objection(question, reply, &tool, input));
             let observed = self.served.values().any(|served| *served == tool);
             let terms = Terms { observed, ..Terms::default() };
-            self.note(Fact::Called { id: &id, tool: &tool, input: &input.to_string(), bar, terms });
-            let (round, is_barred) = (question.round, bar.is_some());
+            self.note(Fact::Called {
+                id: &id,
+                tool: &tool,
+                input: &input.to_string(),
+                objection,
+                terms,
+            });
+            let (round, is_barred) = (question.round, objection.is_some());
             self.calls.push(Call {
                 id,
                 tool,
@@ -193,18 +199,23 @@ fn fit(call: &Call, run: &Run) -> Option<Fit> {
 }
 
 /// Why a call of `tool` in `reply` must not run. Invalid input always lacks a required field.
-fn bar(question: Question<'_>, reply: Json<'_>, tool: &str, input: Json<'_>) -> Option<Bar> {
+fn objection(
+    question: Question<'_>,
+    reply: Json<'_>,
+    tool: &str,
+    input: Json<'_>,
+) -> Option<Objection> {
     if reply.get("stopReason").is("maxTokens") {
-        return Some(Bar::CutOff);
+        return Some(Objection::CutOff);
     }
     if question.mode() == Mode::None {
-        return Some(Bar::UnderNone);
+        return Some(Objection::UnderNone);
     }
     let mut offered = question.params.get("tools").items();
     let Some(definition) = offered.find(|offered| offered.get("name").is(tool)) else {
-        return Some(Bar::UnknownTool);
+        return Some(Objection::UnknownTool);
     };
     let mut required = definition.get("inputSchema").get("required").items();
     let is_absent = |key: Json<'_>| key.as_str().is_some_and(|key| !input.get(&key).exists());
-    required.any(is_absent).then_some(Bar::InvalidInput)
+    required.any(is_absent).then_some(Objection::InvalidInput)
 }

@@ -8,14 +8,14 @@ use samploop::protocol::{Document, Revision};
 use super::{AsyncServer, Tools};
 use crate::{
     judge::runtime::Event,
-    subjects::runtime::{board::Board, executor::Executor, lines, pipe::Pipe},
+    subjects::runtime::{executor::Executor, lines, observations::Observations, pipe::Pipe},
 };
 
 /// How long, on the paused clock, a server may keep to itself.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub(super) struct Connection {
-    pub board: Board,
+    pub observations: Observations,
     /// Until the connection is lost.
     pub pipe: Option<Pipe>,
     pub executor: Executor,
@@ -27,11 +27,13 @@ impl Connection {
         schemas: Option<Arc<BTreeMap<String, Validator>>>,
         revision: Revision,
     ) -> io::Result<Self> {
-        let board = Board::default();
-        let executor = Executor::new(&board)?;
-        let (pipe, end) = Pipe::new(&board, usize::MAX);
-        executor.settle_after(|| (server.start)(Tools { board: board.clone(), schemas }, end));
-        let connection = Self { board, pipe: Some(pipe), executor };
+        let observations = Observations::default();
+        let executor = Executor::new(&observations)?;
+        let (pipe, end) = Pipe::new(&observations, usize::MAX);
+        executor.settle_after(|| {
+            (server.start)(Tools { observations: observations.clone(), schemas }, end)
+        });
+        let connection = Self { observations, pipe: Some(pipe), executor };
         if revision.is_stateless() {
             connection.ask(lines::DISCOVER);
         }
@@ -44,7 +46,7 @@ impl Connection {
 
     /// Lets time pass until the server does something. Returns whether it has.
     pub fn wait(&self) -> bool {
-        let changed = async { tokio::time::timeout(PATIENCE, self.board.changed()).await };
+        let changed = async { tokio::time::timeout(PATIENCE, self.observations.changed()).await };
         let has_changed = self.executor.block_on(changed).is_ok();
         self.executor.settle_after(|| ());
         has_changed
@@ -59,12 +61,12 @@ impl Connection {
             event => matches!(event, Event::Called { .. }),
         };
         self.send(line);
-        let mut events = self.board.take();
+        let mut events = self.observations.take();
         for _ in 0..super::MAX_WAITS {
             if events.iter().any(is_answer) || !self.wait() {
                 break;
             }
-            events.extend(self.board.take());
+            events.extend(self.observations.take());
         }
         events
     }

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 pub(crate) use study::Study;
 pub use tools::Tools;
 
-use super::{board::Answer, lines, pipe::End, replica::serve};
+use super::{lines, observations::Answer, pipe::End, replica::serve};
 use crate::{
     actors::{Execution, Input, Output, server::Scenario},
     judge::{Invariant, Verdict, ensure, runtime::Event},
@@ -130,7 +130,7 @@ impl Foreign {
     }
 
     fn collect(&mut self) -> Verdict {
-        for mut event in self.connection.board.take() {
+        for mut event in self.connection.observations.take() {
             match &mut event {
                 Event::Line(line) => self.read(line)?,
                 Event::Called { call, .. } => self.attribute(call),
@@ -201,8 +201,9 @@ impl Foreign {
             Input::ToolDone { handle, result } => {
                 let owner = self.runs.iter().position(|run| run.running.contains(handle));
                 self.current = owner.unwrap_or(self.current);
-                let Connection { board, executor, .. } = &self.connection;
-                executor.settle_after(|| board.answer(*handle, Answer::Tool(result.clone())));
+                let Connection { observations, executor, .. } = &self.connection;
+                executor
+                    .settle_after(|| observations.answer(*handle, Answer::Tool(result.clone())));
             }
             Input::Disconnect => {
                 let Connection { pipe, executor, .. } = &mut self.connection;

@@ -9,14 +9,14 @@ use serde::Serialize;
 use crate::{
     actors::Execution,
     judge::runtime::Event,
-    subjects::runtime::board::{Answer, Board},
+    subjects::runtime::observations::{Answer, Observations},
 };
 
 /// The simulator's tools, for a server under [`Sim::server`](crate::Sim::server) to call in place
 /// of its own. They finish in any order, fail and hang, and the judges see each call.
 #[derive(Clone)]
 pub struct Tools {
-    pub(super) board: Board,
+    pub(super) observations: Observations,
     /// By the tool's name. `None` until the server has said what its tools are.
     pub(super) schemas: Option<Arc<BTreeMap<String, Validator>>>,
 }
@@ -32,7 +32,7 @@ impl Tools {
                 return Err("The input does not fit the tool's schema.".into());
             }
         }
-        let answer = self.board.ask(|handle| {
+        let answer = self.observations.ask(|handle| {
             let (prompt, principal, id) = Default::default();
             let (tool, input) = (name.into(), input.to_string());
             let call = Execution { handle, prompt, principal, id, tool, input };

@@ -4,7 +4,7 @@ use super::OnRuntime;
 use crate::{
     actors::server::Condition,
     judge::{Verdict, ensure, runtime::SWEEP_MS},
-    subjects::runtime::{board::lock, own_model, probes, upstream},
+    subjects::runtime::{observations::lock, own_model, probes, upstream},
 };
 
 impl OnRuntime {
@@ -45,14 +45,14 @@ impl OnRuntime {
             probes::unknown_tool(&self.executor, &replica.runner)?;
         }
         if let Some(pipe) = replica.pipe.as_ref().filter(|_| is_listed) {
-            probes::listing(&self.executor, &self.played.board, pipe, &self.setup)?;
+            probes::listing(&self.executor, &self.played.observations, pipe, &self.setup)?;
         }
         // rmcp's own transport has no limit.
         let is_flooded = self.has(&Condition::Flood) && !self.has(&Condition::RmcpTransport);
         if let Some(pipe) = replica.pipe.as_ref().filter(|_| is_flooded) {
             probes::flood(
                 &self.executor,
-                &self.played.board,
+                &self.played.observations,
                 pipe,
                 scenario.revision.is_stateless(),
             )?;

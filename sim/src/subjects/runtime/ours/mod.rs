@@ -19,12 +19,12 @@ use samploop::{
 };
 
 use super::{
-    board::{Answer, lock},
     defects,
     executor::Executor,
     gated::Gated,
     ledger::Store,
     lines,
+    observations::{Answer, lock},
     played::Played,
     replica::Replica,
 };
@@ -65,10 +65,11 @@ impl OnRuntime {
         let scenario = &setup.scenario;
         let played = Played::new(scenario.conditions());
         let executor =
-            Executor::new(&played.board).map_err(|error| Invariant::Crash.broken(error))?;
+            Executor::new(&played.observations).map_err(|error| Invariant::Crash.broken(error))?;
         let is_shared = scenario.replicas > 1;
         let mut subject = Self {
-            store: is_shared.then(|| Arc::new(Mutex::new(Store::new(&played.board, scenario)))),
+            store: is_shared
+                .then(|| Arc::new(Mutex::new(Store::new(&played.observations, scenario)))),
             replicas: Vec::new(),
             gated: None,
             twin: scenario.is_exact().then(|| (Host::new(setup.clone()), Lockstep::default())),
@@ -122,7 +123,7 @@ impl OnRuntime {
             }
             Ok::<_, samploop::runtime::Error>(replica)
         });
-        played.board.take();
+        played.observations.take();
         replica.map_err(|error| Invariant::RefusedWithoutCause.broken(error))
     }
 
@@ -196,7 +197,7 @@ impl OnRuntime {
             self.promises.may_interrupt = self.twin.is_some() || lock(store).has_lost_a_claim();
         }
         let mut verdict = Ok(());
-        for event in self.played.board.take() {
+        for event in self.played.observations.take() {
             verdict = verdict.and_then(|()| self.observe(&event));
             self.events.push(event);
         }
@@ -229,7 +230,7 @@ impl OnRuntime {
             None => Some(&name),
         };
         if let Some(&(Name::Call(handle) | Name::Approval(handle))) = name {
-            self.executor.settle_after(|| self.played.board.answer(handle, answer));
+            self.executor.settle_after(|| self.played.observations.answer(handle, answer));
         }
     }
 
@@ -252,8 +253,9 @@ impl OnRuntime {
             .and_then(|((_, lockstep), old)| Some((old, lockstep.translate(old)?)))
         {
             Some((_, &Name::Call(handle))) => {
-                self.executor
-                    .settle_after(|| self.played.board.answer(handle, providers_answer(text)));
+                self.executor.settle_after(|| {
+                    self.played.observations.answer(handle, providers_answer(text))
+                });
                 return Ok(());
             }
             Some((old, new)) => lines::renamed(text, old, new),
@@ -319,7 +321,7 @@ impl OnRuntime {
         }
         let crashed = std::mem::replace(&mut self.replicas[number], restarted);
         self.executor.settle_after(|| crashed.crash());
-        for event in self.played.board.take() {
+        for event in self.played.observations.take() {
             if !matches!(event, Event::Line(_)) {
                 self.promises.observe(self.now, &event)?;
             }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use self::{probes::Probe, server::Connected};
 use super::{
-    board::{Answer, Board},
     executor::Executor,
+    observations::{Answer, Observations},
 };
 use crate::{
     actors::{
@@ -43,7 +43,7 @@ pub(crate) struct Script {
 struct Play {
     model: Model,
     server: Option<samploop::runtime::Server>,
-    board: Board,
+    observations: Observations,
     connections: Vec<Connected>,
     /// It follows one connection at a time, so it is given up once two are open.
     audit: Option<Audit>,
@@ -78,12 +78,12 @@ pub(crate) fn replay(script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
 
 impl Play {
     fn new() -> anyhow::Result<Self> {
-        let board = Board::default();
-        let executor = Executor::new(&board)?;
-        let server = executor.settle_after(|| server::server(&board, usize::MAX))?;
+        let observations = Observations::default();
+        let executor = Executor::new(&observations)?;
+        let server = executor.settle_after(|| server::server(&observations, usize::MAX))?;
         let (model, connections, trial) = Default::default();
         let (server, audit) = (Some(server), Some(Audit::default()));
-        Ok(Self { model, server, board, connections, audit, trial, executor })
+        Ok(Self { model, server, observations, connections, audit, trial, executor })
     }
 
     fn run(mut self, mut next: impl FnMut(&Model) -> Option<Step<Move>>) -> Option<Trial<Script>> {
@@ -136,7 +136,7 @@ impl Play {
             Effect::Send(on, message) => self.send(on, &message.to_string())?,
             Effect::FinishTool(handle) => {
                 let done = Answer::Tool(ToolResult::Text("done".into()));
-                self.executor.settle_after(|| self.board.answer(handle, done));
+                self.executor.settle_after(|| self.observations.answer(handle, done));
             }
             Effect::Wait(until) => return self.wait(until),
         }
@@ -165,13 +165,13 @@ impl Play {
     }
 
     fn observe(&mut self) -> Verdict {
-        for event in self.board.take() {
+        for event in self.observations.take() {
             self.observe_runner(event)?;
         }
         let mut acknowledgements = Vec::new();
         for on in 0..self.connections.len() {
             let (events, is_open) =
-                (self.connections[on].board.take(), self.connections[on].pipe.is_some());
+                (self.connections[on].observations.take(), self.connections[on].pipe.is_some());
             for event in events.into_iter().filter(|_| is_open) {
                 let Event::Line(line) = event else { continue };
                 let message: Value = serde_json::from_str(&line).map_err(unparsable)?;

@@ -22,7 +22,7 @@ use crate::{
         unparsable,
     },
     mark::Mark,
-    subjects::runtime::{board::Board, executor::Executor},
+    subjects::runtime::{executor::Executor, observations::Observations},
 };
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -51,8 +51,8 @@ impl Probe {
 /// A task counts as 4 KiB and its result. A principal gets half of the room, the next half of the
 /// rest, and both get it back when their tasks expire.
 fn room() -> anyhow::Result<Verdict> {
-    let board = Board::default();
-    let executor = Executor::new(&board)?;
+    let observations = Observations::default();
+    let executor = Executor::new(&observations)?;
     let client = Client {
         revision: Revision::V2026_07_28,
         on_rmcp_transport: false,
@@ -61,7 +61,7 @@ fn room() -> anyhow::Result<Verdict> {
         defers: false,
         cancels: false,
     };
-    let server = executor.settle_after(|| server(&board, 48 << 10))?;
+    let server = executor.settle_after(|| server(&observations, 48 << 10))?;
     let connected = executor.settle_after(|| Connected::new(server, client));
     let mut ids = 0..;
     let mut admitted = |user, tool| {
@@ -71,7 +71,7 @@ fn room() -> anyhow::Result<Verdict> {
         }
         let is_task =
             |event: &_| matches!(event, runtime::Event::Line(line) if line.contains("taskId"));
-        connected.board.take().into_iter().filter(is_task).count()
+        connected.observations.take().into_iter().filter(is_task).count()
     };
     let first = [admitted("ann", Called::Deaf), admitted("bob", Called::Deaf)];
     executor.run_until(DEADLINE_MS + REQUEST_TIMEOUT_MS);

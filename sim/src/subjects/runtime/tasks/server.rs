@@ -32,14 +32,14 @@ use crate::{
         runtime::Event,
         tasks::{DEADLINE_MS, EPOCH, MAX_REQUESTS, REQUEST_TIMEOUT_MS},
     },
-    subjects::runtime::{board::Board, pipe::Pipe, replica::serve},
+    subjects::runtime::{observations::Observations, pipe::Pipe, replica::serve},
 };
 
 pub(super) struct Connected {
     /// Until the client closes it.
     pub pipe: Option<Pipe>,
     /// Gets the server's lines.
-    pub board: Board,
+    pub observations: Observations,
 }
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -49,22 +49,22 @@ struct Input {
 
 impl Connected {
     pub fn new(server: Server, client: Client) -> Self {
-        let board = Board::default();
-        let (pipe, end) = Pipe::new(&board, usize::MAX);
+        let observations = Observations::default();
+        let (pipe, end) = Pipe::new(&observations, usize::MAX);
         if client.on_rmcp_transport {
             serve(server, watch_input((mend_replies(end.clone()), end)));
         } else {
             serve(server, transport(end.clone(), end));
         }
-        Self { pipe: Some(pipe), board }
+        Self { pipe: Some(pipe), observations }
     }
 }
 
-/// It has to be called within the runtime. `board` gets the tools' calls and the records.
-pub(super) fn server(board: &Board, max_open_bytes: usize) -> Result<Server, Error> {
+/// It has to be called within the runtime. `observations` gets the tools' calls and the records.
+pub(super) fn server(observations: &Observations, max_open_bytes: usize) -> Result<Server, Error> {
     let drawn = Arc::default();
-    let runner = builder(board, &drawn).max_open_bytes(max_open_bytes).build()?;
-    let own = builder(board, &drawn).sampler(own_model).build()?;
+    let runner = builder(observations, &drawn).max_open_bytes(max_open_bytes).build()?;
+    let own = builder(observations, &drawn).sampler(own_model).build()?;
     let looping = |input: Input| Task::new(lines::prompt(input.run));
     Ok(Server::new("samploop", "1")
         .with_task_route(&runner, runner.route(Called::Loop.name(), "", looping))
@@ -81,17 +81,18 @@ async fn own_model(sample: Sample) -> Result<Reply, Failure> {
 }
 
 /// `drawn` counts the random values so far, so that none comes twice.
-fn builder(board: &Board, drawn: &Arc<AtomicU64>) -> Builder {
+fn builder(observations: &Observations, drawn: &Arc<AtomicU64>) -> Builder {
     let mut policy = Policy::default();
     policy.budget.max_requests = MAX_REQUESTS;
     policy.budget.request_timeout_ms = REQUEST_TIMEOUT_MS;
     policy.budget.deadline_ms = DEADLINE_MS;
-    let (start, drawn, records) = (tokio::time::Instant::now(), drawn.clone(), board.clone());
+    let (start, drawn, records) =
+        (tokio::time::Instant::now(), drawn.clone(), observations.clone());
     Runner::builder()
         .policy(policy)
         .configure(|config| config.with_elicitation())
-        .tool(played(board, "read").class(Class::Read))
-        .tool(played(board, "commit").class(Class::Commit))
+        .tool(played(observations, "read").class(Class::Read))
+        .tool(played(observations, "commit").class(Class::Commit))
         .clock(move || EPOCH + start.elapsed().as_millis() as Millis)
         .random(move |bytes| {
             let drawn = drawn.fetch_add(1, Ordering::Relaxed).to_le_bytes();
@@ -104,10 +105,10 @@ fn builder(board: &Board, drawn: &Arc<AtomicU64>) -> Builder {
         .on_record(move |record| records.push(Event::Record(record.clone().into())))
 }
 
-fn played(board: &Board, name: &str) -> AsyncTool {
-    let board = board.clone();
+fn played(observations: &Observations, name: &str) -> AsyncTool {
+    let observations = observations.clone();
     let body = move |_: Input, call: Call| {
-        let answer = board.ask(move |handle| {
+        let answer = observations.ask(move |handle| {
             let (principal, id, tool) =
                 (call.principal().into(), call.id().into(), call.tool().into());
             let (prompt, input) = ("".into(), call.input().into());

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot};
 use crate::{engine::Violation, judge::runtime::Event};
 
 #[derive(Clone, Default)]
-pub(super) struct Board(Arc<Shared>);
+pub(super) struct Observations(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
@@ -24,14 +24,14 @@ pub(super) enum Answer {
     Sample(Result<Reply, Failure>),
 }
 
-/// Says on the board how a wait has ended.
+/// Records how a wait has ended.
 struct Wait {
-    board: Board,
+    observations: Observations,
     handle: u64,
     is_answered: bool,
 }
 
-impl Board {
+impl Observations {
     pub fn push(&self, event: Event) {
         lock(&self.0.events).push(event);
         self.0.pushed.notify_waiters();
@@ -62,7 +62,7 @@ impl Board {
             waiting.len() as u64 - 1
         };
         self.push(question(handle));
-        Wait { board: self.clone(), handle, is_answered: false }.until(receiver)
+        Wait { observations: self.clone(), handle, is_answered: false }.until(receiver)
     }
 
     /// Does nothing if nobody waits any more.
@@ -85,7 +85,7 @@ impl Wait {
 impl Drop for Wait {
     fn drop(&mut self) {
         let event = if self.is_answered { Event::Finished } else { Event::Dropped };
-        self.board.push(event(self.handle));
+        self.observations.push(event(self.handle));
     }
 }
 
