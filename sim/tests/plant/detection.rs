@@ -14,8 +14,10 @@ fn seeds_to_find(Bug { name, code }: &Bug) -> u64 {
         let failure = &found["failures"][0];
         start = failure["seed"].as_u64().unwrap_or_else(|| panic!("{name} is not found")) + 1;
         assert!(failure["steps"].as_u64().unwrap() <= 12, "{name}: {failure}");
-        // No bug is about records, so that code would be the wrapper's own doing.
-        assert_ne!(failure["code"], "wrong-record", "{name}: {failure}");
+        // No bug is about records, so that code would be the wrapper's own doing. But under a full
+        // ledger, a record is all that shows of a run that should never have started.
+        let is_full = failure["faults"].as_array().unwrap().contains(&"small-ledger".into());
+        assert!(failure["code"] != "wrong-record" || is_full, "{name}: {failure}");
         if failure["code"] == *code {
             return start;
         }

@@ -40,7 +40,7 @@ fn the_digest_depends_on_the_seeds_alone() {
         [1, 3].map(|jobs| passing(&format!("sim --seeds 1500 --jobs {jobs}"))["digest"].clone());
     assert_eq!(digests[0], digests[1]);
     assert_ne!(digests[0], passing("sim --seeds 1500 --start 1")["digest"]);
-    assert_eq!(digests[0], "400773f749f68ec0a898244d932e83221e60c207a72c519b42619c0ee107775d");
+    assert_eq!(digests[0], "2075e7ddd9d5c447ca5dd4688094a06d7309a2455cad1129a60fa0e04ebabc2b");
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_small_scope_is_enumerated_to_the_end() {
     let [report, alone] =
         [3, 1].map(|jobs| passing(&format!("sim --exhaustive --scope 3,2,1 --jobs {jobs}")));
     assert_eq!(report, alone);
-    assert_eq!((&report["finished"], &report["runs"]), (&true.into(), &6083.into()));
+    assert_eq!((&report["finished"], &report["runs"]), (&true.into(), &6223.into()));
     let (status, text) = samploop(Path::new("."), "sim --exhaustive --scope 9,9,9 --for 1ms");
     assert!(status == 2 && text.contains("stopped before it had played every run"), "{text}");
     for mark in ["cancelled", "ran-out-of-order", "stored-answer", "tool-error"] {

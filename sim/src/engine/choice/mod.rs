@@ -323,9 +323,9 @@ mod tests {
         assert_eq!(
             [0, 1, u64::MAX].map(draw),
             [
-                "901/0/Some(Deny) 918/2/Some(Deny) 607/2/Some(Deny) 577/2/Some(Deny)",
-                "913/2/None 461/2/Some(Ping) 874/0/None 27/2/None",
-                "239/2/Some(Cancel) 246/0/Some(Cancel) 548/2/Some(Cancel) 146/2/Some(Cancel)"
+                "918/2/None 524/2/Some(Cancel) 764/2/None 50/0/None",
+                "496/2/Some(Ping) 41/2/Some(Junk) 27/2/None 577/2/Some(Deny)",
+                "246/0/None 861/2/None 935/2/Some(Ping) 821/2/None"
             ]
         );
     }

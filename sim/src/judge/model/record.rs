@@ -21,7 +21,11 @@ use crate::{
 impl Run {
     pub fn record(&mut self, shared: &mut Shared, record: &Record) -> Verdict {
         let (number, reason) = (self.number, record.reason);
-        ensure!(!self.ended, WrongRecord, "run {number} has a second record");
+        ensure!(
+            !self.ended,
+            WrongRecord,
+            "run {number} has a record, though it has ended or never began"
+        );
         no_secret::check(&record.transcript, "in a record")?;
         let parse = || {
             Document::parse(&record.transcript)

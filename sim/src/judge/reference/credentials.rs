@@ -45,7 +45,11 @@ pub(crate) fn has_known_shape(text: &str) -> bool {
         NAMES.iter().any(|ending| name.ends_with(ending)) && is_real(value)
     };
     let is_outside_a_key = |it: char| !it.is_ascii_alphanumeric() && !matches!(it, '_' | '-');
-    text.contains("PRIVATE KEY-----")
+    // A sentence may name the first and the last line of a key.
+    let is_key_data = |rest: &str| rest.split_whitespace().next().is_some_and(has_digit);
+    text.split("PRIVATE KEY-----")
+        .skip(1)
+        .any(|rest| is_key_data(rest) && rest.contains("-----END"))
         || text.split(is_outside_a_key).any(is_key)
         || text.split_whitespace().any(|word| has_password(word) || is_assignment(word))
 }

@@ -26,9 +26,15 @@ pub(super) fn of(tape: &Tape, steps: usize) -> Vec<Tape> {
     edits
 }
 
-/// `tape` without its `nth` run from the end.
+/// `tape` without its `nth` run from the end. Where one choice gave it many runs, none can go by
+/// itself, so this is that run alone.
 pub(super) fn without_run(tape: &Tape, nth: usize) -> Option<Tape> {
     let extra_runs = tape.0.iter().filter(|&&entry| entry == EXTRA_RUN).count();
+    if runs(tape) > extra_runs + 1 {
+        let mut alone = run_alone(tape, runs(tape).checked_sub(nth + 1)?);
+        alone.0.retain(|entry| !matches!(entry, Entry::Pick { label: "large", .. }));
+        return Some(alone);
+    }
     let dropped = extra_runs.checked_sub(nth).filter(|_| extra_runs > 0)?;
     let mut rest =
         renumbered(tape, |run| (run != dropped).then(|| run - usize::from(run > dropped)));
@@ -39,13 +45,18 @@ pub(super) fn without_run(tape: &Tape, nth: usize) -> Option<Tape> {
 /// The tape of each of several runs without the others. They share one series for their order, so
 /// removing one changes the rest, unless those are cut short in the same edit.
 fn each_run_alone(tape: &Tape) -> impl Iterator<Item = Tape> {
-    let is_call = |entry: &&Entry| matches!(entry, Entry::Row { topic: "call", .. });
-    let runs = tape.0.iter().filter(is_call).count();
-    (0..runs).filter(move |_| runs > 1).map(move |kept| {
-        let mut alone = renumbered(tape, |run| (run == kept).then_some(0));
-        alone.retain(|&entry| entry != EXTRA_RUN);
-        Tape(alone)
-    })
+    let runs = runs(tape);
+    (0..runs).filter(move |_| runs > 1).map(|kept| run_alone(tape, kept))
+}
+
+fn run_alone(tape: &Tape, kept: usize) -> Tape {
+    let mut alone = renumbered(tape, |run| (run == kept).then_some(0));
+    alone.retain(|&entry| entry != EXTRA_RUN);
+    Tape(alone)
+}
+
+fn runs(tape: &Tape) -> usize {
+    tape.0.iter().filter(|entry| matches!(entry, Entry::Row { topic: "call", .. })).count()
 }
 
 /// Gives each run's rows to its new `number`, or drops them.
