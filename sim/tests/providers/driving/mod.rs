@@ -204,7 +204,10 @@ fn neither_jobs_nor_seeds_change_the_opening() {
 
 #[test]
 fn what_the_tools_see_is_judged() {
-    finds("swaps", "wrong-result");
+    // Its threads race, so a run that fails by chance need not fail again.
+    let codes = Bench::with("worker swaps").codes("--worker --seeds 24");
+    assert!(codes.contains(&"wrong-result".into()), "{codes:?}");
+    finds("reverses", "wrong-result");
     finds("repeats", "ran-twice");
     finds("mends", "ran-without-right");
 }

@@ -176,6 +176,9 @@ impl Turn<'_> {
         if self.bug != "swaps" {
             finished.sort_by_key(|(index, _)| *index);
         }
+        if self.bug == "reverses" {
+            finished.reverse();
+        }
         let answer = |(call, (_, result)): (&Value, (usize, Result<String, String>))| {
             let content = match result {
                 _ if self.bug == "loses" && CANCELLED.load(SeqCst) => "Interrupted.".into(),
