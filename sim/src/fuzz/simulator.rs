@@ -1,4 +1,4 @@
-//! The simulator, with a fuzzer's bytes as its choices. `SAMPLOOP_PLANT` names a bug to plant.
+//! The simulator, on seeds that a fuzzer picks and edits. `SAMPLOOP_PLANT` names a bug to plant.
 
 use std::{
     cell::{LazyCell, RefCell},
@@ -35,7 +35,7 @@ fn world(on_runtime: bool) -> anyhow::Result<World> {
 }
 
 pub(super) fn check<const ON_RUNTIME: bool>(bytes: &[u8]) -> Verdict {
-    play(Choices::from_bytes(bytes), ON_RUNTIME).map(drop)
+    play(Choices::edited_seed(bytes), ON_RUNTIME).map(drop)
 }
 
 /// Runs these seeds on this thread, up to the first violation, and counts the marks reached.

@@ -36,7 +36,7 @@ pub(super) fn result(choices: &mut Choices<'_>, text: &str, image_bytes: usize) 
 /// JSON around `text`, in one of the shapes that are cut differently.
 pub(super) fn data(choices: &mut Choices<'_>, text: &str) -> Value {
     let rows = || (0..40).map(|id| json!({ "id": id, "ok": true }));
-    match choices.vary("shape", 5) {
+    match choices.vary("shape", if choices.permits(Mark::HugeResult) { 5 } else { 1 }) {
         0 | 1 => json!({ "rows": [text] }),
         2 => json!({ "about": text, "rows": Value::from_iter(rows()), "total": 40 }),
         3 => rows().take(3).chain([text.into()]).chain(rows()).collect(),

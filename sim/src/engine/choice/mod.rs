@@ -4,17 +4,20 @@
 //! simpler run.
 
 mod enumerator;
+mod random;
 mod size;
 mod tape;
 
 use arbitrary::Unstructured;
 pub(crate) use enumerator::Enumerator;
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use random::Random;
 pub(crate) use size::{SIZE, Tail};
 pub(crate) use tape::{Entry, Tape};
 
 use crate::mark::{Mark, MarkSet, Marks};
+
+/// One seed in this many gets every check at its first play.
+const THOROUGH_SHARE: u64 = 16;
 
 pub(crate) struct Choices<'a> {
     source: Source<'a>,
@@ -30,6 +33,8 @@ pub(crate) struct Choices<'a> {
     tape: Option<Tape>,
     /// The faults chosen since they were last taken.
     marks: Marks,
+    /// The seed, if there is one.
+    seed: Option<u64>,
 }
 
 /// Leave to inject one fault.
@@ -42,7 +47,7 @@ pub(crate) struct Roll {
 #[allow(clippy::large_enum_variant, reason = "one per run, and the seed is the common case")]
 enum Source<'a> {
     Seed {
-        random: ChaCha8Rng,
+        random: Random<'a>,
         /// Swarm testing: each seed has only some kinds of fault, so that none crowds out the rest.
         swarm: MarkSet,
         /// Scales every rate of faults, in quarters.
@@ -55,15 +60,25 @@ enum Source<'a> {
 
 impl<'a> Choices<'a> {
     pub fn seeded(seed: u64) -> Self {
-        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        Self::with_edits(seed, &[])
+    }
+
+    /// Reads `bytes` as a seed of four bytes, and then as changes to single draws of that seed.
+    /// So a fuzzer starts from runs as varied as a search has, and can keep a run's beginning.
+    pub fn edited_seed(bytes: &'a [u8]) -> Self {
+        let (seed, edits) = bytes.split_at(bytes.len().min(4));
+        let seed = seed.iter().rev().fold(0, |seed, &byte| seed << 8 | u64::from(byte));
+        Self::with_edits(seed, edits.as_chunks().0)
+    }
+
+    fn with_edits(seed: u64, edits: &'a [[u8; 2]]) -> Self {
+        let mut random = Random::new(seed, edits);
         // Each round of `&` halves the kinds that are on.
-        let halvings = [0, 1, 1, 1, 2, 2, 2, 3][random.next_u32() as usize % 8];
-        let swarm = MarkSet(
-            MarkSet::ALL.0.map(|all| (0..halvings).fold(all, |on, _| on & random.next_u64())),
-        );
-        let intensity =
-            [0, 1, 2, 2, 2, 3, 4, 4, 4, 4, 4, 6, 6, 6, 8, 8][random.next_u32() as usize % 16];
-        Self::new(Source::Seed { random, swarm, intensity })
+        let halvings = [0, 1, 1, 1, 2, 2, 2, 3][random.below(8) as usize];
+        let swarm =
+            MarkSet(MarkSet::ALL.0.map(|all| (0..halvings).fold(all, |on, _| on & random.bits())));
+        let intensity = [0, 1, 2, 2, 2, 3, 4, 4, 4, 4, 4, 6, 6, 6, 8, 8][random.below(16) as usize];
+        Self { seed: Some(seed), ..Self::new(Source::Seed { random, swarm, intensity }) }
     }
 
     pub fn from_bytes(bytes: &'a [u8]) -> Self {
@@ -87,13 +102,20 @@ impl<'a> Choices<'a> {
             dilution: 1,
             tape: Some(Tape(Vec::with_capacity(128))),
             marks: Marks::new(),
+            seed: None,
         }
     }
 
-    /// For a run that will be played again if it has to be shrunk.
+    /// For a run that will be played again if it fails.
     pub fn unrecorded(mut self) -> Self {
         self.tape = None;
         self
+    }
+
+    /// Whether this play may leave out costly checks that mostly repeat another's. Any failure is
+    /// played again with them, so leaving them out must change no choice.
+    pub fn is_cursory(&self) -> bool {
+        self.tape.is_none() && self.seed.is_some_and(|seed| !seed.is_multiple_of(THOROUGH_SHARE))
     }
 
     /// Limits the faults that [`fault`](Self::fault) may return from now on.
@@ -151,7 +173,7 @@ impl<'a> Choices<'a> {
         let open = |index: usize| weights.get(index).is_some_and(|&weight| weight > 0);
         let index = match &mut self.source {
             Source::Seed { random, .. } => {
-                weighted(weights.iter().copied(), below(random, weights.iter().sum()))
+                weighted(weights.iter().copied(), random.below(weights.iter().sum()))
             }
             Source::Bytes(bytes) => bytes.choose_index(weights.len()).ok(),
             Source::Tape(player) => player.next(label),
@@ -176,7 +198,7 @@ impl<'a> Choices<'a> {
             return 0;
         }
         let index = match &mut self.source {
-            Source::Seed { random, .. } => Some(below(random, count as u32) as usize),
+            Source::Seed { random, .. } => Some(random.below(count as u32) as usize),
             Source::Bytes(bytes) => bytes.choose_index(count).ok(),
             Source::Tape(player) => player.next(label),
             Source::Enumerator(enumerator) => enumerator.next(0..count),
@@ -219,7 +241,7 @@ impl<'a> Choices<'a> {
     pub fn roll(&mut self, label: &'static str, percent: u32) -> Option<Roll> {
         let drawn = match &mut self.source {
             Source::Seed { random, intensity, .. } => {
-                (below(random, 400 * self.dilution) < percent * *intensity).then_some(0)
+                (random.below(400 * self.dilution) < percent * *intensity).then_some(0)
             }
             // Most bytes mean no fault, so that a mutated input still gets somewhere.
             Source::Bytes(bytes) => {
@@ -249,7 +271,7 @@ impl<'a> Choices<'a> {
                 let weights = menu.iter().map(|&(mark, weight)| {
                     weight * u32::from(swarm.contains(mark) && allowed.contains(mark))
                 });
-                weighted(weights.clone(), below(random, weights.sum()))
+                weighted(weights.clone(), random.below(weights.sum()))
             }
             Source::Bytes(_) => drawn.checked_rem(menu.len()),
             Source::Tape(_) => Some(drawn),
@@ -286,11 +308,6 @@ impl<'a> Choices<'a> {
         }
         value
     }
-}
-
-/// Written out, so that no library's update can change what a seed means.
-fn below(random: &mut ChaCha8Rng, count: u32) -> u32 {
-    ((u64::from(random.next_u32()) * u64::from(count)) >> 32) as u32
 }
 
 fn weighted(mut weights: impl Iterator<Item = u32>, point: u32) -> Option<usize> {

@@ -1,6 +1,6 @@
 //! Counts and sizes that are mostly small and sometimes huge, since bugs sit behind thresholds.
 
-use super::{Choices, Source, below};
+use super::{Choices, Source};
 
 /// The label of every size, by which the shrinker knows to search for its threshold.
 pub(crate) const SIZE: &str = "size above the least";
@@ -36,7 +36,7 @@ impl Choices<'_> {
     /// A size from `tail`. Enumeration leaves it at its least.
     pub fn size(&mut self, tail: Tail) -> usize {
         let size = match &mut self.source {
-            Source::Seed { random, .. } => tail.sample(|count| below(random, count)),
+            Source::Seed { random, .. } => tail.sample(|count| random.below(count)),
             Source::Bytes(bytes) => {
                 tail.sample(|count| bytes.choose_index(count as usize).unwrap_or(0) as u32)
             }

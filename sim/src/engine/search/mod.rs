@@ -34,7 +34,7 @@ pub(crate) enum Runs<'a> {
     Every {
         faults: usize,
     },
-    /// The one run that a fuzzer's input leads to.
+    /// The one run that a fuzzer's input leads to; see [`Choices::edited_seed`].
     Bytes(&'a [u8]),
 }
 
@@ -123,7 +123,7 @@ impl<'a> Search<'a> {
             }
             Runs::Every { faults } => self.enumerate(faults, tester, take),
             Runs::Bytes(bytes) => {
-                let (mut batch, mut choices) = (Batch::new(), Choices::from_bytes(bytes));
+                let (mut batch, mut choices) = (Batch::new(), Choices::edited_seed(bytes));
                 batch.add(0, self.play(&mut tester()?, &mut choices)?, choices.into_tape());
                 take(batch).map(|_| true)
             }
@@ -171,19 +171,21 @@ impl<'a> Search<'a> {
         ordered::run((self.jobs as u64).min(batches) as usize, tester, next, take)
     }
 
-    /// In virtual time the choices are recorded only for a seed that fails, by playing it again.
+    /// In virtual time a seed that fails is played again, with every check and its choices recorded.
     fn play_seed<T: Tester>(
         &self,
         tester: &mut T,
         seed: u64,
     ) -> anyhow::Result<(Trial<T::Script>, Tape)> {
         if self.real_time.is_none() {
-            let trial = self.play(tester, &mut Choices::seeded(seed).unrecorded())?;
-            if trial.violations.is_empty() {
-                return Ok((trial, Tape::default()));
+            let first = self.play(tester, &mut Choices::seeded(seed).unrecorded())?;
+            if first.violations.is_empty() {
+                return Ok((first, Tape::default()));
             }
             let mut choices = Choices::seeded(seed);
-            self.play(tester, &mut choices)?;
+            let second = tester.play_quickly(&mut choices)?;
+            // A failure that does not come again is still not a pass.
+            let trial = if second.violations.is_empty() { first } else { self.reported(second) };
             return Ok((trial, choices.into_tape()));
         }
         let mut choices = Choices::seeded(seed);
@@ -198,8 +200,11 @@ impl<'a> Search<'a> {
         tester: &mut T,
         choices: &mut Choices<'_>,
     ) -> anyhow::Result<Trial<T::Script>> {
-        let mut trial = tester.play_quickly(choices)?;
+        Ok(self.reported(tester.play_quickly(choices)?))
+    }
+
+    fn reported<Script>(&self, mut trial: Trial<Script>) -> Trial<Script> {
         trial.violations.retain(|(violation, _)| !self.allowed.contains(&violation.code));
-        Ok(trial)
+        trial
     }
 }

@@ -40,6 +40,7 @@ impl From<RpcError> for Answer {
 pub(crate) struct Reviewer {
     gate: Gate,
     limits: Limits,
+    is_strict: bool,
     peer: Peer,
     /// When each request was admitted, for the judge to check the gate's rate limit by.
     admitted: SmallVec<[Millis; 8]>,
@@ -61,10 +62,12 @@ impl Reviewer {
             max_requests_per_minute: u64::MAX,
             ..Limits::default()
         };
-        if choices.strikes(Mark::StrictGate, 10) {
+        let is_strict = choices.strikes(Mark::StrictGate, 10);
+        if is_strict {
             tighten(choices, &mut limits);
         }
-        Self { gate: Gate::new("server", limits.clone()), limits, peer, admitted: SmallVec::new() }
+        let gate = Gate::new("server", limits.clone());
+        Self { gate, limits, is_strict, peer, admitted: SmallVec::new() }
     }
 
     /// Fails if the gate misjudges. `reached` gets the gate's own decisions.
@@ -75,7 +78,17 @@ impl Reviewer {
         question: &Question<'_>,
         reached: &mut Marks,
     ) -> Result<Answer, Violation> {
-        let Question { params, now, catalog, habits } = *question;
+        let Question { params, now, .. } = *question;
+        let reviews = [(Mark::DenyReply, 1), (Mark::EditRequest, 1), (Mark::EditReply, 1)];
+        let menu: SmallVec<[_; 8]> = refusal::MENU.into_iter().chain(reviews).collect();
+        let fault = choices.fault("user", 14, &menu);
+        // Such a gate would pass on the request and the reply as they are.
+        if choices.is_cursory() && !self.is_strict && fault.is_none() {
+            let names = params.get("tools").items().filter_map(|tool| tool.get("name").as_str());
+            let (reply, turn) = self.ask(choices, model, question, names, Mode::of(params));
+            return Ok(Answer::Reply(reply, turn, None));
+        }
+
         let proposal = self.gate.admit(params, self.peer.revision, now);
         expected::admission(&self.limits, &self.admitted, now, params, &proposal)?;
         let proposal = match proposal {
@@ -87,9 +100,6 @@ impl Reviewer {
         };
         self.admitted.push(now);
 
-        let reviews = [(Mark::DenyReply, 1), (Mark::EditRequest, 1), (Mark::EditReply, 1)];
-        let menu: SmallVec<[_; 8]> = refusal::MENU.into_iter().chain(reviews).collect();
-        let fault = choices.fault("user", 14, &menu);
         let decision = match fault {
             Some(Mark::Deny) => Decision::Deny,
             Some(Mark::EditRequest) => {
@@ -107,19 +117,8 @@ impl Reviewer {
             return Ok(Answer::Error(error, failure));
         }
 
-        let offered = approved
-            .request()
-            .tools()
-            .filter_map(|name| catalog.iter().find(|tool| tool.name == name).cloned());
-        let offered: SmallVec<[_; 8]> = offered.collect();
-        let mode =
-            if params.get("tools").exists() { approved.request().mode() } else { Mode::None };
-        let reply = model.reply(
-            choices,
-            habits,
-            &Prompt { revision: self.peer.revision, mode, offered: &offered, catalog },
-        );
-        let (reply, turn) = (reply.sampling(), reply.turn);
+        let request = approved.request();
+        let (reply, turn) = self.ask(choices, model, question, request.tools(), request.mode());
         // A client that lets a bad reply through is the fault under test; the gate is only checked.
         let document = Document::parse(&reply).map_err(unparsable)?;
         let review = approved.review(document.root());
@@ -134,6 +133,23 @@ impl Reviewer {
         let released = approved.release(reply, decision.clone());
         expected::decision(&decision, released.as_deref())?;
         Ok(released.map_or_else(Answer::from, |reply| Answer::Reply(reply, turn, None)))
+    }
+
+    /// The model's reply, if it is shown the tools of these `names`.
+    fn ask(
+        &self,
+        choices: &mut Choices<'_>,
+        model: &mut Model,
+        &Question { params, catalog, habits, .. }: &Question<'_>,
+        names: impl Iterator<Item = impl AsRef<str>>,
+        mode: Mode,
+    ) -> (String, Turn) {
+        let offered = names.filter_map(|name| catalog.iter().find(|it| it.name == name.as_ref()));
+        let offered: SmallVec<[_; 8]> = offered.cloned().collect();
+        let mode = if params.get("tools").exists() { mode } else { Mode::None };
+        let prompt = Prompt { revision: self.peer.revision, mode, offered: &offered, catalog };
+        let reply = model.reply(choices, habits, &prompt);
+        (reply.sampling(), reply.turn)
     }
 }
 

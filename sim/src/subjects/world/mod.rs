@@ -13,7 +13,7 @@ mod tester;
 
 use std::rc::Rc;
 
-use monitor::{Monitor, Trace};
+use monitor::{Care, Monitor, Trace};
 pub(crate) use own::OwnCode;
 use samploop::policy::CatalogError;
 pub(crate) use tester::{Origin, Script};
@@ -117,7 +117,12 @@ impl World {
             true => Large::choose(choices, &self.factory, &mut scenario),
             false => Large::default(),
         };
-        self.monitored(&scenario, keep, |monitor| {
+        let care = match keep {
+            true => Care::Kept,
+            false if choices.is_cursory() => Care::Cursory,
+            false => Care::Thorough,
+        };
+        self.monitored(&scenario, care, |monitor| {
             scheduler::Scheduler::new(monitor, choices, &profile, large).run()
         })
     }
@@ -131,7 +136,7 @@ impl World {
         whole: bool,
     ) -> (Trace, Option<Diverged>) {
         let mut diverged = None;
-        let trace = self.monitored(scenario, true, |monitor| {
+        let trace = self.monitored(scenario, Care::Kept, |monitor| {
             for (index, step) in steps.iter().enumerate() {
                 let step = monitor.with_current_states(step, states);
                 if !monitor.can_follow(&step) {
@@ -148,7 +153,7 @@ impl World {
     fn monitored(
         &mut self,
         scenario: &Scenario,
-        keep: bool,
+        care: Care,
         script: impl FnOnce(&mut Monitor<'_>) -> Result<(), crate::Violation>,
     ) -> Trace {
         let setup = match self.factory.setup(scenario) {
@@ -165,7 +170,7 @@ impl World {
             Err(violation) => return Trace::of_violation(scenario, violation),
         };
         let mut monitor =
-            Monitor::new(subject, setup, &self.plan.own, &mut self.audit, &mut self.counts, keep);
+            Monitor::new(subject, setup, &self.plan.own, &mut self.audit, &mut self.counts, care);
         let verdict = crate::caught(|| script(&mut monitor));
         let verdict = verdict.map_err(|panic| crate::judge::Invariant::Crash.broken(panic));
         monitor.into_trace(verdict.flatten().err())
@@ -234,7 +239,7 @@ mod tests {
     fn any_bytes_are_choices_and_their_tape_replays() {
         let world = std::cell::RefCell::new(World::new(Plan::default()).unwrap());
         proptest!(config(), |(bytes in proptest::collection::vec(any::<u8>(), 0..400))| {
-            let (mut world, mut choices) = (world.borrow_mut(), Choices::from_bytes(&bytes));
+            let (mut world, mut choices) = (world.borrow_mut(), Choices::edited_seed(&bytes));
             let first = world.trace(&mut choices, false);
             prop_assert_eq!(first.violation, None);
             prop_assert_eq!(world.trace(&mut Choices::replaying(&choices.into_tape()), false).digest, first.digest);

@@ -29,8 +29,18 @@ pub(super) struct Monitor<'a> {
     judge: Judge,
     counts: &'a mut Counts,
     outputs: Vec<Output>,
-    keep: bool,
+    care: Care,
     trace: Trace,
+}
+
+/// How closely a run is watched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Care {
+    /// Without the audit of the wire, if the exact model says what each message has to be.
+    Cursory,
+    Thorough,
+    /// Thorough, and the trace keeps what happened.
+    Kept,
 }
 
 /// What one seed came to.
@@ -71,8 +81,9 @@ impl<'a> Monitor<'a> {
         own: &'a OwnCode,
         audit: &'a mut Audit,
         counts: &'a mut Counts,
-        keep: bool,
+        care: Care,
     ) -> Self {
+        let care = if care == Care::Cursory && !exact { Care::Thorough } else { care };
         audit.finish();
         let (policy, stated) = (audit.policy_mut(), setup.config.policy());
         policy.redactor.clone_from(&stated.redactor);
@@ -88,7 +99,7 @@ impl<'a> Monitor<'a> {
             judge,
             counts,
             outputs: Vec::with_capacity(8),
-            keep,
+            care,
             trace: Trace::default(),
         }
     }
@@ -150,7 +161,7 @@ impl<'a> Monitor<'a> {
         self.judge.input(&step, message);
 
         // Kept first, so that a step that panics is in the trace.
-        if self.keep {
+        if self.care == Care::Kept {
             self.trace.exchanges.push(Exchange { step: step.clone(), outputs: Vec::new() });
         }
         let mut outputs = std::mem::take(&mut self.outputs);
@@ -217,7 +228,7 @@ impl<'a> Monitor<'a> {
         }
         let Some(demand) = demand else { return Ok(()) };
         if let Demand::Sample(Sampling { state, .. }) = demand
-            && self.keep
+            && self.care == Care::Kept
             && state.exists()
         {
             self.trace.states.push(state.raw().into());
@@ -227,7 +238,7 @@ impl<'a> Monitor<'a> {
 
     /// The first rule that the server has broken.
     fn observe(&mut self, from: Party, message: Json<'_>) -> Option<Violation> {
-        if !message.exists() {
+        if !message.exists() || self.care == Care::Cursory {
             return None;
         }
         let failure = self.audit.observe(self.trace.steps as u64, Some(from), message).err();
@@ -242,7 +253,7 @@ impl<'a> Monitor<'a> {
     }
 
     pub fn into_trace(mut self, violation: Option<Violation>) -> Trace {
-        if self.keep {
+        if self.care == Care::Kept {
             self.trace.scenario = self.setup.scenario.clone();
         }
         Trace { violation, calls: self.judge.take_calls(), ..self.trace }
