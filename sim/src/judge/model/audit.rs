@@ -236,7 +236,7 @@ impl Run {
             return if nests { self.start_nested(shared, index) } else { Ok(()) };
         };
         self.used.refused_calls += 1;
-        self.set(index, State::NoResult);
+        self.set(index, State::Refused(refusal));
         shared.reached.push(match refusal {
             Refusal::UnknownTool => Mark::RefusedUnknown,
             Refusal::InvalidInput => Mark::RefusedInvalid,

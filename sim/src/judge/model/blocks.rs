@@ -11,6 +11,9 @@ use super::{
 /// With this much room to spare for each block, nothing may be cut.
 const SPARE: usize = 32;
 
+/// The longest blocks are cut first, so one of this size stays whole while all can have as much.
+const SHARE: usize = 1024;
+
 /// What a model may be given of a result.
 enum Expected {
     Block(Value),
@@ -48,11 +51,13 @@ pub(super) fn are_shown(
     };
     // In less room a block is whole or left out, and what is cut is the note that says so.
     let may_be_cut = wanted > room && room >= 2 * SPARE;
+    let shares: usize = blocks.iter().map(|block| SHARE.min(cost(block) + SPARE)).sum();
     let mut rest = shown.iter().peekable();
     let mut lost = 0;
     for block in &blocks {
-        if rest.next_if(|shown| stands_for(shown, block, may_be_cut)).is_none() {
-            if cost(block) == 0 || wanted <= room {
+        let is_spared = shares + 2 * SPARE <= room && cost(block) <= SHARE;
+        if rest.next_if(|shown| stands_for(shown, block, may_be_cut && !is_spared)).is_none() {
+            if cost(block) == 0 || wanted <= room || is_spared {
                 return false;
             }
             lost += 1;

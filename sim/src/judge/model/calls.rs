@@ -198,7 +198,7 @@ impl Run {
                 tool_use.approved = Some(false);
                 continue;
             }
-            tool_use.state = State::NoResult;
+            tool_use.state = State::TimedOut;
             self.exposure.in_doubt |= tool_use.spec(shared).is_some_and(ToolSpec::is_commit);
             self.log.expect_executed(&tool_use.id, Some(Outcome::TimedOut));
             shared.reached.push(Mark::CallTimedOut);

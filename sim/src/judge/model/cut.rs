@@ -55,7 +55,9 @@ fn is_part(shown: &Value, whole: &Value) -> bool {
         (Value::Array(shown), Value::Array(whole)) => {
             let lost = count(shown.last());
             let kept = &shown[..shown.len() - usize::from(lost.is_some())];
+            // Only the last item that is kept may be cut.
             kept.len() + lost.unwrap_or(0) == whole.len()
+                && whole.starts_with(&kept[..kept.len().saturating_sub(1)])
                 && kept.iter().zip(whole).all(|(shown, whole)| is_part(shown, whole))
         }
         (Value::Object(shown), Value::Object(whole)) => {

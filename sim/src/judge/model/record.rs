@@ -120,7 +120,9 @@ impl Run {
                 "renamed_ids",
                 lost_turn.is_some()
                     || is_brief
-                    || self.renamed.iter().all(|renamed| record.renamed_ids.contains(renamed)),
+                    || self.renamed.iter().all(|renamed| record.renamed_ids.contains(renamed))
+                        && (reason != Ending::Answered
+                            || self.renamed.len() == record.renamed_ids.len()),
             ),
             (
                 "policy",

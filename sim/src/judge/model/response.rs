@@ -46,7 +46,8 @@ impl Run {
                                     .bad_stop
                                     .as_deref()
                                     .is_none_or(|word| names_stop(&text, word))
-                                && text.contains("not undone") != self.commits.is_empty()
+                                && names_commits(&text)
+                                    .eq(self.commits.iter().map(|(tool, _)| tool))
                         })
                     })
             }
@@ -102,6 +103,11 @@ fn explains(ending: Ending) -> &'static str {
     }
 }
 
+fn names_commits(text: &str) -> impl Iterator<Item = &str> {
+    let names = text.split_once("not undone: ").and_then(|(_, names)| names.strip_suffix('.'));
+    names.into_iter().flat_map(|names| names.split(", "))
+}
+
 /// Whether `text` has the stop reason `word`, and the setting that would have helped.
 fn names_stop(text: &str, word: &str) -> bool {
     let setting = match stop::meaning(word) {
@@ -112,7 +118,7 @@ fn names_stop(text: &str, word: &str) -> bool {
     text.contains(word) && text.contains(setting)
 }
 
-fn limit_key(limit: Limit) -> &'static str {
+pub(super) fn limit_key(limit: Limit) -> &'static str {
     match limit {
         Limit::Requests => "max_requests",
         Limit::ToolCalls => "max_tool_calls",
@@ -120,6 +126,8 @@ fn limit_key(limit: Limit) -> &'static str {
         Limit::Spend => "max_spend",
         Limit::BytesIn => "max_bytes_in",
         Limit::BytesOut => "max_bytes_out",
-        _ => "max_state_bytes",
+        Limit::CallsPerTool => "max_calls_per_tool",
+        Limit::Depth => "max_depth",
+        Limit::StateBytes => "max_state_bytes",
     }
 }

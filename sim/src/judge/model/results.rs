@@ -1,16 +1,21 @@
 //! Holds each `tool_result` to what its tool returned.
 
-use samploop::{Policy, ToolResult, machine::Execution as Outcome, protocol::Json};
+use samploop::{
+    Policy, ToolResult,
+    machine::{Execution as Outcome, Refusal},
+    protocol::Json,
+};
 use serde_json::Value;
 
 use super::{
     Shared, Verdict, blocks,
     cut::{CUT, fills},
+    response::limit_key,
     same_json, sha256,
     turn::{State, Use},
 };
 use crate::{
-    actors::tools::secrets::concealed,
+    actors::{ToolSpec, tools::secrets::concealed},
     judge::{Invariant, ensure},
 };
 
@@ -59,15 +64,13 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
     let last = content.items().last().unwrap_or(Json::ABSENT);
     let text = last.get("text").as_str().unwrap_or_default();
     let (result, trusted, media_left) = match &tool_use.state {
-        State::Done { result: ToolResult::Internal(_), .. } | State::NoResult => {
-            let is_told = is_error.is_true() && !text.is_empty() && text.len() <= limit(shared);
-            ensure!(
-                is_told,
-                WrongResult,
-                "the model is not told that {id:.60?} failed or never ran, and why"
-            );
-            return Ok(());
+        State::Done { result: ToolResult::Internal(words), .. } => {
+            let is_logged = tool_use.logged.is_none_or(|digest| digest == sha256(words));
+            shared.audit_must(is_logged, "a call's audit event has the digest of another error");
+            return check_excuse(shared, tool_use, block, "failed");
         }
+        State::TimedOut => return check_excuse(shared, tool_use, block, "in time"),
+        State::Refused(refusal) => return check_excuse(shared, tool_use, block, word(*refusal)),
         State::Done { result, trusted, media_left } => (result, *trusted, *media_left),
         _ => {
             return Err(Invariant::WrongResult
@@ -129,6 +132,40 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
         "the result of {id:.60?} is not labelled with its source"
     );
     Ok(())
+}
+
+/// The loop's own result has to give the reason, which has the word `why` in it.
+fn check_excuse(shared: &Shared, tool_use: &Use, block: Json<'_>, why: &str) -> Verdict {
+    let [content, is_error, meta] = block.fields(["content", "isError", "_meta"]);
+    let text =
+        content.items().last().and_then(|last| last.get("text").as_str()).unwrap_or_default();
+    let has_run = !matches!(tool_use.state, State::Refused(_));
+    let is_in_doubt = has_run && tool_use.spec(shared).is_some_and(ToolSpec::is_commit);
+    // A small limit or a user's own pattern may take the words out.
+    let is_explained = text.contains(why) && text.contains("may have been made") == is_in_doubt
+        || text.len() + 3 >= limit(shared)
+        || text.contains("[redacted]");
+    ensure!(
+        is_error.is_true() && (1..=limit(shared)).contains(&text.len()) && is_explained,
+        WrongResult,
+        "the model is not told that {:.60?} failed or never ran, and why",
+        tool_use.id
+    );
+    let is_own = meta.get("samploop/source").get("trusted").is_true();
+    ensure!(is_own, WrongResult, "the loop's own words are not labelled as trusted");
+    Ok(())
+}
+
+fn word(refusal: Refusal) -> &'static str {
+    match refusal {
+        Refusal::UnknownTool => "no such tool",
+        Refusal::InvalidInput => "schema: ",
+        Refusal::Unauthorized => "not authorized",
+        Refusal::Withdrawn => "withdrawn",
+        // It is worded in three ways.
+        Refusal::NotApproved => "",
+        Refusal::Budget(limit) => limit_key(limit),
+    }
 }
 
 /// Whether `shown` is `result`, without its secrets and cut to `room`.

@@ -50,8 +50,8 @@ pub(super) enum State {
         expires: Millis,
     },
     Nested,
-    /// Refused, or timed out.
-    NoResult,
+    Refused(Refusal),
+    TimedOut,
     Done {
         /// What was left for images when it finished.
         media_left: u64,
