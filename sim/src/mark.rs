@@ -80,6 +80,7 @@ enum Flag {
 marks! {
     Server {
         TightBudget "tight-budget" "A ceiling is low enough to be reached.",
+        TightTool "tight-tool" "The only tool on offer soon meets its own ceiling, or costs more than is left.",
         Suspended "suspended" "Each run is saved to bytes and resumed after every input.",
         OddServerIds "odd-server-ids" "The server's request ids include 0, an empty string, and 1 beside \"1\".",
         SeededHistory "seeded-history" "The run starts from earlier messages.",
@@ -257,6 +258,7 @@ marks! {
         DamagedState "damaged-state" "A suspended run or a sealed state is damaged or forged.",
         StoredInput "stored-input" "A part gets an input that fuzzing has kept, as it is or mutated.",
         OddCatalog "odd-catalog" "Nested loops lend each other in any order, and in circles.",
+        OddUse "odd-use" "A run, a retry or the ledger is used in a way that the simulated server does not.",
         OddSecret "odd-secret" "The redactor gets a credential of any known shape, under patterns that overlap it.",
         OddResponse "odd-response" "A direct connection gets any status, headers and size, and a quotation of its key.",
         LongOutage "long-outage" "A shared ledger is down for about as long as one of the timeouts.",

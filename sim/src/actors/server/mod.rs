@@ -68,9 +68,8 @@ pub(crate) fn scenario(
             }
         }
     }
-    // It is the one ceiling that a tool's own replaces, unless the task holds it.
-    if scenario.task.task_ceilings.is_some() && choices.chance("few calls of each", 20) {
-        scenario.budget.max_calls_per_tool = 1;
+    if factory.varies_policy() && choices.strikes(Mark::TightTool, 6) {
+        tighten_for_tool(choices, &mut scenario);
     }
     scenario.fallback_prompt = choices.chance("fallback prompt", 40);
     scenario.fallback_answer = choices.chance("fallback answer", 30);
@@ -117,6 +116,23 @@ fn revocation(choices: &mut Choices<'_>) -> Revocation {
         during: from..choices.one_of("revoked until", [u64::MAX, from + 1, from + 3]),
         by_input: choices.chance("by input", 30),
         by_panicking: choices.chance("by panicking", 10),
+    }
+}
+
+/// Leaves the model one tool, whose own ceiling or cost decides whether it may run.
+fn tighten_for_tool(choices: &mut Choices<'_>, scenario: &mut Scenario) {
+    let tool = choices.one_of("tight tool", ["draft_change", "consult", "delegate"]);
+    let names = stock::NESTING.iter().chain(&["draft_change"]);
+    scenario.tools = Some(names.map(|&name| name.into()).collect());
+    scenario.task.task_tools = Some(vec![tool.into()]);
+    let budget = &mut scenario.budget;
+    if tool == "delegate" {
+        budget.max_tokens_per_request = 10;
+        budget.max_spend = 29 + choices.vary("spend", 32) as u64;
+    } else {
+        // It is the one ceiling that a tool's own replaces, unless the task holds it.
+        budget.max_calls_per_tool = choices.one_of("calls of each", [1, 3]);
+        scenario.task.task_ceilings = choices.chance("in the task", 60).then_some(u32::MAX);
     }
 }
 

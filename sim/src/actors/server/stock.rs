@@ -210,7 +210,8 @@ pub(super) fn tools() -> Result<Vec<(Rc<ToolSpec>, Tool)>, CatalogError> {
                 (Some(Class::Commit), true, Some(6))
         }),
         declare("consult", "Ask a helper", one("prompt", text()), |spec| {
-            (spec.exclusive, spec.nested) = (true, lends(&["sum_values", "lookup_fact"]))
+            (spec.exclusive, spec.max_calls) = (true, Some(2));
+            spec.nested = lends(&["sum_values", "lookup_fact"]);
         }),
         // It lends `consult` without `lookup_fact`, which the inner loop must then lack too.
         declare("delegate", "Hand work on", one("prompt", text()), |spec| {

@@ -37,7 +37,8 @@ pub(super) fn result(choices: &mut Choices<'_>, text: &str, image_bytes: usize) 
 pub(super) fn data(choices: &mut Choices<'_>, text: &str) -> Value {
     let rows = || (0..40).map(|id| json!({ "id": id, "ok": true }));
     match choices.vary("shape", 5) {
-        0 | 1 => json!({ "rows": [text] }),
+        0 => json!({ "rows": [text] }),
+        1 => json!({ "data": { "empty": [], "none": {}, "rows": [text, text] }, "next": "page-2" }),
         2 => json!({ "about": text, "rows": Value::from_iter(rows()), "total": 40 }),
         3 => rows().take(3).chain([text.into()]).chain(rows()).collect(),
         _ => (0..40).map(|id| (format!("row {id}"), if id == 2 { text } else { "none" })).collect(),
