@@ -29,13 +29,16 @@ fn play(script: &mut Script<'_>) -> Verdict {
     if is_sealed {
         return sealed(script, &setup);
     }
-    let Setup { config, task, peer, start } = setup;
+    let Setup { config, task, peer, start, .. } = setup;
     let mut run = Run::start(config.clone(), task, peer, Hex([1; 16]), start);
     let (mut now, mut awaited) = (start, Vec::new());
     while !script.is_over() {
         for action in drain(&mut run, script) {
             awaited.extend(match action {
                 Action::Sample { request, .. } => Some(Awaited::Reply(request)),
+                Action::Approve(call) if call.elicitation().is_some() => {
+                    Some(Awaited::Form(call.key()))
+                }
                 Action::Approve(call) => Some(Awaited::Approval(call.key())),
                 Action::Execute(call) => Some(Awaited::Result(call.key())),
                 _ => None,

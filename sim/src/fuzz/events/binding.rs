@@ -33,6 +33,7 @@ struct Server<'a> {
 struct Issued {
     run: usize,
     key: Key,
+    is_form: bool,
     sealed: String,
     expires: Millis,
     /// The `inputResponses` that it was granted to, and the response if that was committed.
@@ -100,6 +101,10 @@ fn request<'a>(peer: Peer, responses: Json<'a>) -> Request<'a> {
     Request { peer, principal: "owner", tool: "run_loop", arguments: Json::ABSENT, responses }
 }
 
+fn input_key(key: Key, is_form: bool) -> String {
+    format!("{}-{}", if is_form { "approve" } else { "sample" }, key.0)
+}
+
 impl Server<'_> {
     fn begin(&mut self, script: &mut Script<'_>) -> Verdict {
         let (Setup { config, task, .. }, run) = (self.setup, self.runs.len());
@@ -129,11 +134,12 @@ impl Server<'_> {
         let reply = match (script.below(8), &state.spent_on) {
             (..4, Some(earlier)) => earlier.clone(),
             (7, _) => None,
+            _ if state.is_form => Some(script.form()),
             _ => Some(script.reply()),
         };
-        let responses = reply
-            .as_ref()
-            .map_or("{}".into(), |reply| format!(r#"{{"sample-{}":{reply:?}}}"#, state.key.0));
+        let name = input_key(state.key, state.is_form);
+        let responses =
+            reply.as_ref().map_or("{}".into(), |reply| format!(r#"{{"{name}":{reply:?}}}"#));
         let [Ok(document), Ok(other)] = [&responses, r#"{"other":1}"#].map(Document::parse) else {
             return Ok(());
         };
@@ -194,6 +200,10 @@ impl Server<'_> {
 
     fn work(&mut self, script: &mut Script<'_>, index: usize) -> Verdict {
         let Working { turn, run, .. } = &mut self.turns[index];
+        // A form that times out does not end its run, so a driver has to conclude the turn first.
+        if turn.is_over() && self.setup.config.elicits() {
+            return Ok(());
+        }
         let step = match script.step(&self.runs[*run].awaited()) {
             // On this revision, only a retry answers a request.
             OwnedEvent::Reply(..) | OwnedEvent::Failed(..) | OwnedEvent::Unanswered(_) => {
@@ -268,7 +278,8 @@ impl Server<'_> {
             return Ok(());
         };
         let key = next.ticket.request;
-        let params = result.get("inputRequests").get(&format!("sample-{}", key.0)).get("params");
+        let asked = |is_form| result.get("inputRequests").get(&input_key(key, is_form));
+        let is_form = asked(true).get("method").is("elicitation/create");
         ensure!(
             result.get("requestState").is(&next.state),
             "wrong-response",
@@ -279,12 +290,18 @@ impl Server<'_> {
         self.states.push(Issued {
             run,
             key,
+            is_form,
             sealed: next.state,
             expires: next.expires,
             spent_on: None,
             response: None,
         });
-        let sample = Action::Sample { request: key, params: params.raw().into() };
+        if is_form {
+            script.tell(format_args!("  -> the form {key:?}"));
+            return self.runs[run].form(key, peer);
+        }
+        let params = asked(false).get("params").raw().into();
+        let sample = Action::Sample { request: key, params };
         script.tell_action(&sample);
         self.runs[run].action(&sample, peer)
     }

@@ -4,7 +4,7 @@ mod binding;
 mod script;
 mod watch;
 
-use samploop::{Action, Run, protocol::Hex};
+use samploop::{Action, Run, machine::Answer, protocol::Hex};
 pub(super) use script::{Awaited, OwnedEvent, Script, Setup};
 pub use watch::Watch;
 pub(super) use watch::admitted;
@@ -27,7 +27,7 @@ fn play(script: &mut Script<'_>) -> Verdict {
 
 /// Drives a run, and beside it a twin that is suspended and resumed before every event.
 fn session(script: &mut Script<'_>, setup: &Setup) -> Verdict {
-    let Setup { config, task, peer, start } = setup;
+    let Setup { config, task, peer, start, is_typed } = setup;
     let mut run = Run::start(config.clone(), task.clone(), *peer, Hex([1; 16]), *start);
     let (mut watch, mut now) = (Watch::new(config.clone(), *start), *start);
     let mut actions = drain(&mut run, script);
@@ -35,6 +35,10 @@ fn session(script: &mut Script<'_>, setup: &Setup) -> Verdict {
         actions.iter().try_for_each(|action| watch.action(action, *peer))?;
         if let Some(Action::Finish(record)) = actions.last() {
             ensure!(record.principal == task.principal(), "wrong-record": "principal", "{record:?}");
+            let fits = |json: &String| json.starts_with(r#"{""#) && json.contains(r#""ok":"#);
+            let is_right =
+                |answer: &Answer| answer.structured.as_ref().is_some_and(fits) == *is_typed;
+            ensure!(record.answer.iter().all(is_right), "wrong-record": "answer", "{record:?}");
         }
         watch.settled(run.wake_at())?;
         // Once the script ends, time alone has to end the run.

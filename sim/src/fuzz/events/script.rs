@@ -13,10 +13,15 @@ use samploop::{
 };
 use serde_json::json;
 
-use crate::{actors::tools::secrets::COMMON, engine::choice::Choices};
+use crate::{
+    actors::{form, tools::secrets::COMMON},
+    engine::choice::Choices,
+};
 
 /// One that the reference model knows, and that needs no name before it.
 const SECRET: &str = COMMON[0][1];
+/// The one answer here that fits a typed task.
+const FITTING: &str = r#"{"ok":1}"#;
 const HISTORY: &str = r#"[{"role":"assistant","content":{"type":"tool_use","id":"a","name":"read","input":{}}},
     {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]"#;
 
@@ -38,6 +43,8 @@ pub struct Script<'a> {
     choices: Choices<'a>,
     /// Where to tell what happens, if anyone is listening.
     steps: Option<&'a mut Vec<String>>,
+    has_forms: bool,
+    is_typed: bool,
 }
 
 pub struct Setup {
@@ -45,6 +52,7 @@ pub struct Setup {
     pub task: Task,
     pub peer: Peer,
     pub start: Millis,
+    pub is_typed: bool,
 }
 
 /// An [`Event`] that owns its reply.
@@ -74,13 +82,19 @@ impl fmt::Debug for Reply {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Awaited {
     Reply(Key),
+    Form(Key),
     Approval(Key),
     Result(Key),
 }
 
 impl<'a> Script<'a> {
     pub fn new(bytes: &'a [u8], steps: Option<&'a mut Vec<String>>) -> Self {
-        Self { choices: Choices::from_bytes(bytes).unrecorded(), steps }
+        Self {
+            choices: Choices::from_bytes(bytes).unrecorded(),
+            steps,
+            has_forms: false,
+            is_typed: false,
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -171,17 +185,29 @@ impl<'a> Script<'a> {
             config = config.with_approval();
         }
         let task = Task::new("go").with_principal("owner");
-        let (task, extra) = match self.below(6) {
+        // One byte says all three, so that most stored inputs keep their meaning.
+        let kind = self.below(252);
+        (self.has_forms, self.is_typed) = (kind >= 168, (138..192).contains(&kind));
+        let (mut task, extra) = match kind % 6 {
             3 => (task.with_fallback_prompt("plain"), ", with a fallback prompt"),
             4 => (task.with_fallback_answer("sorry"), ", with a fallback answer"),
             5 => (task.with_history(HISTORY).unwrap_or_default(), ", with a history"),
             _ => (task, ""),
         };
+        if self.has_forms {
+            self.tell(format_args!("the user is asked about commits"));
+            config = config.with_elicitation();
+        }
+        if self.is_typed {
+            self.tell(format_args!("the answer has a type"));
+            let schema = json!({ "type": "object", "required": ["ok"] });
+            task = task.with_answer_schema(&schema).unwrap_or_default();
+        }
         let start = self.pick([0, 1000, 1000, u64::MAX - 20]);
         let approver = if config.has_approver() { "" } else { ", with no approver" };
         self.tell(format_args!("at {start}: toolChoice {}{approver}{extra}", mode.name()));
         let peer = self.peer(Revision::V2025_11_25);
-        Setup { config: config.into(), task, peer, start }
+        Setup { config: config.into(), task, peer, start, is_typed: self.is_typed }
     }
 
     pub fn peer(&mut self, revision: Revision) -> Peer {
@@ -189,7 +215,11 @@ impl<'a> Script<'a> {
             13 => Peer { revision, capabilities: Capabilities::BASIC },
             14 => Peer { revision, capabilities: Capabilities::default() },
             15 if !revision.is_stateless() => Peer::with_tools(Revision::V2025_06_18),
-            _ => return Peer::with_tools(revision),
+            choice => {
+                let elicitation = self.has_forms && choice != 12;
+                let capabilities = Capabilities { elicitation, ..Capabilities::TOOLS };
+                return Peer { revision, capabilities };
+            }
         };
         self.tell(format_args!("the client is now {peer:?}"));
         peer
@@ -223,6 +253,11 @@ impl<'a> Script<'a> {
         match subject {
             Awaited::Approval(key) => OwnedEvent::Approval(key, !self.one_in(3)),
             Awaited::Result(key) => OwnedEvent::Done(key, self.result()),
+            Awaited::Form(key) => match self.below(8) {
+                6 => OwnedEvent::Unanswered(key),
+                7 => OwnedEvent::Failed(key, Failure::Provider),
+                _ => OwnedEvent::Reply(key, self.form(), None),
+            },
             Awaited::Reply(key) => match self.below(12) {
                 8 => OwnedEvent::Unanswered(key),
                 9 => OwnedEvent::Failed(
@@ -243,9 +278,16 @@ impl<'a> Script<'a> {
         }
     }
 
+    pub fn form(&mut self) -> Reply {
+        Reply(self.pick([form::YES, form::NO]).into())
+    }
+
     pub fn reply(&mut self) -> Reply {
         let blocks: Vec<_> = (0..self.below(5)).map(|index| self.block(index)).collect();
         let content = match &blocks[..] {
+            [] if self.is_typed && !self.one_in(3) => {
+                json!({ "type": "text", "text": FITTING }).to_string()
+            }
             [] => r#"{"type":"text","text":"done"}"#.into(),
             [block] if self.flag() => block.clone(),
             _ => format!("[{}]", blocks.join(",\n")),
@@ -266,7 +308,8 @@ impl<'a> Script<'a> {
         // `a_1` is what a repeated `a` is renamed to.
         let id =
             ["a", "b", "c", "d", "a_1", "a_2"][(index + self.pick([0, 0, 0, 0, 0, 1, 3, 4])) % 6];
-        let name = self.pick(["read", "web", "write", "solo", "nest", "unknown"]);
+        let usual = if self.has_forms { "write" } else { "read" };
+        let name = self.pick([usual, "web", "write", "solo", "nest", "unknown"]);
         let input = match self.below(8) {
             5 => r#"{"bad":1}"#,
             6 => r#"{"prompt":"forbidden"}"#,

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::script::{Awaited, OwnedEvent};
 use crate::{
-    actors::ToolSpec,
+    actors::{ToolSpec, form::YES},
     fuzz::{Verdict, Violation, reference, violation::ensure},
     judge::safety::{Fact, Objection, Promises, Safety, Terms},
 };
@@ -28,6 +28,9 @@ pub struct Watch {
     /// Keys that have named a request or a call that ran.
     spent: BTreeSet<Key>,
     asked_approver: bool,
+    /// The keys of the last form, and of the last request that an audit event has announced.
+    form: Option<Key>,
+    announced: Option<Key>,
     /// The last request.
     asked: Value,
     idempotency_keys: BTreeSet<String>,
@@ -67,6 +70,8 @@ impl Watch {
             awaited: Vec::new(),
             spent: BTreeSet::new(),
             asked_approver: false,
+            form: None,
+            announced: None,
             asked: Value::Null,
             idempotency_keys: BTreeSet::new(),
             costs: 0,
@@ -78,7 +83,11 @@ impl Watch {
     }
 
     pub(super) fn awaited(&self) -> Vec<Awaited> {
-        self.awaited.clone()
+        let told_apart = |&awaited: &Awaited| match awaited {
+            Awaited::Reply(key) if self.form == Some(key) => Awaited::Form(key),
+            other => other,
+        };
+        self.awaited.iter().map(told_apart).collect()
     }
 
     /// Notes an event. Returns whether the run has any reason to act on it.
@@ -105,6 +114,12 @@ impl Watch {
             OwnedEvent::Done(key, ref result) => {
                 let failed = due || matches!(result, ToolResult::Internal(_));
                 Fact::Finished { handle: key.0, text: None, failed }
+            }
+            OwnedEvent::Reply(key, ref reply, _) if self.form == Some(key) => {
+                if due || reply.0 != YES {
+                    return true;
+                }
+                Fact::Consented
             }
             OwnedEvent::Reply(_, ref reply, usage) if !due => {
                 self.tokens = self.tokens.filter(|_| usage.is_none());
@@ -146,6 +161,7 @@ impl Watch {
         ensure!(!self.finished, "action-after-finish", "{action:?}");
         match action {
             Action::Sample { request, params } => self.request(*request, params, peer)?,
+            Action::Approve(call) if call.elicitation().is_some() => self.form(call.key(), peer)?,
             Action::Approve(call) => {
                 ensure!(self.config.has_approver(), "wrong-call": "no-approver", "{call:?}");
                 self.asked_approver = true;
@@ -165,12 +181,12 @@ impl Watch {
                 ..
             }) => {
                 ensure!(
-                    self.asked_approver || !self.config.has_approver(),
+                    self.asked_approver || !self.config.has_approver() || self.config.elicits(),
                     "refused-without-cause",
                     "the approver was never asked"
                 );
             }
-            Action::Audit(_) => {}
+            Action::Audit(Audit { event, .. }) => self.audit(event)?,
             Action::Finish(record) => {
                 let excused = |awaited: &Awaited| {
                     matches!(awaited, Awaited::Reply(_)) && record.reason == Ending::Disconnected
@@ -228,7 +244,40 @@ impl Watch {
         let result: Value = serde_json::from_str(&tool_result(record)).unwrap_or_default();
         let told =
             result["content"].is_array() && (result["isError"] == true) == record.answer.is_none();
-        ensure!(told, "wrong-record": "result", "the caller gets {}", tool_result(record));
+        // A record names its ending as the result does, alone or as the key of its details.
+        let stored = serde_json::to_string(record).unwrap_or_default();
+        let is_named = result["_meta"]["samploop/reason"].as_str().is_some_and(|name| {
+            json!(record.reason) == name || json!(record.reason).get(name).is_some()
+        });
+        ensure!(told && is_named, "wrong-record": "result", "the caller gets {result}");
+        let is_kept = serde_json::from_str(&stored).is_ok_and(|read: Record| read == *record);
+        ensure!(is_kept, "wrong-record": "stored", "{stored} does not read back as it was");
+        Ok(())
+    }
+
+    /// The run asks the user about its next commit.
+    pub(super) fn form(&mut self, key: Key, peer: Peer) -> Verdict {
+        let may_ask = self.config.elicits() && peer.capabilities.elicitation;
+        ensure!(may_ask && self.awaited.is_empty(), "wrong-call": "form", "{key:?} is not due");
+        self.form = Some(key);
+        self.start(Awaited::Reply(key), key)?;
+        self.safety.note(Fact::Elicited)
+    }
+
+    /// An event about a request or a form has that one's key.
+    fn audit(&mut self, event: &AuditEvent) -> Verdict {
+        let (named, last) = match *event {
+            AuditEvent::Requested { request, .. } => {
+                self.announced = Some(request);
+                return Ok(());
+            }
+            AuditEvent::Replied { request, .. } | AuditEvent::Misfit { request } => {
+                (request, self.announced)
+            }
+            AuditEvent::Elicited { request, .. } => (request, self.form),
+            _ => return Ok(()),
+        };
+        ensure!(last == Some(named), "wrong-audit", "{event:?} is not about {last:?}");
         Ok(())
     }
 
@@ -284,7 +333,13 @@ impl Watch {
 
     fn terms(&self, tool: &str) -> Option<Terms> {
         let spec = ToolSpec::without_inputs(self.config.catalog().get(tool)?);
-        Some(Terms::of(&spec, &self.config.policy().budget))
+        let needs_consent = self.config.elicits();
+        let needs_approver = self.config.has_approver() || !needs_consent;
+        Some(Terms {
+            needs_consent,
+            needs_approver,
+            ..Terms::of(&spec, &self.config.policy().budget)
+        })
     }
 
     fn release(&mut self, awaited: Awaited) -> bool {
