@@ -59,12 +59,17 @@ fn is_plain(file: &Value) -> bool {
     !file["budget"].is_array() && !file["sensitive"].is_array()
 }
 
+/// The least that a file may state for the ceiling `name`.
+pub(super) fn least_value(name: &str) -> u64 {
+    let may_be_zero =
+        "max_retries max_tool_calls max_calls_per_tool max_media_bytes max_spend token_price";
+    u64::from(!may_be_zero.split(' ').any(|it| it == name))
+}
+
 fn expected_policy(file: &Value) -> Option<Value> {
     let mut policy = reference::defaults::policy();
     let strings =
         |value: &Value| value.as_array().is_some_and(|it| it.iter().all(Value::is_string));
-    let may_be_zero =
-        "max_retries max_tool_calls max_calls_per_tool max_media_bytes max_spend token_price";
     for (key, value) in file.as_object()? {
         match key.as_str() {
             "version" if value == 1 => {}
@@ -75,7 +80,7 @@ fn expected_policy(file: &Value) -> Option<Value> {
                 if value.as_object()?.iter().all(|it| it.0 == "patterns" && strings(it.1)) => {}
             "budget" => {
                 for (name, value) in value.as_object()? {
-                    let least = u64::from(!may_be_zero.split(' ').any(|it| it == name));
+                    let least = least_value(name);
                     *policy[key].get_mut(name)? = value.as_u64().filter(|&it| it >= least)?.into();
                 }
             }
@@ -118,6 +123,14 @@ pub(super) fn catalog(tools: &[Value]) -> Verdict {
     };
     let offered = sent["tools"].as_array().into_iter().flatten().map(|tool| &tool["name"]);
     ensure!(offered.eq(&names), "catalog-altered", "the loop offers {}", sent["tools"]);
+    for (place, tool) in tools.iter().enumerate().filter(|(_, tool)| nested(tool).is_none()) {
+        let properties = tool["inputSchema"]["properties"].as_object().into_iter().flatten();
+        for (key, accepts) in properties.filter_map(|(key, it)| Some((key, it.as_bool()?))) {
+            let shown = &sent["tools"][place]["inputSchema"]["properties"][key];
+            let meant = if accepts { json!({}) } else { json!({ "not": {} }) };
+            ensure!(*shown == meant, "catalog-altered", "{accepts} is offered as {shown}");
+        }
+    }
     Ok(())
 }
 
