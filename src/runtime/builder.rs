@@ -94,6 +94,7 @@ impl Builder {
     /// Asks `hook`, with the principal and the name, for the last record of a task's
     /// [conversation](crate::Task::with_conversation), once before the run. The run goes on
     /// [after](crate::Task::after) it. `None` starts afresh, and an error or a panic refuses the call.
+    /// If the call is cancelled meanwhile, the hook's future is dropped and no run starts.
     pub fn recall<Found, Cause>(
         mut self,
         hook: impl Fn(String, String) -> Found + Send + Sync + 'static,

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     panic::{AssertUnwindSafe, catch_unwind},
+    pin::pin,
     sync::Arc,
 };
 
@@ -101,11 +102,21 @@ impl Runner {
     }
 
     /// Gives `task` its conversation so far, and checks that it may start.
-    pub(super) async fn prepare(&self, mut task: Task) -> Result<Task, Error> {
+    pub(super) async fn prepare(
+        &self,
+        mut task: Task,
+        stop: impl Future<Output = Stop>,
+    ) -> Result<Task, Error> {
         if let Some(name) = task.unknown_tool(self.config()) {
             return Err(Error::UnknownTool(name.into()));
         }
-        if let Some(record) = self.0.recall(&task).await? {
+        let recalled = tokio::select! {
+            biased;
+            recalled = self.0.recall(&task) => recalled?,
+            // No run starts, since its record would replace the conversation with an empty one.
+            _ = stop => return Err(Error::NotRecalled),
+        };
+        if let Some(record) = recalled {
             task = task.after(&record).map_err(|error| self.0.not_recalled(&error.to_string()))?;
         }
         match &task.earlier_principal {
@@ -123,7 +134,8 @@ impl Runner {
         stop: impl Future<Output = Stop>,
     ) -> Result<Record, Error> {
         let Shared { config, hooks, time, room, .. } = &*self.0;
-        let task = self.prepare(task).await?;
+        let mut stop = pin!(stop);
+        let task = self.prepare(task, &mut stop).await?;
         let clock = time.clock();
         let now = clock.now();
         let principal = CompactString::from(task.principal());

@@ -2,7 +2,7 @@
 
 use std::{
     future::ready,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::{Arc, Mutex},
     task::{Context, Poll},
     time::Duration,
@@ -78,9 +78,10 @@ impl Runner {
         let nonce = hooks.random()?;
         let mut heard_at = clock.now();
         let mut _place = None;
+        let mut stop = pin!(stop);
         let turn = match state {
             None => {
-                let task = self.prepare(task.with_principal(request.principal)).await?;
+                let task = self.prepare(task.with_principal(request.principal), &mut stop).await?;
                 let id = Hex(hooks.random()?);
                 let turn = Turn::begin(config.clone(), task, request, id, clock.now())?;
                 // Such a run stays in memory until its first question.

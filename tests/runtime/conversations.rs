@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use samploop::{
-    Class, Ending, Task,
+    Class, Ending, Record, Task,
     runtime::{AsyncTool, Builder, Error, Server},
 };
 use serde_json::json;
@@ -55,6 +55,18 @@ async fn no_run_starts_from_a_broken_store_or_from_somebody_elses_record() {
     let broken = runner.run(task("ann").with_conversation("broken"), &model, pending()).await;
     assert!(matches!(broken, Err(Error::NotRecalled)));
     assert_eq!(seen.all().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancellation_does_not_wait_for_a_store_that_hangs() {
+    let probe = Probe::default();
+    let builder = probe.builder().recall(|_, _| pending::<Result<Option<Record>, String>>());
+    let (runner, (model, _)) = (builder.build().unwrap(), script([text("Hi.")]));
+    let cancel = tokio::time::sleep(Duration::from_secs(1));
+    let run = runner.run(Task::new("Hello.").with_conversation("talk"), &model, cancel);
+    let outcome = tokio::time::timeout(Duration::from_secs(2), run).await.unwrap();
+    assert!(matches!(outcome, Err(Error::NotRecalled)));
+    assert!(probe.records.all().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
