@@ -38,7 +38,7 @@ struct Run {
     /// Whether a handler has had its final result, and whether one has had its record.
     has_result: bool,
     is_returned: bool,
-    logged_records: usize,
+    logged_records: Vec<String>,
 }
 
 impl Promises {
@@ -78,7 +78,8 @@ impl Promises {
         for run in self.runs.values() {
             let records = usize::from(run.record.is_some());
             ensure!(records == 1 || !run.has_asked, WrongRecord, "a run never gets its record");
-            ensure!(records == run.logged_records, WrongRecord, "a record is not logged once");
+            let (logged, due) = (&run.logged_records, run.record.as_deref().map(log_fields));
+            ensure!(logged == due.as_slice(), WrongRecord, "a record is logged as {logged:?}");
             ensure!(
                 run.is_returned || !run.has_result || self.may_drop || self.may_refuse,
                 WrongRecord,
@@ -171,8 +172,19 @@ impl Promises {
         if target == "samploop::record" {
             ensure!(!fields.contains("task "), SecretLeaked, "a prompt is logged with its record");
             let run = fields.split(' ').find_map(|field| field.strip_prefix("run="));
-            self.runs.entry(run.unwrap_or_default().into()).or_default().logged_records += 1;
+            let run = self.runs.entry(run.unwrap_or_default().into()).or_default();
+            run.logged_records.push(fields.into());
         }
         Ok(())
     }
+}
+
+fn log_fields(record: &Record) -> String {
+    let Record { run, principal, revision, transcript_sha256, policy_version, .. } = record;
+    let reason = serde_json::to_string(&record.reason).unwrap_or_default();
+    let counters = serde_json::to_string(&record.counters).unwrap_or_default();
+    format!(
+        "run={run} principal={principal:?} revision={revision} reason={reason} counters={counters} \
+         transcript_sha256={transcript_sha256} policy_version={policy_version:?}"
+    )
 }

@@ -112,8 +112,11 @@ impl Model {
         let status = known.status();
         // The first report of progress waits for 10 ms.
         let has_progress = known.need == Some(Need::Tool) && self.now >= known.started + 10;
-        let has_message =
-            task["statusMessage"].is_string() || !(has_progress || status == "failed");
+        let message = &task["statusMessage"];
+        let has_message = match message == "The model asked for 1 tool call." {
+            true => !known.is_over(),
+            false => !has_progress && (message.is_string() || status != "failed"),
+        };
         let has_status = task["status"] == status && has_message && self.describes(run, task);
         if !has_status || !known.client.revision.is_stateless() {
             return Ok(has_status);

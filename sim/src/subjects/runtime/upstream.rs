@@ -27,8 +27,8 @@ use crate::{
 };
 
 /// Its one tool is on the second page, under a name that a catalog would refuse.
-const NAME: &str = "files/find all";
-const LOCAL_NAME: &str = "up_files_find_all";
+const NAME: &str = "files/find-all v1.é";
+const LOCAL_NAME: &str = "up_files_find-all_v1._";
 
 #[derive(Clone)]
 struct Played {
