@@ -11,19 +11,18 @@ use std::{
 
 use samploop::{
     Class, Policy, Task,
-    binding::stateless::{
-        Claim, Entry, Expired, Keyring, LedgerError, MemoryLedger, Request, Spend,
-    },
+    binding::stateless::{Claim, Entry, Expired, Keyring, LedgerError, MemoryLedger, Spend},
     machine::Millis,
-    protocol::{Document, Json, Peer, Revision},
     runtime::{AsyncTool, BoxFuture, Ledger, Runner},
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::runner::fixture::{self, asked_in, block_on, round_of, unusable, using};
 use crate::{
     engine::{Violation, choice::Choices},
-    fuzz::{Verdict, broken, violation::ensure},
+    fuzz::{Verdict, violation::ensure},
+    subjects::runtime::logged,
 };
 
 /// How long a response waits for its write, and how long past the deadline that is made again.
@@ -58,9 +57,15 @@ pub(super) fn check(choices: &mut Choices<'_>) -> Verdict {
     let edge = choices.one_of("edge", [1_000, WAIT, request_timeout, deadline, deadline + WAIT]);
     let outage = choices.one_of("side", [edge - 2 * MARGIN, edge + 2 * MARGIN]);
     let patience = choices.one_of("patience", [2 * WAIT, 2 * WAIT, 100]);
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_time().start_paused(true).build().map_err(unusable)?;
-    runtime.block_on(play(Case { request_timeout, deadline, outage, patience }))
+    let case = Case { request_timeout, deadline, outage, patience };
+    let (verdict, log) = logged(|| block_on(play(case)));
+    verdict?;
+    ensure!(
+        log.contains("it is down"),
+        "outage": "log",
+        "{case:?}: the ledger's error is not logged"
+    );
+    Ok(())
 }
 
 async fn play(case: Case) -> Verdict {
@@ -87,6 +92,12 @@ async fn play(case: Case) -> Verdict {
     }
 
     let give_up_at = case.deadline + WAIT;
+    if case.outage + MARGIN < case.request_timeout {
+        sleep_until(store.start + Duration::from_millis(case.outage + MARGIN)).await;
+        let again = turn(&runner, &asked).await;
+        let is_stored = asked_in(&again).is_some_and(|(_, params)| round_of(params) == 1);
+        ensure!(is_stored, "outage": "retry", "{case:?}: once it is written, a retry gets {again}");
+    }
     let end = case.outage.max(give_up_at) + case.request_timeout + 2 * MARGIN;
     sleep_until(store.start + Duration::from_millis(end)).await;
     let (written, tried) = (store.written.get(), store.tried.load(Relaxed));
@@ -121,25 +132,7 @@ fn runner(case: Case, store: &Arc<Store>) -> Result<Runner, Violation> {
 
 /// The first call, or else the retry of what was `asked`, with a use of the tool.
 async fn turn(runner: &Runner, asked: &Value) -> Value {
-    let content = json!({ "type": "tool_use", "id": "a", "name": "count", "input": {} });
-    let reply = json!({ "role": "assistant", "model": "m", "content": content });
-    let keys = asked["inputRequests"].as_object().into_iter().flat_map(|it| it.keys());
-    let responses = Value::from_iter(keys.map(|key| (key.clone(), reply.clone()))).to_string();
-    let responses = Document::parse(&responses).ok().filter(|_| !asked.is_null());
-    let request = Request {
-        peer: Peer::with_tools(Revision::V2026_07_28),
-        principal: "",
-        tool: "run_loop",
-        arguments: Json::ABSENT,
-        responses: responses.as_ref().map_or(Json::ABSENT, Document::root),
-    };
-    let state = asked["requestState"].as_str();
-    let result = runner.turn(Task::new("go"), &request, state, pending()).await;
-    result.ok().and_then(|result| result.parse().ok()).unwrap_or_default()
-}
-
-fn unusable(error: impl ToString) -> Violation {
-    broken("refused-without-cause", "", error)
+    fixture::turn(runner, Task::new("go"), (asked, &using(0, &["count"])), pending()).await
 }
 
 impl Store {
