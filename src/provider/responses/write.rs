@@ -31,7 +31,8 @@ pub fn request(out: &mut String, model: &str, conversation: &Conversation<'_>) {
             continue;
         }
         // Some servers number their items anew in each response, and an id cannot come twice.
-        let is_new = parts.iter().filter_map(|part| part.extra("id")).all(|id| ids.insert(id));
+        let is_new =
+            parts.iter().filter_map(|part| part.extra("id")).all(|id| ids.insert(respelt(id)));
         for part in parts.iter().filter(|part| is_new || part.as_reasoning().is_none()) {
             input_item(next(out), part, if is_new { &part.extras } else { &[] });
         }
@@ -54,6 +55,12 @@ pub fn request(out: &mut String, model: &str, conversation: &Conversation<'_>) {
         out.raw(r#","temperature":"#).json(temperature);
     }
     out.raw("}");
+}
+
+/// The JSON text of an id, without the escapes that it does not need.
+fn respelt(id: &str) -> Text<'_> {
+    let value = id.contains('\\').then(|| id.parse::<serde_json::Value>().ok()).flatten();
+    value.map_or(id.into(), |value| value.to_string().into())
 }
 
 /// Gets an open array ready for its next element.
