@@ -119,7 +119,8 @@ fn link<'a>(before: &str, name: &str, after: &'a str) -> Option<(Link, &'a str)>
     if is_path || is_other && after_quote(after).starts_with(':') {
         return None;
     }
-    let closed = after_quote(after.strip_prefix("\x1b[0m").unwrap_or(after));
+    let uncoloured = ["\x1b[0m", r"\u001b[0m"].iter().find_map(|reset| after.strip_prefix(reset));
+    let closed = after_quote(uncoloured.unwrap_or(after));
     let closed = closed.strip_prefix(']').or_else(|| closed.strip_prefix("**")).unwrap_or(closed);
     if let Some(rest) = after_sign(closed) {
         if let Some(below) = on_next_line(rest) {
