@@ -16,7 +16,7 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use crate::credentials::HARMLESS;
+use crate::credentials::{HARMLESS, WRAPPERS};
 
 /// Texts with one secret, each beside what must become of it.
 fn examples() -> Vec<(String, String)> {
@@ -27,13 +27,6 @@ fn examples() -> Vec<(String, String)> {
     };
     shapes::known().into_iter().flat_map(of_shape).collect()
 }
-
-/// Text as it is, among other lines, and inside JSON.
-const WRAPPERS: [fn(&str) -> String; 3] = [
-    str::to_owned,
-    |text| format!("é first\r\n{text}\r\nlast é"),
-    |text| json!({ "out": format!("first\n{text}\nlast"), "n": 1 }).to_string(),
-];
 
 #[test]
 fn only_the_secret_goes() {
@@ -89,6 +82,13 @@ fn a_token_is_found_after_an_escape() {
         let clean = Redactor::default().redact(&format!("{before}{token}.")).into_owned();
         assert_eq!(clean, format!("{before}[redacted]."));
     }
+}
+
+#[test]
+fn a_coloured_name_is_found_inside_json() {
+    let [text, clean] = ["hunter2", "[redacted]"]
+        .map(|value| json!(format!("\x1b[32mDB_PASSWORD\x1b[0m={value}")).to_string());
+    assert_eq!(Redactor::default().redact(&text), clean);
 }
 
 #[test]

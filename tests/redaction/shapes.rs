@@ -23,6 +23,10 @@ pub fn missed() -> Vec<Shape> {
 }
 
 impl Shape {
+    pub fn around(&self, secret: &str) -> String {
+        self.place.replace('§', secret)
+    }
+
     /// Secrets of each form in turn.
     pub fn secrets(&self, count: usize, runner: &mut TestRunner) -> Vec<String> {
         let each = count.div_ceil(self.forms.len());

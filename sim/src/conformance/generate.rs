@@ -44,13 +44,6 @@ pub(super) fn transcript(choices: &mut Choices<'_>) -> String {
     if source.one_in(3) { source.result() } else { source.params() }.to_string()
 }
 
-/// Sampling params, and a result.
-#[cfg(feature = "cli")]
-pub(crate) fn exchange(choices: &mut Choices<'_>) -> [Value; 2] {
-    let mut source = Source(choices);
-    [source.params(), source.result()]
-}
-
 struct Source<'s, 'a>(&'s mut Choices<'a>);
 
 impl Source<'_, '_> {

@@ -36,8 +36,6 @@ mod search;
 
 use std::fmt;
 
-#[cfg(feature = "cli")]
-pub(crate) use generate::exchange;
 pub use generate::generate;
 pub use obstacles::obstacles;
 use samploop::{

@@ -9,6 +9,7 @@
 
 mod config;
 pub mod events;
+mod gate;
 pub mod mutate;
 pub mod parsers;
 mod payloads;

@@ -10,6 +10,11 @@ use crate::logs::{self, Event, Excerpt, Judged};
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
     log(bytes)?;
+    readers(bytes)
+}
+
+/// The library's part alone, without the harness's readers of logs.
+pub(super) fn readers(bytes: &[u8]) -> Verdict {
     let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
     json(text)?;
     config::policy(text)
@@ -53,8 +58,8 @@ fn log(bytes: &[u8]) -> Verdict {
 fn json(text: &str) -> Verdict {
     let mut quoted = String::new();
     quoted.string(text);
-    let read_back = serde_json::from_str(&quoted).is_ok_and(|read: String| read == text);
-    ensure!(read_back, "string-altered", "the text is written as {quoted}");
+    let is_same = serde_json::to_string(text).is_ok_and(|theirs| theirs == quoted);
+    ensure!(is_same, "string-altered", "the text is written as {quoted}");
 
     let (document, value) = (Document::parse(text), serde_json::from_str::<Value>(text));
     let (ours, theirs) = (document.as_ref().err(), value.as_ref().err());
@@ -72,11 +77,26 @@ fn json(text: &str) -> Verdict {
     ensure!(same && !line.contains(['\n', '\r']), "json-lossy", "on one line it is {line}");
     ensure!(root.to_value() == value, "json-content", "as a Value, it is {}", root.to_value());
     same_content(text, root, &value)?;
+    points(root, &value)?;
     // Near the limit on depth, a declaration has no room for the request around it.
     let tools = value["tools"]
         .as_array()
         .filter(|_| crate::judge::reference::provider::nests_within(text, 100));
     tools.map_or(Ok(()), |tools| config::catalog(tools))
+}
+
+/// The way to the innermost of the last values, which no twin of its key can hide.
+fn points(root: Json<'_>, value: &Value) -> Verdict {
+    let mut inner = root;
+    while let Some(last) = inner.items().chain(inner.members().map(|(_, member)| member)).last() {
+        inner = last;
+    }
+    for offset in [inner.offset(), span(inner).end - 1] {
+        let pointer = root.pointer_to(offset);
+        let is_right = value.pointer(&pointer) == Some(&inner.to_value());
+        ensure!(is_right, "json-pointer", "{inner:?} is said to be at {pointer:?}");
+    }
+    Ok(())
 }
 
 /// Whether every accessor of `json`, a value within `text`, tells what `value` does.
@@ -85,7 +105,8 @@ pub fn same_content(text: &str, json: Json<'_>, value: &Value) -> Verdict {
         Value::Null => json.kind() == Kind::Null,
         Value::Bool(truth) => json.kind() == Kind::Bool && json.is_true() == *truth,
         Value::Number(number) => {
-            let whole = number.as_i64().is_none_or(|number| json.as_i64() == Some(number));
+            let float = json.raw().parse().ok().filter(|it: &f64| it.fract() == 0.0);
+            let whole = json.as_i64() == number.as_i64().or(float.map(|it| it as i64));
             json.kind() == Kind::Number && json.to_value() == *value && whole
         }
         Value::String(string) => {

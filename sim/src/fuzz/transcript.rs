@@ -8,19 +8,19 @@
 //! | `protocolVersion`, `capabilities` | What is known of the client |
 //! | `strict` | Whether a small policy and small client limits apply |
 //! | `cut` | How many messages an earlier request has shown, and where trimming is tried |
+//! | `gaps` | The milliseconds between some requests to one gate |
 
 use std::{collections::BTreeSet, ops::Range, sync::LazyLock};
 
 use samploop::{
     Mode, Policy, Task,
-    admit::{self, Context, Finding, History, Level, Rule},
-    gate::{Approved, Decision, Gate, Limits, Model},
-    protocol::{Capabilities, Document, Json, Peer, Revision, RpcError},
+    admit::{self, Context, Finding, History, Rule},
+    protocol::{Capabilities, Document, Json, Peer, Revision, Stop},
 };
 use serde_json::Value;
 
 use super::{
-    Verdict, Violation,
+    Verdict, Violation, gate,
     mutate::span,
     reference::{self, Broken},
     violation::ensure,
@@ -46,11 +46,8 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
     let Ok(document) = Document::parse(text) else { return Ok(()) };
     let keys = ["params", "result", "protocolVersion", "capabilities", "strict", "cut"];
     let [params, result, version, capabilities, strict, cut] = document.root().fields(keys);
-    let context = Context {
-        revision: version.as_str().and_then(|name| Revision::parse(&name)),
-        capabilities: capabilities.exists().then(|| Capabilities::read(capabilities)),
-        policy: strict.is_true().then(|| &*STRICT),
-    };
+    let context =
+        Context { policy: strict.is_true().then(|| &*STRICT), ..known(version, capabilities)? };
     let (asked, answered) = (params.to_value(), result.to_value());
     let mode = match asked["toolChoice"]["mode"].as_str() {
         Some("none") => Mode::None,
@@ -67,68 +64,51 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
     wording::check(params, &findings, context.revision)?;
     seeds_a_run(params.get("messages"), cut.as_i64().unwrap_or(0) as usize)?;
     let of_reply = reference::reply(&answered, mode, context.revision);
-    agrees(result, &admit::reply(result, Mode::of(params), context.revision), &of_reply)?;
+    let replied = admit::reply(result, Mode::of(params), context.revision);
+    agrees(result, &replied, &of_reply)?;
+    wording::check(result, &replied, context.revision)?;
+    answered["stopReason"].as_str().map_or(Ok(()), means)?;
     if let Some(cut) = cut.as_i64().and_then(|cut| cut.try_into().ok()) {
         in_two_steps(text, params, cut, &context, &findings)?;
     }
 
-    let Some(Peer { revision, capabilities }) = peer else {
-        return Ok(());
+    let Some(peer) = peer else { return Ok(()) };
+    let request = gate::Message { json: params, value: &asked, broken: &of_request };
+    let reply = gate::Message { json: result, value: &answered, broken: &of_reply };
+    gate::check(document.root(), peer, request, reply)
+}
+
+/// What a client's `version` and `capabilities` say, which the library has to read alike.
+fn known(version: Json<'_>, capabilities: Json<'_>) -> Result<Context<'static>, Violation> {
+    let (name, declared) = (version.to_value(), capabilities.to_value());
+    let has = |pointer| declared.pointer(pointer).is_some_and(Value::is_object);
+    let expected = Capabilities {
+        sampling: has("/sampling"),
+        tools: has("/sampling/tools"),
+        context: has("/sampling/context"),
+        elicitation: has("/elicitation/form") || has("/elicitation") && !has("/elicitation/url"),
     };
-    let mut limits = Limits::default();
-    ensure!(reference::defaults::are_default(&limits), "gate-defaults", "they are {limits:?}");
-    limits.capabilities = capabilities;
-    if strict.is_true() {
-        (limits.allowed_tools, limits.max_tokens, limits.max_rounds) =
-            (Some(vec!["sum".into()]), 100, 2);
-    }
-    limits.models =
-        [("small", 0.9, 0.5, 0.1), ("small-fast", 0.4, 1.0, 0.2), ("large", 0.1, 0.3, 0.8)]
-            .map(|(name, cheapness, speed, intelligence)| Model {
-                cheapness,
-                speed,
-                intelligence,
-                ..Model::named(name)
-            })
-            .into();
-    let expected = reference::gate(&asked, &of_request, &limits);
-    let proposal = Gate::new("server", limits.clone()).admit(params, revision, 0);
-    let approved = proposal.and_then(|proposal| proposal.decide(Decision::Approve));
-    same_verdict("request", approved.as_ref().err(), expected.as_ref().err().copied())?;
-    let blocker = of_request.iter().find(|(_, level)| *level == Level::Must);
-    if let Some(((rule, _), refusal)) = blocker.zip(approved.as_ref().err()) {
-        ensure!(refusal.message.contains(rule.code()), "misworded": rule, "the gate says: {refusal}");
-    }
-    as_an_edit([params, result], revision, &limits, approved.as_ref().ok().map(Approved::params))?;
-    let (Ok(approved), Ok(expected)) = (approved, expected) else { return Ok(()) };
-    let (sampled, shown) = (approved.params(), approved.request());
-    let tokens = (asked["maxTokens"].as_f64().unwrap_or(0.0) as u64).min(limits.max_tokens);
-    let described =
-        (shown.server(), shown.params(), shown.mode(), shown.max_tokens(), shown.model());
-    let truth = ("server", sampled, mode, tokens, reference::model(&asked, &limits.models));
-    ensure!(
-        described == truth,
-        "gate-shows",
-        "the approver sees {described:?}\ninstead of {truth:?}"
-    );
-    let faithful = match &expected {
-        Some(expected) => {
-            serde_json::from_str(sampled).is_ok_and(|sampled: Value| sampled == *expected)
-        }
-        None => sampled == params.raw(),
-    };
-    ensure!(
-        faithful,
-        "gate-rewrite",
-        "the gate would sample {sampled}\ninstead of {}",
-        expected.unwrap_or(asked)
-    );
-    let expected = reference::review(&answered, &of_reply, shown.limits());
-    same_verdict("reply", approved.review(result).as_ref().err(), expected.err())?;
-    // A reviewer's edit is held to the same rules as the model's own reply.
-    let released = approved.release("{}".into(), Decision::Edit(result.raw().into()));
-    same_verdict("edited reply", released.as_ref().err(), expected.err())?;
-    ensure!(released.iter().all(|sent| sent == result.raw()), "gate-edit", "{released:?} is sent");
+    let names = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
+    let age = names.iter().position(|known| name == *known);
+    let meta = serde_json::json!({
+        "io.modelcontextprotocol/protocolVersion": name,
+        "io.modelcontextprotocol/clientCapabilities": declared,
+    });
+    let peer = Document::parse(&meta.to_string()).ok().and_then(|it| Peer::from_meta(it.root()));
+    let read = peer.map(|it| {
+        (it.revision.name(), it.revision.is_stateless(), it.accepts_tools(), it.capabilities)
+    });
+    let truth = age.map(|age| (names[age], age == 4, age >= 3 && expected.tools, expected));
+    ensure!(read == truth, "misread": "peer", "{meta} is read as {peer:?}");
+    let (revision, capabilities) =
+        (peer.map(|it| it.revision), capabilities.exists().then_some(expected));
+    Ok(Context { revision, capabilities, policy: None })
+}
+
+fn means(word: &str) -> Verdict {
+    let (read, expected) = (Stop::of(word), reference::stop::meaning(word));
+    let name = read.map(|stop| format!("{stop:?}").to_lowercase());
+    ensure!(name == expected.map(str::to_lowercase), "misread": "stop", "{word:?} is read as {read:?}");
     Ok(())
 }
 
@@ -146,35 +126,6 @@ fn seeds_a_run(messages: Json<'_>, cut: usize) -> Verdict {
         "it breaks {broken:?}, yet {task:?}"
     );
     task.map_or(Ok(()), |task| super::trimming::check(&task, messages, cut))
-}
-
-/// As a user's edit of another request, `params` fare as they do alone. The `result` is held to
-/// that request's mode, and may not use a tool that the edit took away.
-fn as_an_edit(
-    [params, result]: [Json<'_>; 2],
-    revision: Revision,
-    limits: &Limits,
-    alone: Option<&str>,
-) -> Verdict {
-    let original =
-        r#"{"maxTokens":1,"messages":[],"tools":[{"name":"sum","inputSchema":{"type":"object"}}]}"#;
-    let Ok(original) = Document::parse(original) else { return Ok(()) };
-    let mut gate = Gate::new("server", limits.clone());
-    let Ok(proposal) = gate.admit(original.root(), revision, 0) else { return Ok(()) };
-    let edited = proposal.decide(Decision::Edit(params.raw().into()));
-    let sampled = edited.as_ref().ok().map(Approved::params);
-    ensure!(sampled == alone, "gate-edit", "{edited:?}\ninstead of {alone:?}");
-    let Ok(edited) = edited else { return Ok(()) };
-
-    let (asked, answered) = (params.to_value(), result.to_value());
-    let is_sum = |tool: &Value| tool["name"] == "sum";
-    let kept = asked["toolChoice"]["mode"] != "none"
-        && asked["tools"].as_array().is_some_and(|tools| tools.iter().any(is_sum));
-    let used = reference::blocks(&answered).iter().any(|it| it["type"] == "tool_use" && is_sum(it));
-    let broken = reference::reply(&answered, Mode::Auto, Some(revision));
-    let expected = reference::review(&answered, &broken, limits).err();
-    let expected = expected.or((used && !kept).then_some(RpcError::DENIED));
-    same_verdict("reply to an edit", edited.review(result).as_ref().err(), expected)
 }
 
 /// Whether `findings` about `message` are in order, and name exactly the `expected` rules and levels.
@@ -260,12 +211,6 @@ pub fn in_two_steps(
             Err(crate::fuzz::broken("incremental-differs", rule, explanation))
         }
     }
-}
-
-fn same_verdict(what: &str, refusal: Option<&RpcError>, expected: Option<i32>) -> Verdict {
-    let agree = refusal.map(|error| error.code) == expected;
-    ensure!(agree, "gate-verdict": what, "the gate's refusal of the {what} is {refusal:?}; its code should be {expected:?}");
-    Ok(())
 }
 
 pub(super) fn is_shadowed(value: Json<'_>, offset: usize) -> bool {

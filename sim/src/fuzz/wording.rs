@@ -2,9 +2,8 @@
 
 use samploop::{
     admit::{Finding, Rule},
-    protocol::{Json, Revision},
+    protocol::{Json, Kind, Revision},
 };
-use serde_json::Value;
 
 use super::{Verdict, violation::ensure};
 
@@ -15,13 +14,13 @@ pub(super) fn check(
 ) -> Verdict {
     for finding in findings {
         let (value, words) = (at(message, finding.offset), &finding.message);
-        let kind = match value.to_value() {
-            Value::Null => "null",
-            Value::Bool(_) => "a boolean",
-            Value::Number(_) => "a number",
-            Value::String(_) => "a string",
-            Value::Array(_) => "an array",
-            Value::Object(_) => "an object",
+        let kind = match value.kind() {
+            Kind::Absent | Kind::Null => "null",
+            Kind::Bool => "a boolean",
+            Kind::Number => "a number",
+            Kind::String => "a string",
+            Kind::Array => "an array",
+            Kind::Object => "an object",
         };
         let culprit = match finding.rule {
             Rule::ProtocolVersion => revision.map_or("", Revision::name),
@@ -36,7 +35,34 @@ pub(super) fn check(
         let holds = words.split_once("; this is ").is_none_or(|(_, said)| said == kind)
             && *words != format!("{key} must be {kind}")
             && (words.contains(culprit) || culprit.len() > 60);
+        // A mistyped value may be a credential. Only an unknown type is quoted.
+        let is_mistyped =
+            finding.rule == Rule::MalformedMessage && key != "type" && kind == "a string";
+        let tells = is_mistyped && value.raw().len() > 8 && words.contains(value.raw());
+        let holds = holds && !tells && words.chars().count() < 200;
         ensure!(holds || !value.exists(), "misworded": finding.rule, "of {value:?} it says: {words}");
+        let is_placed = match finding.rule {
+            Rule::WrongRole => key == "role",
+            Rule::DuplicateToolUseId | Rule::EmptyToolUseId | Rule::ReusedToolUseId => key == "id",
+            Rule::MixedToolResult => {
+                pointer.contains("/content/") && !value.get("type").is("tool_result")
+            }
+            Rule::MissingToolResult => value.get("type").is("tool_use"),
+            Rule::UnexpectedToolResult | Rule::DuplicateToolResult | Rule::ResultBudget => {
+                value.get("type").is("tool_result")
+            }
+            Rule::MissingToolsCapability => key == "tools" || key == "toolChoice",
+            Rule::ContextWithoutCapability => key == "includeContext",
+            Rule::TokenBudget => key == "maxTokens",
+            Rule::DepthBudget => key == "samploop~1depth",
+            Rule::ToolUseUnderNone => key == "content",
+            Rule::ToolStopWithoutUse => key == "stopReason",
+            Rule::SensitiveData => kind == "a string" || !value.exists(),
+            _ => true,
+        };
+        ensure!(is_placed, "finding-misplaced": finding.rule, "it points at {pointer:?}");
+        let code = finding.rule.code();
+        ensure!(Rule::from_code(code) == Some(finding.rule), "misworded": code, "it has no rule");
     }
     Ok(())
 }

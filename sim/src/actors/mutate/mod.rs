@@ -7,6 +7,7 @@ mod words;
 
 use samploop::protocol::{Document, Json, Kind};
 use tree::{Edit, Part, Site, span};
+pub(crate) use words::ODD;
 
 /// A source of choices: given a label and a number of options, at least 1, it returns one's index.
 pub type Pick<'a> = dyn FnMut(&'static str, usize) -> usize + 'a;
@@ -136,7 +137,7 @@ fn edits(mutation: Mutation, text: &str, root: Json<'_>, pick: &mut Pick<'_>) ->
             vec![tree::set(object, key, value)]
         }
         Mutation::Mistype => {
-            vec![choose("value", &sites, pick)?.replace(*choose("type", words::ODD, pick)?)]
+            vec![choose("value", &sites, pick)?.replace(*choose("type", ODD, pick)?)]
         }
         Mutation::Wrap => {
             let content = |site: &Site<'_>| site.key.is("content");

@@ -1,6 +1,7 @@
-//! Reads one JSON text as everything that an adapter could be given.
+//! Reads one JSON text as whatever it could be to an adapter.
 
 mod formats;
+mod outgoing;
 mod request;
 mod response;
 mod stream;
@@ -8,81 +9,63 @@ mod stream;
 use samploop::{
     admit::{self, Context, Rule},
     protocol::{Document, Json},
-    provider::{Api, Error, Outgoing},
+    provider::Api,
 };
 
 use super::{Verdict, violation::ensure};
 use crate::{conformance, formats::Format};
 
 pub(super) fn check(bytes: &[u8]) -> Verdict {
-    let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
-    conformance::check_built_in(text)?;
-    let document = Document::parse(text);
+    adapters(bytes)?;
+    let document = str::from_utf8(bytes).ok().and_then(|text| Document::parse(text).ok());
     let root = document.as_ref().map_or(Json::ABSENT, Document::root);
-    for api in Api::ALL {
-        translated(api, root)?;
-        request::read(api, root)?;
-        response::read(api, text)?;
-        response::written(api, root)?;
-    }
-    Format::ALL.into_iter().try_for_each(|format| formats::judge(format, root))
+    let mut formats = Format::ALL.into_iter().filter(|_| may_be_request(root));
+    formats.try_for_each(|format| formats::judge(format, root))
 }
 
-/// Admitted `params` are refused for a reason that holds, or else the body shows its format.
-fn translated(api: Api, params: Json<'_>) -> Verdict {
-    let findings = admit::request(params, &Context::default());
-    if findings.iter().any(|finding| finding.rule != Rule::ReusedToolUseId) {
-        return Ok(());
-    }
-    let obstacles = conformance::obstacles(api, params);
-    let (format, url, ceiling) = match api {
-        Api::Anthropic => (api, "/v1/messages", "max_tokens"),
-        Api::OpenAi => (api, "/v1/chat/completions", "max_completion_tokens"),
-        Api::Compatible => (Api::OpenAi, "/v1/chat/completions", "max_tokens"),
-        Api::Responses => (api, "/v1/responses", "max_output_tokens"),
-    };
-    for model in ["claude-x", "gpt-x"] {
-        let body = match Outgoing::new(api, model, params) {
-            Ok(outgoing) if obstacles.is_empty() => outgoing.body,
-            Err(Error::Unsupported { what, .. }) if obstacles.contains(&what) => return Ok(()),
-            other => {
-                let explanation = format_args!("the obstacles are {obstacles:?}, yet {other:?}");
-                return Err(crate::fuzz::broken("obstacle", api, explanation));
-            }
+/// The library's part alone, without the further formats of the harness.
+pub(super) fn adapters(bytes: &[u8]) -> Verdict {
+    let Ok(text) = str::from_utf8(bytes) else { return Ok(()) };
+    let document = Document::parse(text);
+    let root = document.as_ref().map_or(Json::ABSENT, Document::root);
+    let findings = admit::request(root, &Context::default());
+    let is_admitted = findings.iter().all(|finding| finding.rule == Rule::ReusedToolUseId);
+    let seen = Api::of(root).filter(|_| is_admitted);
+    ensure!(seen.is_none(), "wrong-format", "sampling params are taken for {seen:?}");
+    let (value, is_sampling) = (root.to_value(), has(root, ["maxTokens", "role"]));
+    for api in Api::ALL {
+        if is_sampling {
+            conformance::check(&api, text)?;
+            response::written(api, root)?;
+        }
+        if is_admitted {
+            outgoing::check(api, root)?;
+        }
+        let (own, other) =
+            if api == Api::Responses { ("input", "messages") } else { ("messages", "input") };
+        if may_be_request(root) && (has(root, [own]) || !has(root, [other])) {
+            request::read(api, root, &value)?;
+        }
+        let own = match api {
+            Api::Anthropic => "role",
+            Api::Responses => "output",
+            _ => "choices",
         };
-        let document = Document::parse(&body);
-        let root = document.as_ref().map_or(Json::ABSENT, Document::root);
-        ensure!(root.get(ceiling).exists(), "miswritten": api, "there is no {ceiling} in {body}");
-        let is_kept = api == Api::Anthropic && root.get("messages").items().any(has_blank_text);
-        ensure!(!is_kept, "miswritten": api, "blank text is not left out of {body}");
-        let marks = ["tools", "system", "stop", "stop_sequences", "max_completion_tokens", "input"];
-        let marked = |message: Json<'_>| {
-            let mut kinds = message.get("content").items().map(|block| block.get("type"));
-            message.get("tool_calls").exists()
-                || kinds.any(|kind| ["tool_use", "image", "image_url"].iter().any(|it| kind.is(it)))
-        };
-        let shows = root.fields(marks).iter().any(|field| field.exists())
-            || root.get("messages").items().any(marked);
-        let by_name = if model == "claude-x" { Api::Anthropic } else { Api::OpenAi };
-        let seen = Api::of(root);
-        ensure!(seen == Some(if shows { format } else { by_name }), "wrong-format": api, "{body} is taken for {seen:?}");
+        if !has(root, ["messages", "input", "contents"]) && (has(root, [own]) || !is_reply(root)) {
+            response::read(api, text, &value)?;
+        }
     }
-    ensure!(
-        Api::of(params).is_none(),
-        "wrong-format",
-        "sampling params are taken for a provider's"
-    );
-    let served = Api::at(url);
-    ensure!(served == Some(format), "wrong-format": api, "{url} is taken for {served:?}");
     Ok(())
 }
 
-/// In the content of a message, or in that of a result in it.
-fn has_blank_text(holder: Json<'_>) -> bool {
-    holder.get("content").items().any(|block| match block.get("type") {
-        kind if kind.is("text") => {
-            block.get("text").as_str().is_some_and(|it| it.trim().is_empty())
-        }
-        kind => kind.is("tool_result") && has_blank_text(block),
-    })
+fn has<const N: usize>(value: Json<'_>, keys: [&str; N]) -> bool {
+    value.fields(keys).iter().any(|field| field.exists())
+}
+
+fn is_reply(value: Json<'_>) -> bool {
+    has(value, ["role", "output", "choices"]) && !has(value, ["messages", "input", "contents"])
+}
+
+fn may_be_request(value: Json<'_>) -> bool {
+    !is_reply(value) && (has(value, ["model"]) || !has(value, ["maxTokens", "error"]))
 }

@@ -2,38 +2,44 @@
 
 use samploop::{
     admit::{Context, Level, Rule},
-    protocol::Json,
+    protocol::{Document, Json},
     provider::{Api, Incoming},
 };
 use serde_json::{Value, json};
 
 use crate::fuzz::{
-    Verdict,
+    Verdict, broken,
     reference::{self, Broken},
     violation::ensure,
     wording,
 };
 
-pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
-    let (incoming, sent) = (Incoming::read(api, body), body.to_value());
+pub(super) fn read(api: Api, body: Json<'_>, sent: &Value) -> Verdict {
+    let incoming = Incoming::read(api, body);
     let findings = &incoming.findings;
+    let read = Document::parse(&incoming.params).map_err(|error| broken("not-json", api, error))?;
+    let is_sorted = findings.is_sorted_by_key(|finding| finding.rule);
+    ensure!(is_sorted, "findings-out-of-order", "{findings:?}");
+    if api == Api::OpenAi || api == Api::Responses {
+        recognised(body, sent)?;
+    }
     // Only the format's own findings point at the very value.
     let own =
         findings.iter().filter(|it| it.rule == Rule::MalformedMessage && !it.message.contains(';'));
     wording::check(body, &own.cloned().collect::<Vec<_>>(), None)?;
-    let params = reference::provider::params(api, &sent)
+    let params = reference::provider::params(api, sent)
         .filter(|_| reference::provider::nests_within(body.raw(), 122));
     let Some(params) = params else {
         let refused = findings.iter().any(|finding| finding.level == Level::Must);
         ensure!(refused, "false-pass": api, "the reference model refuses this request");
         return Ok(());
     };
-    let same = incoming.params.parse().is_ok_and(|read: Value| read == params);
+    let same = read.root().to_value() == params;
     ensure!(same, "misread": api, "it is read as {}\ninstead of {params}", incoming.params);
 
     let found: Broken = findings.iter().map(|finding| (finding.rule, finding.level)).collect();
     let mut expected = balance(api, &params["messages"]);
-    if reference::provider::is_stored(api, &sent) {
+    if reference::provider::is_stored(api, sent) {
         expected.retain(|(rule, _)| *rule != Rule::UnexpectedToolResult);
     }
     ensure!(found == expected, "agent-verdict": api, "{findings:?}\ninstead of {expected:?}");
@@ -52,6 +58,14 @@ pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
         ensure!(placed, "finding-misplaced": finding.rule, "it points at {place}");
     }
 
+    let blocks = read.root().get("messages").items().flat_map(|it| it.get("content").items());
+    if let Some(call) = blocks.filter(|block| block.get("type").is("tool_use")).last() {
+        let place =
+            sent.pointer(&body.pointer_to(incoming.origin(call.offset()))).unwrap_or_default();
+        let placed = ["id", "call_id"].iter().any(|key| place[key] == call.get("id").to_value());
+        ensure!(placed, "finding-misplaced": "origin", "{call:?} is said to come from {place}");
+    }
+
     let serial = sent["parallel_tool_calls"] == false
         || sent["tool_choice"]["disable_parallel_tool_use"] == true;
     let read = (Some(&*incoming.model), incoming.stream, incoming.parallel);
@@ -62,6 +76,21 @@ pub(super) fn read(api: Api, body: Json<'_>) -> Verdict {
     let hosted = api == Api::OpenAi && !reference::provider::is_by_openai(model);
     let rules = api.for_model(model);
     ensure!(rules == if hosted { Api::Compatible } else { api }, "wrong-format": api, "{model} gets the rules of {rules}");
+    Ok(())
+}
+
+fn recognised(body: Json<'_>, sent: &Value) -> Verdict {
+    let (input, seen) = (&sent["input"], Api::of(body));
+    let is_input =
+        input.is_string() || input.as_array().is_some_and(|it| it.iter().all(Value::is_object));
+    let expected = match sent["model"].as_str().filter(|_| sent.get("maxTokens").is_none()) {
+        None => None,
+        Some(_) if sent.get("messages").is_some() => reference::provider::plainly_of(sent).or(seen),
+        Some(model) => {
+            (is_input && reference::provider::is_for_chat(model)).then_some(Api::Responses)
+        }
+    };
+    ensure!(seen == expected, "wrong-format", "it is taken for {seen:?}, not {expected:?}");
     Ok(())
 }
 

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// It has used one id, in place of `a`.
-const ASKED: &str = r#"{"maxTokens":16,"messages":[
+const ASKED: &str = r#"{"maxTokens":16,"stopSequences":STOPS,"messages":[
     {"role":"assistant","content":{"type":"tool_use","id":"a","name":"sum","input":{}}},
     {"role":"user","content":{"type":"tool_result","toolUseId":"a","content":[]}}]}"#;
 
@@ -29,14 +29,15 @@ fn parsed(text: &str) -> Result<Document<'_>, Violation> {
 }
 
 /// The history has used `a`, or the id of the response's last call, which may have a twin.
-pub(super) fn read(api: Api, body: &str) -> Verdict {
-    read_after("a", api, body)?;
-    last_id(api, body).map_or(Ok(()), |id| read_after(&id, api, body))
+pub(super) fn read(api: Api, body: &str, sent: &Value) -> Verdict {
+    read_after("a", api, body, sent)?;
+    last_id(api, body).map_or(Ok(()), |id| read_after(&id, api, body, sent))
 }
 
-fn read_after(used: &str, api: Api, body: &str) -> Verdict {
-    let sent: Value = body.parse().unwrap_or_default();
-    let asked = ASKED.replace(r#""a""#, &Value::from(used).to_string());
+fn read_after(used: &str, api: Api, body: &str, sent: &Value) -> Verdict {
+    let stops = &["", "Q:", "END"][usize::from(api == Api::Anthropic)..];
+    let asked =
+        ASKED.replace("STOPS", &format!("{stops:?}")).replace(r#""a""#, &format!("{used:?}"));
     let response = Response {
         status: sent["status"].as_u64().map_or(200, |status| status as u16),
         retry_after: sent["retry-after"].as_str(),
@@ -45,19 +46,23 @@ fn read_after(used: &str, api: Api, body: &str) -> Verdict {
     };
     let outcome = Outgoing::new(api, "asked", parsed(&asked)?.root())
         .and_then(|outgoing| outgoing.outcome(&response));
+    let has_break = outcome.as_ref().is_ok_and(|reply| reply.result.contains(['\n', '\r']));
+    ensure!(!has_break, "misread": "lines", "{outcome:?} is not on one line");
     let read = outcome
         .map(|reply| (reply.result.parse().unwrap_or_default(), reply.usage))
         .map_err(|error| error.failure());
-    let mut expected = reference::provider::outcome(api, "asked", &response);
+    let mut expected = reference::provider::outcome(api, "asked", stops, &response);
     if let (Ok((read, _)), Ok((expected, _))) = (&read, &mut expected) {
         take_new_ids(expected, read, used);
     }
     ensure!(read == expected, "misread": api, "it is read as {read:?}\ninstead of {expected:?}");
 
-    let error = reference::provider::error_in(&sent);
+    let error = reference::provider::error_in(sent);
     let (message, words) = (response.message(), error.as_str().or(error["message"].as_str()));
     ensure!(message.as_deref() == words, "misread": "message", "{message:?} instead of {words:?}");
     let Some(words) = words else { return Ok(()) };
+    let shown = format!("{response:?}");
+    ensure!(!shown.contains("message"), "key-leaks", "a response shows as {shown}");
     let written = api.error_body(response.status, words);
     let expected = reference::provider::error_body(api, response.status, words);
     ensure!(written.parse().is_ok_and(|it: Value| it == expected), "miswritten": api, "{written}\ninstead of {expected}");
@@ -66,7 +71,8 @@ fn read_after(used: &str, api: Api, body: &str) -> Verdict {
 
 /// Only one that every provider allows, so that the request keeps it.
 fn last_id(api: Api, body: &str) -> Option<String> {
-    let (result, _) = reference::provider::outcome(api, "asked", &Response::new(200, body)).ok()?;
+    let (result, _) =
+        reference::provider::outcome(api, "asked", &[], &Response::new(200, body)).ok()?;
     let id = reference::blocks(&result).iter().rev().find_map(|block| block["id"].as_str())?;
     let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     (is_plain && (1..=40).contains(&id.len())).then(|| id.into())
@@ -97,18 +103,17 @@ pub(super) fn written(api: Api, result: Json<'_>) -> Verdict {
         return Ok(());
     }
     let usage = Usage { input_tokens: 3, output_tokens: 4 };
-    let respond = |stream: bool, kind: &str| {
-        let body = json!({
-            "model": "m", "max_tokens": 9, "messages": [{ "role": "user", "content": "Go." }],
-            "input": "Go.",
-            "stream": stream, "stream_options": { "include_usage": true },
-        });
-        let incoming = Incoming::read(api, parsed(&body.to_string())?.root());
+    let respond = |stream: bool, counts: bool, kind: &str| {
+        let body = format!(
+            r#"{{"model":"m","max_tokens":9,"messages":[{{"role":"user","content":"Go."}}],"input":"Go.",
+            "stream":{stream},"stream_options":{{"include_usage":{counts}}}}}"#
+        );
+        let incoming = Incoming::read(api, parsed(&body)?.root());
         ensure!(incoming.content_type() == kind, "miswritten": api, "it is not sent as {kind}");
         Ok(incoming.respond(result, usage))
     };
     let (plain, streamed) =
-        (respond(false, "application/json")?, respond(true, "text/event-stream")?);
+        (respond(false, true, "application/json")?, respond(true, true, "text/event-stream")?);
     let (unsupported, malformed) = grounds(api, result)?;
     let justified = match &plain {
         Ok(_) => unsupported.is_empty() && !malformed,
@@ -128,6 +133,11 @@ pub(super) fn written(api: Api, result: Json<'_>) -> Verdict {
         _ => json!({ "prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7 }),
     };
     ensure!(whole["usage"] == counted, "miswritten": api, "the usage is wrong in {plain}");
+    says_why(api, result, &whole)?;
+    if api == Api::OpenAi {
+        let bare = respond(true, false, "text/event-stream")?.unwrap_or_default();
+        ensure!(!bare.contains(r#""choices":[],"usage""#), "miswritten": api, "usage is not asked for in {bare}");
+    }
     let same = match api {
         Api::Anthropic => {
             let said = result.to_value();
@@ -150,6 +160,32 @@ pub(super) fn written(api: Api, result: Json<'_>) -> Verdict {
         _ => stream::openai(&streamed),
     } == Some(whole);
     ensure!(same, "stream-differs": api, "{streamed}\ndoes not add up to {plain}");
+    Ok(())
+}
+
+/// The `response` names the model, and the stop reason in the provider's own word.
+fn says_why(api: Api, result: Json<'_>, response: &Value) -> Verdict {
+    let has_call = result.get("content").one_or_many().any(|it| it.get("type").is("tool_use"));
+    let usual = if has_call { "tool_use" } else { "end_turn" };
+    let word = result.get("stopReason").as_str().unwrap_or(usual.into());
+    let [anthropic, chat, cause] = match reference::stop::meaning(&word) {
+        Some("endTurn") => ["end_turn", "stop", ""],
+        Some("stopSequence") => ["stop_sequence", "stop", ""],
+        Some("toolUse") => ["tool_use", "tool_calls", ""],
+        Some("maxTokens") => ["max_tokens", "length", "max_output_tokens"],
+        Some("refusal") => ["refusal", "content_filter", "content_filter"],
+        _ => [&word, "", ""],
+    };
+    let is_right = match api {
+        Api::Anthropic => response["stop_reason"] == anthropic,
+        Api::Responses if cause.is_empty() => response["status"] == "completed",
+        Api::Responses => {
+            response["status"] == "incomplete" && response["incomplete_details"]["reason"] == cause
+        }
+        _ => response["choices"][0]["finish_reason"] == chat,
+    };
+    let is_named = response["model"] == result.get("model").to_value();
+    ensure!(is_right && is_named, "miswritten": api, "{result:?} is sent as {response}");
     Ok(())
 }
 

@@ -79,13 +79,15 @@ fn add_call(calls: &mut Value, mut piece: Value) -> Option<()> {
 /// The last event holds the whole response, which the events before it have to add up to.
 pub(super) fn responses(stream: &str) -> Option<Value> {
     let (mut items, mut written, mut last) = (Vec::new(), json!(""), None);
+    let mut open = Value::Null;
     for (number, event) in stream.split_terminator("\n\n").enumerate() {
         let (name, data) = event.strip_prefix("event: ")?.split_once("\ndata: ")?;
         let data = data.parse().ok().filter(|data: &Value| data["type"] == name)?;
         let is_in_place = data["output_index"].is_null() || data["output_index"] == items.len();
         (data["sequence_number"] == number && is_in_place).then_some(())?;
+        (data["item_id"].is_null() || data["item_id"] == open).then_some(())?;
         match name.strip_prefix("response.")? {
-            "output_item.added" => written = json!(""),
+            "output_item.added" => (written, open) = (json!(""), data["item"]["id"].clone()),
             "output_item.done" => {
                 let item = &data["item"];
                 let whole = match item["type"].as_str()? {
@@ -96,7 +98,14 @@ pub(super) fn responses(stream: &str) -> Option<Value> {
                 (written == whole.as_str().unwrap_or_default()).then_some(())?;
                 items.push(item.clone());
             }
-            "completed" | "incomplete" => last = Some(data["response"].clone()),
+            end @ ("completed" | "incomplete") => {
+                last = Some(data["response"].clone()).filter(|response| response["status"] == end);
+            }
+            name if name.ends_with(".done") => {
+                [&data["text"], &data["arguments"], &data["part"]["text"]]
+                    .contains(&&written)
+                    .then_some(())?;
+            }
             name if name.ends_with(".delta") => append(&mut written, &data["delta"])?,
             _ => {}
         }

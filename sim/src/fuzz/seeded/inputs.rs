@@ -1,35 +1,31 @@
 //! Inputs for the fuzz targets, made from choices alone.
 
-use samploop::{
-    Budget,
-    machine::Usage,
-    protocol::Document,
-    provider::{Api, Incoming, Outgoing},
-};
+use std::ops::Range;
+
+use samploop::{Budget, protocol::Document};
 use serde_json::{Value, json};
 
-use super::{parts, stored};
+use super::{grammar, parts, stored};
 use crate::{
-    actors::mutate::{tree, with_more_fields},
-    conformance,
+    actors::mutate::{ODD, tree, with_more_fields},
     engine::choice::Choices,
-    fuzz::{
-        Input, MACHINE, PARSERS, PROVIDER, STATE, TRANSCRIPT, Target, mutate, reference, repeat,
-    },
+    fuzz::{Input, MACHINE, STATE, TRANSCRIPT, Target, mutate, reference, repeat},
     mark::Mark,
 };
 
-const MENU: [(Mark, u32); 11] = [
-    (Mark::OddTranscript, 14),
-    (Mark::OddTranslation, 3),
+const MENU: [(Mark, u32); 13] = [
+    (Mark::OddTranscript, 11),
+    (Mark::OddTranslation, 20),
     (Mark::OddJson, 3),
     (Mark::OddPolicy, 1),
     (Mark::OddEvents, 4),
     (Mark::DamagedState, 1),
-    (Mark::StoredInput, 18),
+    (Mark::StoredInput, 7),
     (Mark::OddCatalog, 1),
+    (Mark::OddUse, 10),
     (Mark::OddSecret, 4),
-    (Mark::OddResponse, 2),
+    (Mark::OddResponse, 3),
+    (Mark::DroppedFuture, 3),
     (Mark::LongOutage, 1),
 ];
 
@@ -63,16 +59,22 @@ const FRAGMENTS: [&str; 24] = [
 
 pub(super) fn choose(choices: &mut Choices<'_>) -> Option<(Target, Vec<u8>)> {
     Some(match choices.fault("input", 40, &MENU)? {
-        Mark::OddTranscript => (TRANSCRIPT, transcript(choices).into()),
-        Mark::OddTranslation => (PROVIDER, translation(choices).into()),
-        Mark::OddJson => (PARSERS, damaged_json(choices).into()),
-        Mark::OddPolicy => (PARSERS, policy(choices).into()),
+        Mark::OddTranscript => (TRANSCRIPT, message(choices, "Transcript").into()),
+        Mark::OddTranslation => {
+            let rule =
+                ["Params", "Reply", "Request", "Response"][choices.pick("form", &[4, 1, 5, 4])];
+            (parts::ADAPTERS, message(choices, rule).into())
+        }
+        Mark::OddJson => (parts::READERS, damaged_json(choices).into()),
+        Mark::OddPolicy => (parts::READERS, policy(choices).into()),
         Mark::OddEvents => (MACHINE, bytes(choices)),
         Mark::DamagedState => (STATE, bytes(choices)),
         Mark::StoredInput => from_corpus(choices),
         Mark::OddCatalog => (parts::CATALOG, even_bytes(choices)),
+        Mark::OddUse => (parts::USE, even_bytes(choices)),
         Mark::OddSecret => (parts::REDACTION, even_bytes(choices)),
         Mark::OddResponse => (parts::ENDPOINT, even_bytes(choices)),
+        Mark::DroppedFuture => (parts::RUNNER, even_bytes(choices)),
         _ => (parts::OUTAGE, even_bytes(choices)),
     })
 }
@@ -92,9 +94,6 @@ fn mutated(choices: &mut Choices<'_>, mut json: String) -> String {
     if choices.chance("optional fields", 25) {
         json = with_more_fields(&json, &mut |label, count| choices.below(label, count))
             .unwrap_or(json);
-    }
-    if choices.chance("other stop reason", 20) {
-        json = with_stop_reason(choices, &json).unwrap_or(json);
     }
     for _ in 0..choices.pick("mutations", &[1, 4, 3, 2]) {
         choices.row("mutation", 0);
@@ -118,7 +117,7 @@ fn with_stop_reason(choices: &mut Choices<'_>, json: &str) -> Option<String> {
     let word = words[choices.vary("stop reason", words.len())];
     let word = match choices.vary("spelling", 4) {
         0 | 1 => word.to_owned(),
-        2 => word.replace('_', "-"),
+        2 => word.replace('_', choices.one_of("separator", ["-", " ", ".", ""])),
         _ => {
             choices.one_of("enum", ["FinishReason.", "StopReason."]).to_owned()
                 + &word.to_uppercase()
@@ -127,55 +126,49 @@ fn with_stop_reason(choices: &mut Choices<'_>, json: &str) -> Option<String> {
     tree::apply(json, vec![site.replace(json!(word).to_string())])
 }
 
-fn transcript(choices: &mut Choices<'_>) -> String {
-    let revision =
-        choices.one_of("revision", ["2025-11-25", "2026-07-28", "2025-11-25", "2025-06-18"]);
-    let capabilities = match choices.pick("capabilities", &[12, 2, 1, 1]) {
-        0 => json!({ "sampling": { "tools": {} } }),
-        1 => json!({ "sampling": { "context": {}, "tools": {} } }),
-        2 => json!({ "sampling": {} }),
-        _ => json!({}),
-    };
-    let (strict, cut) = (choices.chance("strict", 40), choices.vary("cut", 5));
-    let [params, result] = conformance::exchange(choices);
-    let input = json!({
-        "protocolVersion": revision, "capabilities": capabilities, "strict": strict, "cut": cut,
-        "params": params, "result": result,
-    });
-    mutated(choices, input.to_string())
+/// A message by the grammar's `rule`, mostly with one fault.
+fn message(choices: &mut Choices<'_>, rule: &str) -> String {
+    let fault = choices.pick("fault", &[2, 5, 3, 2]);
+    let (mut json, aim) = grammar::write(choices, rule, fault == 1);
+    if fault == 2 {
+        json = spoiled(choices, &json, aim).unwrap_or(json);
+    }
+    if fault != 1 && choices.chance("other stop reason", 60) {
+        json = with_stop_reason(choices, &json).unwrap_or(json);
+    }
+    if fault == 3 { mutated(choices, json) } else { json }
 }
 
-/// A request or a reply, as sampling has it or in a provider's format.
-fn translation(choices: &mut Choices<'_>) -> String {
-    let (api, form) = (choices.one_of("api", Api::ALL), choices.vary("form", 4));
-    let [params, result] = conformance::exchange(choices).map(|message| message.to_string());
-    let request = || {
-        let params = Document::parse(&params).ok()?;
-        Some(Outgoing::new(api, "m", params.root()).ok()?.body)
-    };
-    let response = || {
-        let body = request()?;
-        let incoming = Incoming::read(api, Document::parse(&body).ok()?.root());
-        let usage = Usage { input_tokens: 70, output_tokens: 5 };
-        incoming.respond(Document::parse(&result).ok()?.root(), usage).ok()
-    };
-    let json = match form {
-        0 => None,
-        1 => Some(result.clone()),
-        2 => request(),
-        _ => response(),
-    };
-    mutated(choices, json.unwrap_or(params))
+/// `json` with a value at its `aim` left out, or of another type.
+fn spoiled(choices: &mut Choices<'_>, json: &str, aim: Range<usize>) -> Option<String> {
+    let document = Document::parse(json).ok()?;
+    let sites = tree::sites(document.root());
+    let inside: Vec<_> = sites.iter().filter(|site| aim.contains(&site.value.offset())).collect();
+    let site = inside.get(choices.vary("value", inside.len())).copied();
+    let site = site.or_else(|| sites.iter().rfind(|site| site.value.offset() < aim.start))?;
+    let odd = ODD.get(choices.vary("type", ODD.len() + 4));
+    tree::apply(json, vec![odd.map_or_else(|| site.remove(json), |&odd| site.replace(odd))])
 }
 
 fn damaged_json(choices: &mut Choices<'_>) -> String {
-    let [params, _] = conformance::exchange(choices);
-    let mut json = mutated(choices, params.to_string());
+    let mut json = match choices.vary("json", 8) {
+        7 => message(choices, "Params"),
+        _ => grammar::write(choices, "Json", false).0,
+    };
+    // Strings are read 64 bytes at a time, and the end of a text in other ways.
+    while let Some(at) = json.find('…') {
+        let longest = choices.one_of("longest", [4, 20, 70, 270]);
+        let filler = choices.one_of("filler", ["a", "a", " !#", "é"]).chars().cycle();
+        json.replace_range(
+            at..at + '…'.len_utf8(),
+            &String::from_iter(filler.take(choices.vary("length", longest))),
+        );
+    }
     if choices.chance("deep", 10) {
-        let levels = 118 + choices.vary("levels", 12);
+        let levels = 124 + choices.vary("levels", 5);
         json = ["[".repeat(levels), json, "]".repeat(levels)].concat();
     }
-    for _ in 0..choices.pick("edits", &[1, 4, 2]) {
+    for _ in 0..choices.pick("edits", &[4, 3, 1]) {
         choices.row("edit", 0);
         let at = json.floor_char_boundary(choices.vary("at", json.len() + 1));
         match choices.pick("edit", &[6, 1, 1]) {

@@ -2,6 +2,7 @@
 //! since a right loop never shows admission, the gate or a parser anything broken. Or it may go on
 //! to a server with tasks, which needs several connections.
 
+mod grammar;
 mod inputs;
 mod parts;
 mod stored;

@@ -3,6 +3,13 @@
 /// Lines that only look as if they held one.
 pub const HARMLESS: &str = include_str!("harmless.txt");
 
+/// Text as it is, among other lines, and inside JSON.
+pub const WRAPPERS: [fn(&str) -> String; 3] = [
+    str::to_owned,
+    |text| format!("é first\r\n{text}\r\nlast é"),
+    |text| serde_json::json!({ "out": format!("first\n{text}\nlast"), "n": 1 }).to_string(),
+];
+
 /// Tokens as their issuers make them. Each is a regular expression in which `#` is a letter or
 /// digit, `@` may also be `_` or `-`, and `%` is a hexadecimal digit.
 const TOKENS: &str = r"
@@ -176,10 +183,6 @@ pub fn known() -> Vec<Shape> {
 impl Shape {
     pub fn of((place, form): (&'static str, &'static str)) -> Self {
         Self { place, forms: vec![form] }
-    }
-
-    pub fn around(&self, secret: &str) -> String {
-        self.place.replace('§', secret)
     }
 }
 

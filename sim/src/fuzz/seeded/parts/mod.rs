@@ -3,12 +3,15 @@
 mod catalog;
 mod credentials;
 mod endpoint;
+mod names;
 mod outage;
 mod redaction;
+mod runner;
+mod usage;
 
 use crate::{
     engine::choice::Choices,
-    fuzz::{Input, Target},
+    fuzz::{Input, Target, parsers, provider},
 };
 
 /// Its findings say what the input led to.
@@ -26,7 +29,17 @@ pub(super) const CATALOG: Target = part!(catalog);
 pub(super) const ENDPOINT: Target = part!(endpoint);
 pub(super) const OUTAGE: Target = part!(outage);
 pub(super) const REDACTION: Target = part!(redaction);
-pub(super) const ALL: [Target; 4] = [CATALOG, ENDPOINT, OUTAGE, REDACTION];
+pub(super) const RUNNER: Target = part!(runner);
+pub(super) const USE: Target = part!(usage);
+
+/// The library's share of two fuzz targets, which is the cheaper one.
+pub(super) const ADAPTERS: Target =
+    Target { name: "adapters", input: Input::Json, check: provider::adapters };
+pub(super) const READERS: Target =
+    Target { name: "readers", input: Input::Bytes, check: parsers::readers };
+
+pub(super) const ALL: [Target; 8] =
+    [ADAPTERS, READERS, CATALOG, ENDPOINT, OUTAGE, REDACTION, RUNNER, USE];
 
 #[cfg(test)]
 mod tests {

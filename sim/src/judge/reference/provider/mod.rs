@@ -5,6 +5,7 @@ mod anthropic;
 mod openai;
 mod response;
 mod responses;
+pub(crate) mod sent;
 
 pub(crate) use response::{error_body, error_in, outcome};
 use samploop::{
@@ -53,6 +54,27 @@ pub fn is_stored(api: Api, body: &Value) -> bool {
 pub fn is_by_openai(model: &str) -> bool {
     ["gpt-", "chatgpt-", "ft:", "o1", "o3", "o4"].iter().any(|it| model.starts_with(it))
         && !model.contains("oss")
+}
+
+/// Embeddings, moderation and speech have an `input` too.
+pub fn is_for_chat(model: &str) -> bool {
+    !["embed", "moderation", "tts"].iter().any(|word| model.contains(word))
+}
+
+/// The format of a request with `messages`, if it has fields of only one.
+pub fn plainly_of(body: &Value) -> Option<Api> {
+    let has = |value: &Value, keys: &str| keys.split(' ').any(|key| value.get(key).is_some());
+    let any = |values: &Value, keys| list(values).iter().any(|value| has(value, keys));
+    let in_blocks = |keys| list(&body["messages"]).iter().any(|it| any(&it["content"], keys));
+    let anthropic = has(body, "system stop_sequences thread anthropic_version")
+        || any(&body["tools"], "name")
+        || in_blocks("tool_use_id input source signature");
+    let openai = has(body, "max_completion_tokens stop stream_options response_format")
+        || body["tool_choice"].is_string()
+        || any(&body["tools"], "function custom")
+        || any(&body["messages"], "tool_calls tool_call_id")
+        || in_blocks("image_url");
+    (anthropic != openai).then_some(if anthropic { Api::Anthropic } else { Api::OpenAi })
 }
 
 /// Whether `text` is JSON of at most `levels` levels.

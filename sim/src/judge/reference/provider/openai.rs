@@ -2,8 +2,8 @@
 
 use super::*;
 
-const NOTE: &str = "[An image, which follows the tool results.]";
-const HEADING: &str = "[The images from the tool results above, in order.]";
+pub(super) const NOTE: &str = "[An image, which follows the tool results.]";
+pub(super) const HEADING: &str = "[The images from the tool results above, in order.]";
 
 pub(super) fn params(body: &Value, strict: bool) -> Option<Value> {
     let stops = match &body["stop"] {

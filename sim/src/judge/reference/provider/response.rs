@@ -17,6 +17,7 @@ type Said = (Vec<Value>, Option<String>, Option<Usage>);
 pub fn outcome(
     api: Api,
     model: &str,
+    stops: &[&str],
     response: &Response<'_>,
 ) -> Result<(Value, Option<Usage>), Failure> {
     let body: Value = response.body.parse().unwrap_or_default();
@@ -26,7 +27,7 @@ pub fn outcome(
     need(nests_within(response.body, 120)).ok_or(Provider)?;
     let (blocks, stop, usage) = match api {
         Api::Anthropic => anthropic(&body).ok_or(Provider)?,
-        Api::Responses => responses(&body)?,
+        Api::Responses => responses(&body, stops)?,
         _ => openai(&body)?,
     };
     let calls = blocks.iter().any(|block| block["type"] == "tool_use");
@@ -115,7 +116,8 @@ fn openai(body: &Value) -> Result<Said, Failure> {
     Ok((blocks, stop.map(String::from), usage))
 }
 
-fn responses(body: &Value) -> Result<Said, Failure> {
+/// This API has no stop sequences, so the reply is cut at the first of `stops`.
+fn responses(body: &Value, stops: &[&str]) -> Result<Said, Failure> {
     let (status, counts) = (&body["status"], &body["usage"]);
     let cut_off = status == "incomplete";
     need(status.is_null() || status == "completed" || cut_off).ok_or(Provider)?;
@@ -145,9 +147,20 @@ fn responses(body: &Value) -> Result<Said, Failure> {
         };
         said.push((Some(block), responses::kept(item, words(&item["type"]))));
     }
-    let stop = match (refused, cut_off) {
-        (true, _) => "refusal",
-        (_, true) => "length",
+    let cut = said.iter().enumerate().find_map(|(index, (block, _))| {
+        let whole = block.as_ref()?["text"].as_str()?;
+        let starts_stop =
+            |&at: &usize| stops.iter().any(|it| !it.is_empty() && whole[at..].starts_with(it));
+        Some((index, text(&whole[..whole.char_indices().map(|(at, _)| at).find(starts_stop)?])))
+    });
+    let stop = match (refused, cut_off, cut) {
+        (true, ..) => "refusal",
+        (.., Some((index, start))) => {
+            said.truncate(index + 1);
+            said[index].0 = Some(start);
+            "stop_sequence"
+        }
+        (_, true, _) => "length",
         _ => "stop",
     };
     let usage = usage(count(&counts["input_tokens"]), &counts["output_tokens"]);
