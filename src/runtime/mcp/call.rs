@@ -7,7 +7,7 @@ use rmcp::{
     ErrorData, RoleServer,
     model::{
         CallToolRequestParams, CallToolResponse, CreateMessageRequest, CreateMessageRequestParams,
-        InputRequest, InputRequiredResult, ProgressNotificationParam,
+        InputRequest, InputRequests, InputRequiredResult, ProgressNotificationParam,
     },
     service::RequestContext,
 };
@@ -274,17 +274,20 @@ fn typed(result: &str, as_text: bool) -> serde_json::Result<CallToolResponse> {
     if as_text {
         return Ok(transport::input_required(requests, state.into()).into());
     }
+    Ok(InputRequiredResult::new(Some(input_requests(requests)?), Some(state.into())).into())
+}
+
+pub(super) fn input_requests(requests: &str) -> serde_json::Result<InputRequests> {
     let document = Document::parse(requests)?;
     let requests = document.root().members().map(|(key, request)| {
         let [method, params] = request.fields(["method", "params"]);
         let request = input_request(&method.as_str().unwrap_or_default(), params.raw())?;
         Ok((key.as_str().unwrap_or_default().into_owned(), request))
     });
-    let requests = requests.collect::<serde_json::Result<_>>()?;
-    Ok(InputRequiredResult::new(Some(requests), Some(state.into())).into())
+    requests.collect()
 }
 
-pub(super) fn input_request(method: &str, params: &str) -> serde_json::Result<InputRequest> {
+fn input_request(method: &str, params: &str) -> serde_json::Result<InputRequest> {
     if method == SAMPLING_METHOD {
         let params: CreateMessageRequestParams = serde_json::from_str(params)?;
         return Ok(InputRequest::CreateMessage(CreateMessageRequest::new(params)));

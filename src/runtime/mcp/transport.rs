@@ -64,7 +64,7 @@ pub fn transport(
     watch_input(Lines { rest: AsyncRwTransport::new(input, output.writer()), inbox, output })
 }
 
-/// Whether the request came by this transport, which alone understands the next two functions.
+/// Whether the request came by this transport, which alone understands the next three functions.
 pub(super) fn takes_text(context: &RequestContext<RoleServer>) -> bool {
     context.extensions.get::<TakesText>().is_some()
 }
@@ -78,8 +78,20 @@ pub(super) fn text_request(method: &str, params: String, reply: &Arc<Slot>) -> C
 
 pub(super) fn input_required(requests: &str, state: String) -> InputRequiredResult {
     let mut result = InputRequiredResult::new(None, Some(state));
-    result.meta = Some(MetaObject([(REQUESTS_KEY.into(), requests.into())].into_iter().collect()));
+    result.meta = Some(carrying(requests.into()));
     result
+}
+
+/// The `_meta` of a result that is to have this JSON as its `inputRequests`.
+pub(super) fn carrying(requests: String) -> MetaObject {
+    MetaObject([(REQUESTS_KEY.into(), requests.into())].into_iter().collect())
+}
+
+/// Takes out what [`carrying`] has put in.
+fn carried(meta: &mut Option<MetaObject>) -> Option<String> {
+    let requests = meta.as_mut()?.0.remove(REQUESTS_KEY)?;
+    meta.take_if(|meta| meta.0.is_empty());
+    if let Value::String(requests) = requests { Some(requests) } else { None }
 }
 
 pub(super) type Slot = Mutex<Option<String>>;
@@ -178,11 +190,9 @@ impl<T> Lines<T> {
                 result: ServerResult::InputRequiredResult(result),
                 ..
             }) if result.input_requests.is_none() => {
-                let requests = result.meta.as_mut().and_then(|meta| meta.0.remove(REQUESTS_KEY));
-                if let Some(Value::String(requests)) = requests {
+                if let Some(requests) = carried(&mut result.meta) {
                     // Another tool may be passing on a stranger's result.
                     Document::parse(&requests)?;
-                    result.meta.take_if(|meta| meta.0.is_empty());
                     // serde_json would look at each of its bytes in turn.
                     let state = result.request_state.take();
                     let fields = to_string(result)?;
@@ -195,6 +205,22 @@ impl<T> Lines<T> {
                         line.raw(r#","requestState":"#).string(&state);
                     }
                     line.raw(r#","inputRequests":"#).unbroken(&requests).raw("}}");
+                    return Ok(line);
+                }
+            }
+            JsonRpcMessage::Response(JsonRpcResponse {
+                id,
+                result: ServerResult::GetTaskResult(result),
+                ..
+            }) if result.meta.as_ref().is_some_and(|meta| meta.0.contains_key(REQUESTS_KEY)) => {
+                let requests = carried(&mut result.meta).unwrap_or_default();
+                // A handler of the user's own may be passing on a stranger's result.
+                Document::parse(&requests)?;
+                let fields = to_string(result)?;
+                if let Some((before, after)) = fields.split_once(r#""inputRequests":{}"#) {
+                    let mut line = open(id, fields.len() + requests.len())?;
+                    line.raw(r#","result":"#).raw(before).raw(r#""inputRequests":"#);
+                    line.unbroken(&requests).raw(after).raw("}");
                     return Ok(line);
                 }
             }

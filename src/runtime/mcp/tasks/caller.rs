@@ -4,13 +4,10 @@ use tokio::sync::oneshot;
 
 use super::{Hosted, hosted::Question};
 use crate::{
-    machine::{Failure, Key},
+    machine::Key,
     runtime::{
         drive::{Caller, Response},
-        mcp::{
-            call::{input_request, progress_message},
-            session::Session,
-        },
+        mcp::{call::progress_message, session::Session},
     },
 };
 
@@ -40,13 +37,9 @@ impl Caller for InTask<'_> {
 }
 
 impl InTask<'_> {
-    async fn ask_when_polled(&self, method: &str, params: String) -> Response {
-        let Ok(request) = input_request(method, &params) else {
-            return Response::Failed(Failure::Permanent);
-        };
-        drop(params);
+    async fn ask_when_polled(&self, method: &'static str, params: String) -> Response {
         let (answer, answered) = oneshot::channel();
-        let _asking = Asking::new(self.task, Some(Question { request, answer }));
+        let _asking = Asking::new(self.task, Some(Question { method, params, answer }));
         answered.await.map_or(Response::Lost, Response::Reply)
     }
 

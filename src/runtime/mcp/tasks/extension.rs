@@ -10,10 +10,20 @@ use rmcp::{
     },
 };
 
-use super::{Context, Hosted, Tasks, unknown_task};
-use crate::runtime::{
-    Reply,
-    mcp::{call::peer_of, error_data, unrepresentable},
+use super::{
+    Context, Hosted, Tasks,
+    hosted::{Question, State},
+    unknown_task,
+};
+use crate::{
+    protocol::WriteJson,
+    runtime::{
+        Reply,
+        mcp::{
+            call::{input_requests, peer_of},
+            error_data, transport, unrepresentable,
+        },
+    },
 };
 
 /// Whether this very request allows a task. A retry belongs to a run that began without one.
@@ -30,6 +40,7 @@ pub fn get(tasks: &Tasks, id: &str, context: &Context) -> Result<GetTaskResult, 
     let task = find(tasks, id, context)?;
     let state = task.state.borrow();
     let described = task.described(&state);
+    let mut meta = None;
     let payload = match (described.status, &state.outcome) {
         (TaskStatus::Cancelled, _) => Ok(TaskPayload::Cancelled),
         (_, Some(Ok(finished))) => {
@@ -38,16 +49,29 @@ pub fn get(tasks: &Tasks, id: &str, context: &Context) -> Result<GetTaskResult, 
         (_, Some(Err(error))) => serde_json::to_value(error)
             .and_then(serde_json::from_value)
             .map(|error| TaskPayload::Failed { error }),
-        (TaskStatus::InputRequired, None) => {
-            let asked = state.asked.iter();
-            let requests =
-                asked.filter_map(|(key, it)| Some((key.clone(), it.as_ref()?.request.clone())));
-            Ok(TaskPayload::InputRequired { input_requests: requests.collect() })
+        (TaskStatus::InputRequired, None) if transport::takes_text(context) => {
+            meta = Some(transport::carrying(requests(&state)));
+            Ok(TaskPayload::InputRequired { input_requests: Default::default() })
         }
+        (TaskStatus::InputRequired, None) => input_requests(&requests(&state))
+            .map(|input_requests| TaskPayload::InputRequired { input_requests }),
         (_, None) => Ok(TaskPayload::Working),
     };
     let payload = payload.map_err(unrepresentable).map_err(error_data)?;
-    Ok(GetTaskResult::new(DetailedTask::new(described, payload)))
+    let mut result = GetTaskResult::new(DetailedTask::new(described, payload));
+    result.meta = meta;
+    Ok(result)
+}
+
+/// The JSON of its `inputRequests`.
+fn requests(state: &State) -> String {
+    let mut json = String::from("{");
+    for (key, question) in &state.asked {
+        let Some(Question { method, params, .. }) = question else { continue };
+        json.raw(if json.len() > 1 { "," } else { "" }).string(key);
+        json.raw(r#":{"method":"#).string(method).raw(r#","params":"#).raw(params).raw("}");
+    }
+    json + "}"
 }
 
 /// An answer under a key that is not waited for changes nothing.

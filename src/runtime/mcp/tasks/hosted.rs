@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, pin::pin, sync::Arc, t
 use futures_util::FutureExt;
 use rmcp::{
     ErrorData,
-    model::{self, CallToolResponse, InputRequest, TaskStatus},
+    model::{self, CallToolResponse, TaskStatus},
 };
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -65,7 +65,8 @@ pub(super) struct State {
 
 /// A request on 2026-07-28, which the client finds when it polls.
 pub(super) struct Question {
-    pub request: InputRequest,
+    pub method: &'static str,
+    pub params: String,
     pub answer: oneshot::Sender<Reply>,
 }
 
