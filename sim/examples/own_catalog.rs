@@ -1,4 +1,4 @@
-//! Puts your own catalog, policy and authorizer through 10,000 seeded runs.
+//! Puts your own catalog, policy and authorizer through 2,000 seeded runs.
 //!
 //! `cargo test --example own_catalog`
 

@@ -1,8 +1,13 @@
 //! Names for every fault that the actors inject and every outcome that the loop can reach.
 
-use std::{fmt, ops::Index};
+mod counts;
+mod set;
 
+use std::fmt;
+
+pub use counts::Counts;
 use serde::{Deserialize, Serialize};
+pub(crate) use set::MarkSet;
 
 macro_rules! marks {
     ($($group:ident $($shared:ident)? {
@@ -250,8 +255,8 @@ marks! {
         LargeNumbers "large-numbers" "Tokens, spend, timeouts and the clock need more than 16 or 32 bits.",
     }
     Input {
-        OddTranscript "odd-transcript" "Admission and the gate get a mutated request and reply.",
-        OddTranslation "odd-translation" "The providers' adapters get a mutated message, in any format.",
+        OddTranscript "odd-transcript" "Admission and the gate get a generated request and reply.",
+        OddTranslation "odd-translation" "The providers' adapters get a generated message, in any format.",
         OddJson "odd-json" "The JSON parser gets damaged text, and the catalog mutated tools.",
         OddPolicy "odd-policy" "The policy reader gets a file that may be unsound.",
         OddEvents "odd-events" "A run or the ledger gets events that no party would cause.",
@@ -261,6 +266,7 @@ marks! {
         OddUse "odd-use" "A run, a retry or the ledger is used in a way that the simulated server does not.",
         OddSecret "odd-secret" "The redactor gets a credential of any known shape, under patterns that overlap it.",
         OddResponse "odd-response" "A direct connection gets any status, headers and size, and a quotation of its key.",
+        OddRunner "odd-runner" "A runner is built, called or left in a way that the simulated server is not.",
         LongOutage "long-outage" "A shared ledger is down for about as long as one of the timeouts.",
     }
     Decision {
@@ -435,77 +441,3 @@ impl fmt::Display for Mark {
 
 /// A few marks, as on one step.
 pub(crate) type Marks = smallvec::SmallVec<[Mark; 8]>;
-
-/// A set of marks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct MarkSet(pub [u64; Mark::ALL.len().div_ceil(64)]);
-
-impl MarkSet {
-    pub const ALL: Self = Self([u64::MAX; _]);
-
-    pub fn contains(&self, mark: Mark) -> bool {
-        self.0[mark as usize / 64] >> (mark as usize % 64) & 1 == 1
-    }
-
-    pub fn without(mut self, marks: impl IntoIterator<Item = Mark>) -> Self {
-        for mark in marks {
-            self.0[mark as usize / 64] &= !(1 << (mark as usize % 64));
-        }
-        self
-    }
-
-    pub fn except(self, other: Self) -> Self {
-        Self(std::array::from_fn(|word| self.0[word] & !other.0[word]))
-    }
-
-    pub fn union(self, other: Self) -> Self {
-        Self(std::array::from_fn(|word| self.0[word] | other.0[word]))
-    }
-
-    pub fn includes(self, other: Self) -> bool {
-        self.union(other) == self
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = Mark> {
-        Mark::ALL.iter().copied().filter(move |&mark| self.contains(mark))
-    }
-}
-
-impl FromIterator<Mark> for MarkSet {
-    fn from_iter<I: IntoIterator<Item = Mark>>(marks: I) -> Self {
-        Self::ALL.except(Self::ALL.without(marks))
-    }
-}
-
-/// How often each mark was reached.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Counts([u64; Mark::ALL.len()]);
-
-impl Default for Counts {
-    fn default() -> Self {
-        Self([0; _])
-    }
-}
-
-impl Counts {
-    pub(crate) fn add(&mut self, marks: impl IntoIterator<Item = Mark>) {
-        marks.into_iter().for_each(|mark| self.0[mark as usize] += 1);
-    }
-
-    /// Those that were reached at all.
-    pub(crate) fn marks(&self) -> MarkSet {
-        Mark::ALL.iter().copied().filter(|&mark| self[mark] > 0).collect()
-    }
-
-    pub(crate) fn merge(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(count, more)| *count += more);
-    }
-}
-
-impl Index<Mark> for Counts {
-    type Output = u64;
-
-    fn index(&self, mark: Mark) -> &u64 {
-        &self.0[mark as usize]
-    }
-}

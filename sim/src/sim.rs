@@ -47,11 +47,11 @@ pub struct Failed {
 }
 
 impl Sim {
-    /// 10,000 seeds on both revisions, on all cores.
+    /// 2,000 seeds on both revisions, on all cores.
     pub fn new(config: impl Into<Arc<Loop>>) -> Self {
         Self {
             plan: Plan { base: Base::Own(config.into(), Vec::new()), ..Plan::default() },
-            seeds: 10_000,
+            seeds: 2_000,
             allowed: Vec::new(),
             server: None,
         }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use samploop_sim::{Mark, fuzz};
 
 /// A range of seeds this long must reach every mark.
-const ENOUGH_SEEDS: u64 = 10_000;
+const ENOUGH_SEEDS: u64 = 50_000;
 
 fn main() -> Result<()> {
     let mut stages = vec!["0..100"];

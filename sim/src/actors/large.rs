@@ -63,7 +63,9 @@ impl Large {
             Mark::ManyErrors => factory.varies_policy() && !scenario.revision.is_stateless(),
             _ => true,
         };
-        let Some(roll) = choices.roll("large", 4) else { return Self::default() };
+        // A user's own test is mostly built without optimisation, where size costs far more.
+        let percent = if factory.catalogs().is_some() { 6 } else { 2 };
+        let Some(roll) = choices.roll("large", percent) else { return Self::default() };
         let menu = SIZES.map(|(mark, weight, _)| (mark, weight * u32::from(applies(mark))));
         let what = choices.choose_fault(roll, &menu);
         let Some(&(mark, _, tail)) = SIZES.iter().find(|(mark, ..)| Some(*mark) == what) else {

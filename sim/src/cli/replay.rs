@@ -160,8 +160,8 @@ impl Args {
         super::secrets().conceal_json(&mut words);
         let words = words.as_array().into_iter().flatten().filter_map(|word| word.as_str());
         // Without it, a fuzzer's input would pass.
-        let plant = std::env::var(fuzz::PLANT).ok().filter(|bug| !bug.is_empty());
-        let plant = plant.map(|bug| format!("{}={} ", fuzz::PLANT, command([bug.as_str()])));
+        let plant =
+            fuzz::planted().map(|bug| format!("{}={} ", fuzz::PLANT, command([bug.as_str()])));
         let again = plant.unwrap_or_default() + &command(["samploop"].into_iter().chain(words));
         let file = self.what.parse::<u64>().is_err().then(|| self.what.clone().into());
         let passing = run.filter(|_| causes.is_empty());

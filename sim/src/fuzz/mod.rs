@@ -30,8 +30,9 @@ mod wording;
 pub use replay::Replay;
 pub(crate) use replay::cause;
 #[cfg(feature = "cli")]
-pub(crate) use simulator::PLANT;
-pub use simulator::seeds;
+pub use seeded::seeds;
+#[cfg(feature = "cli")]
+pub(crate) use simulator::{PLANT, planted};
 pub use violation::Verdict;
 use violation::broken;
 

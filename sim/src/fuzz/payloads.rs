@@ -10,7 +10,10 @@ use samploop::{
 };
 use serde_json::{Value, json};
 
-use super::{Verdict, broken, violation::ensure};
+use super::{
+    Verdict,
+    violation::{ensure, unusable},
+};
 use crate::{actors::tools::secrets::COMMON, judge::safety::no_secret};
 
 /// Under `policy` with payloads, one of the planted credentials is in a reply, a call's input and
@@ -30,11 +33,10 @@ pub(super) fn check(mut policy: Policy, which: usize) -> Verdict {
 
 /// Those of one round in which everything says `words`.
 fn payloads(policy: Policy, words: &str) -> Result<Vec<Payload>, super::Violation> {
-    let unusable = |error: &dyn std::fmt::Display| broken("refused-without-cause", "", error);
     let catalog = Tool::new("note", "", &json!({ "type": "object" })).map(|tool| [tool]);
-    let catalog = catalog.and_then(Catalog::new).map_err(|error| unusable(&error))?;
+    let catalog = catalog.and_then(Catalog::new).map_err(unusable)?;
     let reply = reply(words).to_string();
-    let reply = Document::parse(&reply).map_err(|error| unusable(&error))?;
+    let reply = Document::parse(&reply).map_err(unusable)?;
 
     let (config, peer) = (Loop::under(policy, catalog), Peer::with_tools(Revision::V2025_11_25));
     let mut run = Run::start(Arc::new(config), Task::new("go"), peer, Hex([0; 16]), 0);

@@ -3,12 +3,10 @@
 use std::{
     cell::{LazyCell, RefCell},
     env,
-    ops::Range,
 };
 
-use super::{Verdict, Violation, broken, violation::panicked};
+use super::{Verdict, broken, violation::panicked};
 use crate::{
-    Counts,
     engine::{
         Cause, Tester,
         choice::Choices,
@@ -27,38 +25,25 @@ thread_local! {
         [LazyCell::new(|| world(false).into()), LazyCell::new(|| world(true).into())];
 }
 
+/// The bug that [`PLANT`] names.
+pub(crate) fn planted() -> Option<String> {
+    env::var(PLANT).ok().filter(|name| !name.is_empty())
+}
+
 fn world(on_runtime: bool) -> anyhow::Result<World> {
-    let plant = env::var(PLANT).ok().filter(|name| !name.is_empty());
-    let mut plan = Origin { plant, policy: None }.plan()?;
+    let mut plan = Origin { plant: planted(), policy: None }.plan()?;
     plan.profile.on_runtime = Some(on_runtime);
     Ok(World::new(plan)?)
 }
 
 pub(super) fn check<const ON_RUNTIME: bool>(bytes: &[u8]) -> Verdict {
-    play(Choices::edited_seed(bytes), ON_RUNTIME).map(drop)
-}
-
-/// Runs these seeds on this thread, up to the first violation, and counts the marks reached.
-/// Every tenth is on the real runtime.
-#[doc(hidden)]
-pub fn seeds(seeds: Range<u64>) -> Result<Counts, Violation> {
-    let mut counts = Counts::default();
-    for seed in seeds {
-        let with_seed =
-            |it: Violation| Violation { message: format!("seed {seed}: {}", it.message), ..it };
-        counts.merge(&play(Choices::seeded(seed), seed % 10 == 9).map_err(with_seed)?);
-    }
-    Ok(counts)
-}
-
-fn play(choices: Choices<'_>, on_runtime: bool) -> Result<Counts, Violation> {
     WORLDS.with(|worlds| {
-        let mut world = worlds[usize::from(on_runtime)].borrow_mut();
+        let mut world = worlds[usize::from(ON_RUNTIME)].borrow_mut();
         let world = world.as_mut().map_err(|error| broken("cannot-plant", "", error))?;
-        let trial = world.play_quickly(&mut choices.unrecorded());
+        let trial = world.play_quickly(&mut Choices::edited_seed(bytes).unrecorded());
         let mut trial = trial.map_err(|error| broken("cannot-play", "", error))?;
         match trial.violations.pop() {
-            None => Ok(trial.reached),
+            None => Ok(()),
             Some((it, _)) if it.code == Invariant::Crash.explain().code => {
                 Err(panicked(&it.message))
             }

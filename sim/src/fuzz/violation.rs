@@ -15,6 +15,11 @@ pub(crate) fn broken(kind: &str, detail: impl ToString, message: impl ToString) 
     Violation::new(code.trim_end(), Level::Policy, message.to_string())
 }
 
+/// The library has refused to set up what a check needs.
+pub(super) fn unusable(error: impl ToString) -> Violation {
+    broken("refused-without-cause", "", error)
+}
+
 /// From a panic's own words: `panicked at FILE:LINE:COLUMN: MESSAGE`.
 pub(super) fn panicked(words: &str) -> Violation {
     let (place, message) = words.split_once(": ").unwrap_or(("", words));

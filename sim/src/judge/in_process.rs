@@ -23,13 +23,13 @@ pub(crate) struct Judge {
 
 impl Judge {
     /// `is_ours` is whether the subject has to behave exactly as samploop's loop does.
-    pub fn new(setup: &Rc<Setup>, is_ours: bool) -> Self {
+    pub fn new(setup: &Rc<Setup>, is_ours: bool, checks_digests: bool) -> Self {
         Self {
             observer: Observer::new(
                 setup.clone(),
                 !is_ours && setup.scenario.scrutiny == Scrutiny::Full,
             ),
-            model: is_ours.then(|| Model::new(setup.clone())),
+            model: is_ours.then(|| Model::new(setup.clone(), checks_digests)),
         }
     }
 

@@ -13,22 +13,6 @@ use crate::{
     mark::Mark,
 };
 
-const MENU: [(Mark, u32); 13] = [
-    (Mark::OddTranscript, 11),
-    (Mark::OddTranslation, 20),
-    (Mark::OddJson, 3),
-    (Mark::OddPolicy, 1),
-    (Mark::OddEvents, 4),
-    (Mark::DamagedState, 1),
-    (Mark::StoredInput, 7),
-    (Mark::OddCatalog, 1),
-    (Mark::OddUse, 10),
-    (Mark::OddSecret, 4),
-    (Mark::OddResponse, 3),
-    (Mark::DroppedFuture, 3),
-    (Mark::LongOutage, 1),
-];
-
 /// What parsers of JSON get wrong, in a string or outside one.
 const FRAGMENTS: [&str; 24] = [
     "\"",
@@ -57,8 +41,8 @@ const FRAGMENTS: [&str; 24] = [
     "é",
 ];
 
-pub(super) fn choose(choices: &mut Choices<'_>) -> Option<(Target, Vec<u8>)> {
-    Some(match choices.fault("input", 40, &MENU)? {
+pub(super) fn choose(choices: &mut Choices<'_>, kind: Mark) -> (Target, Vec<u8>) {
+    match kind {
         Mark::OddTranscript => (TRANSCRIPT, message(choices, "Transcript").into()),
         Mark::OddTranslation => {
             let rule =
@@ -74,9 +58,9 @@ pub(super) fn choose(choices: &mut Choices<'_>) -> Option<(Target, Vec<u8>)> {
         Mark::OddUse => (parts::USE, even_bytes(choices)),
         Mark::OddSecret => (parts::REDACTION, even_bytes(choices)),
         Mark::OddResponse => (parts::ENDPOINT, even_bytes(choices)),
-        Mark::DroppedFuture => (parts::RUNNER, even_bytes(choices)),
+        Mark::OddRunner => (parts::RUNNER, even_bytes(choices)),
         _ => (parts::OUTAGE, even_bytes(choices)),
-    })
+    }
 }
 
 fn from_corpus(choices: &mut Choices<'_>) -> (Target, Vec<u8>) {

@@ -1,13 +1,16 @@
-//! The default search. After its simulated run, a seed may give one of the fuzz targets an input,
-//! since a right loop never shows admission, the gate or a parser anything broken. Or it may go on
-//! to a server with tasks, which needs several connections.
+//! The default search. Half of its seeds are simulated runs. Most others give an input to one part
+//! of the library, since a right loop never shows admission, the gate or a parser anything broken.
+//! A few are for a server with tasks, which needs several connections.
 
 mod grammar;
 mod inputs;
 mod parts;
 mod stored;
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use super::{TARGETS, Target};
 use crate::{
@@ -16,16 +19,35 @@ use crate::{
         choice::{Choices, Tape},
     },
     judge::Invariant,
-    mark::{Mark, MarkSet, Marks},
+    mark::{Counts, Mark, Marks},
     subjects::{
         runtime::tasks,
         world::{self, Plan, World},
     },
 };
 
+/// What a seed is for, in thousandths. The shares follow how many cases each has, and what one costs.
+const KINDS: [(Option<Mark>, u32); 15] = [
+    (None, 500),
+    (Some(Mark::OddTranscript), 50),
+    (Some(Mark::OddTranslation), 70),
+    (Some(Mark::OddJson), 20),
+    (Some(Mark::OddPolicy), 10),
+    (Some(Mark::OddEvents), 70),
+    (Some(Mark::DamagedState), 15),
+    (Some(Mark::StoredInput), 70),
+    (Some(Mark::OddCatalog), 10),
+    (Some(Mark::OddUse), 110),
+    (Some(Mark::OddSecret), 12),
+    (Some(Mark::OddResponse), 12),
+    (Some(Mark::OddRunner), 20),
+    (Some(Mark::LongOutage), 6),
+    (Some(Mark::UsesTasks), 25),
+];
+
 pub(crate) struct Simulation {
     world: World,
-    gives_inputs: bool,
+    has_every_kind: bool,
 }
 
 /// The steps of a run, or else an input to a target, or else the moves of clients with tasks.
@@ -48,66 +70,79 @@ struct Given {
 
 impl Simulation {
     pub fn new(plan: &Plan) -> anyhow::Result<Self> {
-        Ok(Self { gives_inputs: plan.is_default(), world: World::new(plan.clone())? })
+        Ok(Self { has_every_kind: plan.is_default(), world: World::new(plan.clone())? })
     }
 
-    /// Follows a `run` that has passed with an input. If that fails, it is all that the trial holds.
-    fn go_on(
-        &self,
-        run: Trial<world::Script>,
+    /// `run` is how to play a seed that is a simulated run.
+    fn play_any_kind(
+        &mut self,
         choices: &mut Choices<'_>,
+        run: impl FnOnce(&mut World, &mut Choices<'_>) -> anyhow::Result<Trial<world::Script>>,
     ) -> anyhow::Result<Trial<Script>> {
-        let mut trial = run.map(|run| Script { run, ..Script::default() });
-        if !self.gives_inputs || !trial.violations.is_empty() {
-            return Ok(trial);
-        }
-        choices.row("input", 0);
-        choices.allow(MarkSet::ALL);
-        choices.dilute(1);
-        choices.take_marks();
-        if choices.strikes(Mark::UsesTasks, 10) {
-            let played = tasks::play(choices)?;
-            if !played.violations.is_empty() {
-                return Ok(of_tasks(played));
+        let kind = self.has_every_kind.then(|| {
+            choices.row("kind", 0);
+            KINDS[choices.pick("kind", &KINDS.map(|(_, share)| share))].0
+        });
+        match kind.flatten() {
+            None => run(&mut self.world, choices).map(of_run),
+            Some(Mark::UsesTasks) => {
+                let mut trial = of_tasks(tasks::play(choices)?);
+                trial.reached.add([Mark::UsesTasks]);
+                Ok(trial)
             }
-            trial.reached.add(played.marks().chain(played.reached.marks().iter()));
-            return Ok(trial);
+            Some(kind) => {
+                let (target, input) = inputs::choose(choices, kind);
+                Ok(of_input(&target, &input, Marks::from_iter([kind])))
+            }
         }
-        let Some((target, input)) = inputs::choose(choices) else { return Ok(trial) };
-        let marks = choices.take_marks();
-        trial.reached.add(marks.iter().copied());
-        Ok(failure(&target, &input, marks).unwrap_or(trial))
     }
+}
+
+fn of_run(trial: Trial<world::Script>) -> Trial<Script> {
+    trial.map(|run| Script { run, ..Script::default() })
 }
 
 fn of_tasks(trial: Trial<tasks::Script>) -> Trial<Script> {
     trial.map(|tasks| Script { tasks: Some(tasks), ..Script::default() })
 }
 
-fn failure(target: &Target, input: &[u8], marks: Marks) -> Option<Trial<Script>> {
-    let violation = target.run(input).err()?;
-    let given = Given { target: target.name.into(), hex: const_hex::encode(input) };
-    let script = Script { input: Some(given), ..Script::default() };
-    let mut trial = Trial { script, ..Trial::default() };
-    let gist = format!("an input for the check of {}", target.name);
+/// Only a trial that fails holds its input.
+fn of_input(target: &Target, input: &[u8], marks: Marks) -> Trial<Script> {
+    let mut trial = Trial::<Script> { digest: XxHash3_64::oneshot(input), ..Trial::default() };
+    let gist = ["an input for the check of ", target.name].concat();
     trial.input(Event::note(Lane::Client, Lane::Server, gist).marked(marks));
+    let Err(violation) = target.run(input) else { return trial };
+    trial.script.input = Some(Given { target: target.name.into(), hex: const_hex::encode(input) });
     let steps = Some(target.steps(input)).filter(|steps| !steps.is_empty());
     trial.notes.extend(steps.map(|steps| ("input", steps.join("\n"))));
     trial.blame(Invariant::PartMisbehaves.broken(format_args!("{:.2000}", violation.to_string())));
-    Some(trial)
+    trial
+}
+
+/// Runs these seeds of the default search, up to the first violation, and counts the marks reached.
+#[doc(hidden)]
+pub fn seeds(seeds: Range<u64>) -> anyhow::Result<Counts> {
+    let (mut simulation, mut counts) = (Simulation::new(&Plan::default())?, Counts::default());
+    for seed in seeds {
+        let trial = simulation.play_quickly(&mut Choices::seeded(seed).unrecorded())?;
+        if let Some((violation, _)) = trial.violations.first() {
+            anyhow::bail!("seed {seed}: {violation}");
+        }
+        counts.merge(&trial.reached);
+        counts.add(trial.marks());
+    }
+    Ok(counts)
 }
 
 impl Tester for Simulation {
     type Script = Script;
 
     fn play(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
-        let run = self.world.play(choices)?;
-        self.go_on(run, choices)
+        self.play_any_kind(choices, World::play)
     }
 
     fn play_quickly(&mut self, choices: &mut Choices<'_>) -> anyhow::Result<Trial<Script>> {
-        let run = self.world.play_quickly(choices)?;
-        self.go_on(run, choices)
+        self.play_any_kind(choices, World::play_quickly)
     }
 
     fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
@@ -115,15 +150,13 @@ impl Tester for Simulation {
             return Ok(tasks::replay(script)?.map(of_tasks));
         }
         let Some(Given { target, hex }) = &script.input else {
-            let run = self.world.replay(&script.run)?;
-            return Ok(run.map(|run| run.map(|run| Script { run, ..Script::default() })));
+            return Ok(self.world.replay(&script.run)?.map(of_run));
         };
         let mut known = TARGETS.iter().copied().chain(parts::ALL);
         let Some(target) = known.find(|known| known.name == target) else {
             anyhow::bail!("this release has no fuzz target named {target:?}");
         };
-        let passed = || Trial { unkept_steps: 1, ..Trial::default() };
-        Ok(Some(failure(&target, &const_hex::decode(hex)?, Marks::new()).unwrap_or_else(passed)))
+        Ok(Some(of_input(&target, &const_hex::decode(hex)?, Marks::new())))
     }
 
     fn without_part(&self, tape: &Tape, nth: usize) -> Option<Tape> {
@@ -144,7 +177,7 @@ mod tests {
     fn a_failing_input_is_all_that_its_script_holds() {
         let check = |_: &[u8]| Err(broken("false-pass", "", "it was let through"));
         let target = Target { name: "transcript", input: Input::Json, check };
-        let trial = failure(&target, b"{}", Marks::new()).unwrap();
+        let trial = of_input(&target, b"{}", Marks::new());
         assert!(trial.find("part-misbehaves").unwrap().0.message.contains("let through"));
 
         let saved = serde_json::from_value(serde_json::json!(trial.script)).unwrap();

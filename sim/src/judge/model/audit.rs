@@ -9,7 +9,7 @@ use samploop::{
 };
 use smallvec::SmallVec;
 
-use super::{Shared, Verdict, form::MAX_DECLINED, run::Run, sha256, turn::State};
+use super::{Shared, Verdict, form::MAX_DECLINED, run::Run, turn::State};
 use crate::{
     judge::{Invariant, ensure, safety::no_secret},
     mark::Mark,
@@ -61,7 +61,7 @@ impl Shared {
             "an audit event holds a credential"
         );
         self.audit_must(
-            original.is_none_or(|text| payload.sha256.0 == sha256(text)),
+            original.is_none_or(|text| self.may_be_digest(payload.sha256.0, text)),
             "an audit event has the wrong digest",
         );
         Ok(())
@@ -74,7 +74,7 @@ impl AuditLog {
             Some(Reply { decision, stop_reason: None, ids: SmallVec::new(), digest: None });
     }
 
-    pub fn expect_reply(&mut self, decision: ReplyOutcome, result: Json<'_>) {
+    pub fn expect_reply(&mut self, shared: &Shared, decision: ReplyOutcome, result: Json<'_>) {
         let [content, stop] = result.fields(["content", "stopReason"]);
         let ids = content
             .one_or_many()
@@ -84,7 +84,7 @@ impl AuditLog {
             decision,
             stop_reason: stop.as_str().map(Into::into),
             ids: ids.collect(),
-            digest: Some(sha256(result.raw())),
+            digest: shared.digest(result.raw()),
         });
     }
 
@@ -143,7 +143,7 @@ impl Run {
                     decision: *decision,
                     stop_reason: stop_reason.clone(),
                     ids,
-                    digest: reply.as_ref().map(|reply| reply.sha256.0),
+                    digest: reply.as_ref().filter(|_| shared.checks_digests).map(|it| it.sha256.0),
                 };
                 shared.audit_must(
                     self.log.reply.take() == Some(said),

@@ -56,12 +56,30 @@ struct Shared {
     nonces: Vec<sealed::Header>,
     /// A wrong audit event is reported only if nothing worse follows from its cause.
     wrong_audit: Option<Violation>,
+    checks_digests: bool,
+}
+
+impl Shared {
+    /// The SHA-256 of `text`, unless digests go unchecked.
+    fn digest(&self, text: &str) -> Option<[u8; 32]> {
+        self.checks_digests.then(|| <sha2::Sha256 as sha2::Digest>::digest(text).into())
+    }
+
+    fn may_be_digest(&self, digest: [u8; 32], text: &str) -> bool {
+        self.digest(text).is_none_or(|expected| expected == digest)
+    }
 }
 
 impl Model {
-    pub fn new(setup: Rc<Setup>) -> Self {
-        let shared =
-            Shared { setup, now: 0, reached: Marks::new(), nonces: Vec::new(), wrong_audit: None };
+    pub fn new(setup: Rc<Setup>, checks_digests: bool) -> Self {
+        let shared = Shared {
+            setup,
+            now: 0,
+            reached: Marks::new(),
+            nonces: Vec::new(),
+            wrong_audit: None,
+            checks_digests,
+        };
         Self { runs: Vec::new(), shared, newest: None, expected: None }
     }
 
@@ -228,8 +246,4 @@ impl Model {
 
 fn run_id(stamp: Json<'_>) -> Option<RunId> {
     const_hex::decode_to_array(&*stamp.as_str()?).ok().map(samploop::protocol::Hex)
-}
-
-fn sha256(text: &str) -> [u8; 32] {
-    <sha2::Sha256 as sha2::Digest>::digest(text).into()
 }

@@ -10,7 +10,6 @@ use samploop::{
 use super::{
     Shared, Verdict,
     run::{Run, Used},
-    sha256,
 };
 use crate::{
     actors::server::{CONVERSATION, Exposure, LABEL, TaskSpec},
@@ -114,7 +113,10 @@ impl Run {
                 record.unresolved_goal.as_ref()
                     == Some(&self.prompt).filter(|_| reason != Ending::Answered),
             ),
-            ("transcript_sha256", record.transcript_sha256.0 == sha256(&record.transcript)),
+            (
+                "transcript_sha256",
+                shared.may_be_digest(record.transcript_sha256.0, &record.transcript),
+            ),
             // A run that ends in mid-turn has renamed ids that nothing else has shown.
             (
                 "renamed_ids",

@@ -11,7 +11,7 @@ use super::{
     Shared, Verdict, blocks,
     cut::{CUT, fills},
     response::limit_key,
-    same_json, sha256,
+    same_json,
     turn::{State, Use},
 };
 use crate::{
@@ -65,7 +65,8 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
     let text = last.get("text").as_str().unwrap_or_default();
     let (result, trusted, media_left) = match &tool_use.state {
         State::Done { result: ToolResult::Internal(words), .. } => {
-            let is_logged = tool_use.logged.is_none_or(|digest| digest == sha256(words));
+            let is_logged =
+                tool_use.logged.is_none_or(|digest| shared.may_be_digest(digest, words));
             shared.audit_must(is_logged, "a call's audit event has the digest of another error");
             return check_excuse(shared, tool_use, block, "failed");
         }
@@ -123,7 +124,7 @@ pub(super) fn check(shared: &mut Shared, tool_use: &Use, block: Json<'_>) -> Ver
         "the result of {id:.60?} has the wrong isError"
     );
     ensure!(is_intact, WrongResult, "the result of {id:.60?} is not what its tool returned");
-    let is_logged = tool_use.logged.is_none_or(|digest| digest == sha256(block.raw()));
+    let is_logged = tool_use.logged.is_none_or(|digest| shared.may_be_digest(digest, block.raw()));
     shared.audit_must(is_logged, "a call's audit event has the digest of another result");
     let [tool, label] = meta.get("samploop/source").fields(["tool", "trusted"]);
     ensure!(

@@ -344,8 +344,8 @@ impl Run {
             Reply::VendorAnswer if !scenario.vendor_stop => Some(Rule::UnfinishedAnswer),
             _ => None,
         };
-        self.log
-            .expect_reply(broken.map_or(ReplyOutcome::Accepted, ReplyOutcome::Rejected), result);
+        let decision = broken.map_or(ReplyOutcome::Accepted, ReplyOutcome::Rejected);
+        self.log.expect_reply(shared, decision, result);
         let [content, stop] = result.fields(["content", "stopReason"]);
         let is_cause = |word: &String| match broken {
             Some(Rule::TruncatedCall | Rule::ToolStopWithoutUse) => true,

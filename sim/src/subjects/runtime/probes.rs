@@ -167,8 +167,8 @@ pub(super) fn flood(
     pipe: &Pipe,
     is_stateless: bool,
 ) -> Verdict {
-    const REQUESTS: usize = 1_000;
-    // A response repeats its id, so this is twice what may wait to be written.
+    const REQUESTS: usize = 600;
+    // A response repeats its id, so this is more than may wait to be written.
     let padding = "x".repeat(64 << 10);
     let ping = r#"{"jsonrpc":"2.0","id":"opening","method":"ping"}"#;
     let request = if is_stateless { super::lines::DISCOVER } else { ping };

@@ -36,7 +36,7 @@ pub(super) struct Monitor<'a> {
 /// How closely a run is watched.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Care {
-    /// Without the audit of the wire, if the exact model says what each message has to be.
+    /// Without digests or the audit of the wire, if the exact model says what each message has to be.
     Cursory,
     Thorough,
     /// Thorough, and the trace keeps what happened.
@@ -90,7 +90,7 @@ impl<'a> Monitor<'a> {
         policy.budget = setup.scenario.budget;
         // A tool's own ceiling and a provider's usage do not show on the wire. The judge has both.
         (policy.budget.max_calls_per_tool, policy.budget.max_total_tokens) = (u64::MAX, u64::MAX);
-        let judge = Judge::new(&setup, exact);
+        let judge = Judge::new(&setup, exact, care != Care::Cursory);
         Self {
             setup,
             own,

@@ -20,7 +20,10 @@ use serde_json::{Value, json};
 
 use crate::{
     engine::{Violation, choice::Choices},
-    fuzz::{Verdict, broken, reference, violation::ensure},
+    fuzz::{
+        Verdict, broken, reference,
+        violation::{ensure, unusable},
+    },
     subjects::runtime::logged,
 };
 
@@ -314,8 +317,4 @@ impl Case {
         ensure!(is_right, "miswritten": self.api, "request {number} of {self:?} is {body}");
         Ok(())
     }
-}
-
-fn unusable(error: impl ToString) -> Violation {
-    broken("refused-without-cause", "", error)
 }

@@ -18,10 +18,13 @@ use samploop::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::runner::fixture::{self, asked_in, block_on, round_of, unusable, using};
+use super::runner::fixture::{self, asked_in, block_on, round_of, using};
 use crate::{
     engine::{Violation, choice::Choices},
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
     subjects::runtime::logged,
 };
 

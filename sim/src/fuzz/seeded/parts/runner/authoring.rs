@@ -14,10 +14,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::fixture::{Input, List, block_on, replying, round_of, saying, unusable, using};
+use super::fixture::{Input, List, block_on, replying, round_of, saying, using};
 use crate::{
     engine::{Violation, choice::Choices},
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
     subjects::runtime::logged,
 };
 

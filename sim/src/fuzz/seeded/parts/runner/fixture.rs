@@ -17,7 +17,7 @@ use tokio::runtime::Runtime;
 
 use crate::{
     engine::Violation,
-    fuzz::{Verdict, broken},
+    fuzz::{Verdict, broken, violation::unusable},
 };
 
 pub const REVISIONS: [Revision; 2] = [Revision::V2025_11_25, Revision::V2026_07_28];
@@ -51,10 +51,6 @@ impl<T> Default for List<T> {
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn unusable(error: impl ToString) -> Violation {
-    broken("refused-without-cause", "", error)
 }
 
 pub fn runtime() -> Result<Runtime, Violation> {

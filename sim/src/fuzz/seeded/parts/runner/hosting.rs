@@ -18,12 +18,15 @@ use samploop::{
 use serde_json::{Value, json};
 
 use super::{
-    fixture::{Input, List, block_on, recording, saying, sleep, unusable},
+    fixture::{Input, List, block_on, recording, saying, sleep},
     wire::{Wire, call, serve, with_tools},
 };
 use crate::{
     engine::choice::Choices,
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
 };
 
 const SESSION: Revision = Revision::V2025_11_25;

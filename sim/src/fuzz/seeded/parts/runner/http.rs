@@ -18,12 +18,15 @@ use samploop::{
 use serde_json::{Value, json};
 
 use super::{
-    fixture::{Input, block_on, endings, recording, sleep, unusable, using},
+    fixture::{Input, block_on, endings, recording, sleep, using},
     wire::{call, opening, serve, with_tools},
 };
 use crate::{
     engine::{Violation, choice::Choices},
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
 };
 
 /// It is only ever handed on.

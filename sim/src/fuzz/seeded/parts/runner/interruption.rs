@@ -25,14 +25,15 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    fixture::{
-        Input, asked_in, block_on, lock, replying, round_of, saying, sleep, turn, unusable, using,
-    },
+    fixture::{Input, asked_in, block_on, lock, replying, round_of, saying, sleep, turn, using},
     wire::{Wire, call, with_tools},
 };
 use crate::{
     engine::{Violation, choice::Choices},
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
 };
 
 /// For a tool, an approver and a model alike.

@@ -15,11 +15,14 @@ use samploop::{
 use serde_json::Value;
 
 use super::fixture::{
-    Input, List, block_on, endings, lock, recording, runtime, saying, sleep, turn, unusable, using,
+    Input, List, block_on, endings, lock, recording, runtime, saying, sleep, turn, using,
 };
 use crate::{
     engine::choice::Choices,
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
     subjects::runtime::logged,
 };
 

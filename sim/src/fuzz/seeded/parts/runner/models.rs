@@ -17,15 +17,16 @@ use samploop::{
 use serde_json::{Value, json};
 
 use super::{
-    fixture::{
-        Input, REVISIONS, block_on, recording, replying, round_of, saying, sleep, unusable, using,
-    },
+    fixture::{Input, REVISIONS, block_on, recording, replying, round_of, saying, sleep, using},
     wire::{Wire, call},
 };
 use crate::{
     actors::form,
     engine::choice::Choices,
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
 };
 
 #[derive(Clone, Copy, Debug)]

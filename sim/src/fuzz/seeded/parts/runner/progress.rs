@@ -9,12 +9,15 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    fixture::{Input, REVISIONS, block_on, round_of, saying, sleep, unusable, using},
+    fixture::{Input, REVISIONS, block_on, round_of, saying, sleep, using},
     wire::{Wire, call, with_tools},
 };
 use crate::{
     engine::choice::Choices,
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
 };
 
 const GAP: Millis = 10;

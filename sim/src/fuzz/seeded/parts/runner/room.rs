@@ -9,10 +9,13 @@ use samploop::{
 };
 use tokio::sync::oneshot;
 
-use super::fixture::{Input, block_on, lock, replying, unusable, using};
+use super::fixture::{Input, block_on, lock, replying, using};
 use crate::{
     engine::choice::Choices,
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
 };
 
 const ROOM: usize = 160 << 10;

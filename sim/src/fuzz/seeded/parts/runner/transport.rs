@@ -19,12 +19,15 @@ use tokio::{
 };
 
 use super::{
-    fixture::{self, Input, List, block_on, recording, saying, sleep, unusable},
+    fixture::{self, Input, List, block_on, recording, saying, sleep},
     wire::{PATIENCE, Wire, call, serve, with_tools},
 };
 use crate::{
     engine::{Violation, choice::Choices},
-    fuzz::{Verdict, violation::ensure},
+    fuzz::{
+        Verdict,
+        violation::{ensure, unusable},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
