@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput};
 use samploop::{
-    Action, Budget, Catalog, Ending, Event, Loop, Policy, Run, Task, Tool, ToolResult,
+    Action, Catalog, Ending, Event, Loop, Run, Task, Tool, ToolResult,
     protocol::{Document, Hex, Peer, Revision},
 };
 
-use crate::traffic::{reply, text, tools, uses};
+use crate::{
+    runner::unlimited,
+    traffic::{reply, text, tools, uses},
+};
 
 /// Plays `runs` runs in step with each other, and returns the bytes moved.
 fn play(config: &Arc<Loop>, replies: &[Document<'_>], runs: usize) -> u64 {
@@ -50,9 +53,6 @@ fn play(config: &Arc<Loop>, replies: &[Document<'_>], runs: usize) -> u64 {
 }
 
 pub fn bench(criterion: &mut Criterion) {
-    let mut policy = Policy::default();
-    policy.budget = Budget::UNLIMITED;
-    (policy.budget.max_tokens_per_request, policy.budget.token_price) = (256, 0);
     let declared = tools();
     let tool = |index: usize| {
         let name = declared[index]["name"].as_str().map_or(format!("tool_{index}"), String::from);
@@ -66,10 +66,8 @@ pub fn bench(criterion: &mut Criterion) {
             let mut sizes = [1, 2, 2, 1];
             sizes[place] = size;
             let [rounds, calls, catalog, runs] = sizes;
-            let config = Arc::new(Loop::under(
-                policy.clone(),
-                Catalog::new((0..catalog).map(tool)).unwrap(),
-            ));
+            let config =
+                Arc::new(Loop::under(unlimited(), Catalog::new((0..catalog).map(tool)).unwrap()));
             let contents = (0..rounds).map(|round| uses(round, calls)).chain([text("Done.")]);
             let replies: Vec<_> = contents.map(|content| reply(content).to_string()).collect();
             let replies: Vec<_> =

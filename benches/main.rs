@@ -4,6 +4,7 @@
 #![allow(deprecated, missing_docs, clippy::disallowed_methods, clippy::unwrap_used, clippy::panic)]
 
 mod admission;
+mod features;
 mod growth;
 mod loops;
 mod minimal;
@@ -32,6 +33,6 @@ fn samploop(words: &[&str]) -> Duration {
 criterion::criterion_group! {
     name = benches;
     config = criterion::Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(2));
-    targets = loops::bench, admission::bench, growth::bench, providers::bench, runner::bench
+    targets = loops::bench, admission::bench, growth::bench, providers::bench, runner::bench, features::bench
 }
 criterion::criterion_main!(benches);

@@ -54,7 +54,7 @@ fn responses(criterion: &mut Criterion, api: Api, name: &str, result: &Value) {
 pub fn bench(criterion: &mut Criterion) {
     let image =
         json!({ "type": "image", "mimeType": "image/png", "data": "iVBORw0K".repeat(25_000) });
-    for api in [Api::Anthropic, Api::OpenAi] {
+    for api in Api::ALL {
         for (name, params) in [
             ("request-small", params(1, 2, &text("5"))),
             ("request-100-rounds", params(100, 2, &text(PROSE))),

@@ -9,7 +9,7 @@ use axum::{Router, serve::ListenerExt};
 use criterion::Criterion;
 use futures_util::future::join_all;
 use samploop::{
-    Budget, Ending, Policy, Task, Tool,
+    Budget, Ending, Policy, Record, Task, Tool,
     machine::Usage,
     protocol::Document,
     provider::{Api, Incoming},
@@ -20,11 +20,15 @@ use tokio::{net::TcpListener, task::yield_now};
 
 use crate::traffic::{ESCAPED, PROSE, reply, text, tools, uses};
 
-/// A catalog of `size` tools, each of which waits once and then returns `result`.
-fn runner(size: usize, result: &str) -> Runner {
+pub fn unlimited() -> Policy {
     let mut policy = Policy::default();
     policy.budget = Budget::UNLIMITED;
     (policy.budget.max_tokens_per_request, policy.budget.token_price) = (256, 0);
+    policy
+}
+
+/// A catalog of `size` tools, each of which waits once and then returns `result`.
+fn runner(size: usize, result: &str) -> Runner {
     let (declared, result) = (tools(), Arc::<str>::from(result));
     let tool = |index: usize| {
         let name = declared[index]["name"].as_str().map_or(format!("tool_{index}"), String::from);
@@ -35,23 +39,25 @@ fn runner(size: usize, result: &str) -> Runner {
             async { (yield_now().await, result).1 }
         })
     };
-    let builder = Runner::builder().policy(policy);
+    let builder = Runner::builder().policy(unlimited());
     (0..size).map(tool).fold(builder, |builder, tool| builder.tool(tool)).build().unwrap()
 }
 
-fn script(rounds: usize, calls: usize) -> Vec<String> {
+pub fn script(rounds: usize, calls: usize) -> Vec<String> {
     let contents = (0..rounds).map(|round| uses(round, calls)).chain([text("Done.")]);
     contents.map(|content| reply(content).to_string()).collect()
 }
 
-async fn run(runner: &Runner, model: &dyn Sampler) {
-    let record = runner.run(Task::new("Go."), model, pending()).await.unwrap();
+async fn run(runner: &Runner, task: Task, model: &dyn Sampler) -> Record {
+    let record = runner.run(task, model, pending()).await.unwrap();
     assert_eq!((record.reason, record.counters.refused_calls), (Ending::Answered, 0));
+    record
 }
 
-async fn scripted(runner: &Runner, replies: &[String]) {
+pub async fn scripted(runner: &Runner, task: Task, replies: &[String]) -> Record {
     let replies = std::sync::Mutex::new(replies.iter());
-    run(runner, &|_: Sample| ready(Ok(Reply::new(replies.lock().unwrap().next().unwrap())))).await;
+    run(runner, task, &|_: Sample| ready(Ok(Reply::new(replies.lock().unwrap().next().unwrap()))))
+        .await
 }
 
 /// A provider on loopback that asks for two calls, and then answers.
@@ -77,8 +83,11 @@ pub fn bench(criterion: &mut Criterion) {
     let mut time = |name: &str, [rounds, calls, catalog, runs]: [usize; 4], result: &str| {
         group.bench_function(name, |bencher| {
             let (runner, replies) = (runner(catalog, result), script(rounds, calls));
-            bencher
-                .iter(|| runtime.block_on(join_all((0..runs).map(|_| scripted(&runner, &replies)))))
+            bencher.iter(|| {
+                runtime.block_on(join_all(
+                    (0..runs).map(|_| scripted(&runner, Task::new("Go."), &replies)),
+                ))
+            })
         });
     };
     const SMALL: [usize; 4] = [1, 2, 2, 1];
@@ -94,10 +103,10 @@ pub fn bench(criterion: &mut Criterion) {
             time(&format!("{name}/{size}"), sizes, "5");
         }
     }
-    for api in [Api::Anthropic, Api::OpenAi] {
+    for api in Api::ALL {
         group.bench_function(format!("over-http/{api}"), |bencher| {
             let (runner, provider) = (runner(2, "5"), runtime.block_on(provider(api)));
-            bencher.iter(|| runtime.block_on(run(&runner, &provider)))
+            bencher.iter(|| runtime.block_on(run(&runner, Task::new("Go."), &provider)))
         });
     }
 }
