@@ -93,13 +93,13 @@ fn other_servers(tape: &Tape) -> Vec<Tape> {
 
 /// A run that is still long is most often using up a ceiling, such as the deadline. These are its
 /// last round alone under each ceiling at its lowest, with its last incident at each step, and its
-/// last two rounds under each ceiling at its next to lowest.
+/// last two rounds under each ceiling at the next two values.
 fn tighter_ceilings(tape: &Tape) -> Vec<Tape> {
     let ends = [1, 2].map(|count| Tape(last_rows(&tape.0, count)));
     let edit = |ceiling, value: usize, delay| {
         let tight = [(Mark::TightBudget.name(), 1), ("ceiling", ceiling), ("ceiling value", value)];
         let mut edit = Vec::new();
-        for (&head, picks) in ends[value].rows().filter_map(<[_]>::split_first) {
+        for (&head, picks) in ends[value.min(1)].rows().filter_map(<[_]>::split_first) {
             edit.push(head);
             match head {
                 Entry::Row { topic: "scenario", .. } => {
@@ -113,7 +113,8 @@ fn tighter_ceilings(tape: &Tape) -> Vec<Tape> {
         Tape(edit)
     };
     let lowest = (0..CEILINGS).flat_map(|ceiling| (0..5).map(move |delay| edit(ceiling, 0, delay)));
-    lowest.chain((0..CEILINGS).map(|ceiling| edit(ceiling, 1, 0))).collect()
+    let higher = (0..CEILINGS).flat_map(|ceiling| [1, 2].map(|value| edit(ceiling, value, 0)));
+    lowest.chain(higher).collect()
 }
 
 #[cfg(test)]

@@ -50,9 +50,12 @@ impl Scheduler<'_, '_, '_> {
         let interruptions = moment.menu().map(|(fault, weight)| (fault, weight * when(online)));
         // With so many steps, it would come before most of the runs had begun.
         let is_crowd = actors.callers.len() > 16 && actors.ready.len() > 8;
+        // Only in a few seeds is the next limit the deadline, and each step can meet it.
+        let budget = &actors.setup.scenario.budget;
+        let is_pressed = budget.deadline_ms < budget.call_timeout_ms;
         let others = [
             (Mark::Timeout, 2 * when(timed && pending.is_some())),
-            (Mark::AtTheLimit, 2 * when(timed && is_answer)),
+            (Mark::AtTheLimit, (2 + 20 * when(is_pressed)) * when(timed && is_answer)),
             (Mark::JustInTime, 3 * when(wake_at.is_some_and(|at| at > actors.now + 1))),
             (Mark::LateArrival, 8 * when(!actors.late.is_empty())),
             (Mark::Disconnect, when(online && call.is_some() && !is_crowd)),

@@ -125,10 +125,7 @@ impl<'p, 's, 'c> Scheduler<'p, 's, 'c> {
                 }
                 actors.ready.push(actors.late.remove(0));
             }
-            if actors.ready.len() > 1 {
-                actors.choices.row("order", 0);
-            }
-            let next = actors.choices.below("next", actors.ready.len());
+            let next = actors.next_move();
             if self.incident(next, wake_at)? {
                 continue;
             }
@@ -206,6 +203,23 @@ impl Actors<'_, '_> {
 
     pub fn local(&mut self, run: usize, input: Input) -> Pending {
         Pending { run, input, act: None, marks: self.choices.take_marks(), call: None }
+    }
+
+    /// An index into `ready`, each as likely. The run comes first and then its move, so that a
+    /// run keeps its own order when shrinking takes the others away.
+    fn next_move(&mut self) -> usize {
+        let Self { choices, ready, .. } = self;
+        let Some(mut run) = ready.first().map(|first| first.run) else { return 0 };
+        if ready.iter().any(|next| next.run != run) {
+            choices.row("order", 0);
+            run = ready[choices.below("next run", ready.len())].run;
+        }
+        let mut own = (0..ready.len()).filter(|&index| ready[index].run == run);
+        let count = own.clone().count();
+        if count > 1 {
+            choices.row("own order", run);
+        }
+        own.nth(choices.below("next", count)).unwrap_or(0)
     }
 
     fn identity(&mut self) -> Identity {
