@@ -1,6 +1,7 @@
 //! What a runner's author writes in Rust: tools, answers and hooks with types and errors.
 
 use std::{
+    convert::Infallible,
     future::{pending, ready},
     panic::resume_unwind,
 };
@@ -163,6 +164,35 @@ pub(super) fn recall(_: &mut Choices<'_>) -> Verdict {
     });
     verdict?;
     check_log(&log.lines().filter(|line| !line.starts_with("run=")).collect::<String>())
+}
+
+/// A conversation goes on only for its own principal, whether a hook or the task brings it.
+pub(super) fn principals(choices: &mut Choices<'_>) -> Verdict {
+    const NAMES: [&str; 5] = ["ann", "bob", "Ann", "ann ", ""];
+    let [owner, caller] = [(); 2].map(|()| choices.one_of("principal", NAMES));
+    let go = |principal: &str| Task::new("Go.").with_principal(principal);
+    let model = |_: Sample| ready(replying(&saying("Done.")));
+    block_on(async {
+        let plain = Runner::builder().build().map_err(unusable)?;
+        let earlier = answered(&plain, go(owner), "Earlier.").await?;
+        let kept = earlier.clone();
+        let recall = move |_, _| ready(Ok::<_, Infallible>(Some(kept.clone())));
+        let runner = Runner::builder().recall(recall).build().map_err(unusable)?;
+        let tasks = [
+            go(caller).with_conversation("kept"),
+            go(caller).after(&earlier).map_err(unusable)?,
+            go(owner).after(&earlier).map_err(unusable)?.with_principal(caller),
+        ];
+        for task in tasks {
+            let outcome = runner.run(task, &model, pending()).await;
+            let is_right = match &outcome {
+                Ok(record) => owner == caller && record.transcript.contains("Earlier."),
+                Err(error) => owner != caller && matches!(error, Error::OtherPrincipal),
+            };
+            ensure!(is_right, "authoring": "principal", "{caller:?} after {owner:?}: {outcome:?}");
+        }
+        Ok(())
+    })
 }
 
 /// A typed answer is read back as the value that the model gave.

@@ -35,9 +35,11 @@ const SWEPT: Millis = TIMEOUT + 251;
 const YEAR_2020: Millis = 1_577_836_800_000;
 
 pub(super) fn check(choices: &mut Choices<'_>) -> Verdict {
-    match choices.vary("play", 3) {
-        0 => block_on(local()),
-        1 => shared(),
+    let play = choices.vary("play", 3);
+    let runs = choices.one_of("runs", [1, 2, 3, 20, 70, 300]);
+    match play {
+        0 => block_on(local(runs)),
+        1 => shared(runs),
         _ => runtimes(),
     }
 }
@@ -59,7 +61,7 @@ async fn retry(runner: &Runner, earlier: &Value, reply: Value) -> Value {
 }
 
 /// `local_ledger` takes the place of a shared one, and of its keys.
-async fn local() -> Verdict {
+async fn local(runs: usize) -> Verdict {
     let start = |bytes| {
         let (builder, records) = builder();
         let builder =
@@ -67,34 +69,37 @@ async fn local() -> Verdict {
         let runner = builder.local_ledger(MemoryLedger::with_capacity(bytes)).build();
         runner.map(|runner| (runner, records)).map_err(unusable)
     };
-    let ((roomy, records), (full, _)) = (start(1 << 20)?, start(1)?);
+    let ((roomy, records), (full, _)) = (start(1 << 24)?, start(1)?);
     let (asked, refused) = (begin(&roomy).await, begin(&full).await);
     ensure!(refused["code"] == -32603, "lifetime": "capacity", "a full ledger gives {refused}");
     let foreign = retry(&full, &asked, saying("Done.")).await;
     let is_unread = foreign["message"].as_str().is_some_and(|it| it.contains("is not valid"));
     ensure!(is_unread, "lifetime": "key", "another runner's state gets {foreign}");
 
-    begin(&roomy).await;
+    for _ in 1..runs {
+        begin(&roomy).await;
+    }
     drop(roomy);
     let made =
         Vec::from_iter(records.take().into_iter().map(|it| (it.reason.name(), it.principal)));
-    let due = vec![("abandoned", String::from("ann")); 2];
-    ensure!(made == due, "lifetime": "drop", "a runner with two runs leaves the records {made:?}");
+    let due = vec![("abandoned", String::from("ann")); runs];
+    ensure!(made == due, "lifetime": "drop", "a runner with {runs} runs leaves the records {made:?}");
     Ok(())
 }
 
 /// Replicas go by the time of day, and one sweeps before it has had any request.
-fn shared() -> Verdict {
+fn shared(runs: usize) -> Verdict {
     let ledger = Arc::<Mutex<MemoryLedger>>::default();
     let replica = |builder: Builder, key| {
         builder.shared_ledger(Keyring::new([key; 32]), ledger.clone()).build().map_err(unusable)
     };
     let play = async {
-        for (key, due) in [(1, &["abandoned"; 2][..]), (2, &[])] {
+        for (key, due) in [(1, vec!["abandoned"; runs]), (2, vec![])] {
             let (first, records) = builder();
             let first = replica(first, 1)?;
-            begin(&first).await;
-            begin(&first).await;
+            for _ in 0..runs {
+                begin(&first).await;
+            }
             drop(first);
             let expiry = lock(&ledger).next_expiry().unwrap_or_default();
             let is_kept = expiry > YEAR_2020 && endings(&records).is_empty();

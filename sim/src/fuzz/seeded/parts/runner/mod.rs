@@ -19,7 +19,7 @@ use crate::{engine::choice::Choices, fuzz::Verdict};
 type Check = fn(&mut Choices<'_>) -> Verdict;
 
 /// Each with its weight, which follows how many cases it has and what one costs.
-const CHECKS: [(Check, usize); 15] = [
+const CHECKS: [(Check, usize); 16] = [
     (interruption::check, 24),
     (transport::replies, 6),
     (transport::endings, 2),
@@ -29,8 +29,9 @@ const CHECKS: [(Check, usize); 15] = [
     (room::check, 4),
     (authoring::tools, 1),
     (authoring::recall, 1),
+    (authoring::principals, 1),
     (authoring::answers, 1),
-    (lifetime::check, 3),
+    (lifetime::check, 4),
     (gated::check, 3),
     (hosting::routes, 2),
     (hosting::connections, 4),

@@ -151,6 +151,7 @@ pub(super) fn endings(choices: &mut Choices<'_>) -> Verdict {
 /// Lines are written whole, and a client that does not read holds up only so much.
 pub(super) fn output(choices: &mut Choices<'_>) -> Verdict {
     let (piece, floods) = (1 + choices.vary("piece", 30), choices.vary("floods", 3) == 2);
+    let batch = choices.one_of("batch", [1, 1, 7, 400]);
     let response =
         |id| ServerJsonRpcMessage::response(ServerResult::empty(()), RequestId::Number(id));
     block_on(async {
@@ -164,8 +165,14 @@ pub(super) fn output(choices: &mut Choices<'_>) -> Verdict {
             unsent.extend((0..400).map(|id| lines.send(response(id)).boxed()));
             let mut next = pin!(lines.receive());
             let waits = poll!(&mut next).is_pending();
-            drop(unsent);
-            let is_right = is_read && waits && poll!(next).is_ready();
+            // The reader gets a turn after each batch, so a wake-up that comes early is used up.
+            let mut resumes = false;
+            while waits && !resumes && unsent.len() > 7_900 {
+                unsent.truncate(unsent.len() - batch);
+                tokio::task::yield_now().await;
+                resumes = poll!(&mut next).is_ready();
+            }
+            let is_right = is_read && resumes;
             ensure!(is_right, "transport": "backlog", "input does not wait at about 8,000 lines");
             return Ok(());
         }
