@@ -26,6 +26,9 @@ const CROSSINGS: [Rule; 2] = [Rule::PendingToolUse, Rule::ResubmittedAfterDenial
 
 const OVERTIME: Duration = Duration::from_secs(180);
 
+/// Each job keeps processes of its own.
+const MAX_DEFAULT_JOBS: usize = 8;
+
 pub struct Campaign<'a, Subject> {
     /// The `kind` of its failure files.
     pub kind: &'static str,
@@ -37,8 +40,6 @@ pub struct Campaign<'a, Subject> {
     pub is_enough: &'a dyn Fn(&Tally) -> bool,
     /// For the sake of this many runs, a default search goes on for up to [`OVERTIME`].
     pub least_runs: u64,
-    /// Each job keeps processes of its own.
-    pub max_default_jobs: usize,
     /// Whether each run depends on those before it, so that there is one job whatever is asked.
     pub is_serial: bool,
     /// The faults that it can deliver.
@@ -58,7 +59,6 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
             default_time: Duration::from_secs(12),
             is_enough: &|_| false,
             least_runs: 0,
-            max_default_jobs: 8,
             is_serial: false,
             reachable: Vec::new(),
             real_time: RealTime {
@@ -93,7 +93,7 @@ impl<'a, Subject: Serialize> Campaign<'a, Subject> {
         };
         let search = match self.is_serial {
             true => Search { jobs: 1, ..search },
-            false => extent.on_threads(search, self.max_default_jobs),
+            false => extent.on_threads(search, MAX_DEFAULT_JOBS),
         };
         let timeout_ms = timeout.as_millis() as u64;
         let body = |steps: &T::Script| json!(Saved { subject: self.subject, timeout_ms, steps });
