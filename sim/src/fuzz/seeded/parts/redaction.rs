@@ -24,7 +24,8 @@ use crate::{
 const SECRETS_OF_A_FORM: usize = 3;
 
 /// Rarer forms and places, and the values next to each threshold. The form of a line's secret, if
-/// it has one, stands between `«` and `»`. `¶` is a line break, and `␛` an escape.
+/// it has one, stands between `«` and `»`. `¶` is a line break, and `␛` an escape. In a form, `＠`
+/// and `％` are the plain signs, which would be wildcards there.
 const RARER: &str = include_str!("rarer.txt");
 
 /// What may touch a token that stands alone: a diff's signs, and a terminal's colours.
@@ -153,7 +154,8 @@ impl Example {
 fn secret(form: &str, number: usize) -> String {
     let mut choices = Choices::seeded(number as u64).unrecorded();
     let outline = matching(&mut choices, form);
-    credentials::filled(&outline, |count| choices.below("", count))
+    let filled = credentials::filled(&outline, |count| choices.below("", count));
+    filled.replace('＠', "@").replace('％', "%")
 }
 
 /// A piece of `text` that lies inside `secret`, around it, across one end or beside it.
