@@ -20,7 +20,6 @@ pub(crate) use tester::{Origin, Script};
 
 use crate::{
     actors::{
-        Step,
         large::Large,
         server::{self, Base, Factory, Profile, Scenario, Setup},
     },
@@ -127,16 +126,14 @@ impl World {
         })
     }
 
-    /// Gives the subject exactly `steps`. `whole` is whether they were all that the actors had.
-    fn rerun(
-        &mut self,
-        scenario: &Scenario,
-        steps: &[Step],
-        states: &[String],
-        whole: bool,
-    ) -> (Trace, Option<Diverged>) {
+    /// Gives the subject exactly the steps of `script`.
+    fn rerun(&mut self, script: &Script) -> (Trace, Option<Diverged>) {
+        let Script { scenario, whole, disturbed, steps, states } = script;
         let mut diverged = None;
         let trace = self.monitored(scenario, Care::Kept, |monitor| {
+            if *disturbed {
+                monitor.disturb();
+            }
             for (index, step) in steps.iter().enumerate() {
                 let step = monitor.with_current_states(step, states);
                 if !monitor.can_follow(&step) {
@@ -145,7 +142,7 @@ impl World {
                 }
                 monitor.perform(step, |_, _| Ok(()))?;
             }
-            if whole { monitor.finish() } else { Ok(()) }
+            if *whole { monitor.finish() } else { Ok(()) }
         });
         (trace, diverged)
     }
@@ -217,6 +214,29 @@ mod tests {
         trace.exchanges.iter().map(|exchange| &exchange.outputs[..]).collect()
     }
 
+    fn saved(trace: &Trace) -> Script {
+        serde_json::from_str(&serde_json::to_string(&Script::from(trace.clone())).unwrap()).unwrap()
+    }
+
+    /// Such a run is only held to safety, and to an answer if nothing went wrong.
+    #[test]
+    fn a_run_whose_only_faults_are_its_conditions_passes_its_replay() {
+        use crate::mark::Mark::{LedgerUnreachable, NotSignedIn, WriteUnconfirmed};
+        let mut plan = Plan::default();
+        plan.profile.on_runtime = Some(true);
+        plan.profile.faults =
+            [LedgerUnreachable, NotSignedIn, WriteUnconfirmed].into_iter().collect();
+        let mut world = World::new(plan).unwrap();
+        let mut excused = 0;
+        for seed in 0..200 {
+            let script = saved(&world.trace(&mut Choices::seeded(seed), true));
+            assert_eq!(world.rerun(&script).0.violation, None, "seed {seed}");
+            let unexcused = world.rerun(&Script { disturbed: false, ..script });
+            excused += usize::from(unexcused.0.violation.is_some());
+        }
+        assert!(excused > 0);
+    }
+
     /// The steps of a run go through a file's JSON, and then to a loop that is suspended and
     /// resumed after each one.
     #[test]
@@ -225,10 +245,9 @@ mod tests {
         proptest!(config(), |(seed: u64)| {
             let mut world = world.borrow_mut();
             let first = world.trace(&mut Choices::seeded(seed), true);
-            let steps: Vec<_> = first.exchanges.iter().map(|exchange| &exchange.step).collect();
-            let steps: Vec<Step> = serde_json::from_str(&serde_json::to_string(&steps).unwrap()).unwrap();
-            let flipped = Scenario { suspend: !first.scenario.suspend, ..first.scenario.clone() };
-            let (second, diverged) = world.rerun(&flipped, &steps, &first.states, true);
+            let mut script = saved(&first);
+            script.scenario.suspend ^= true;
+            let (second, diverged) = world.rerun(&script);
             prop_assert!(diverged.is_none());
             prop_assert_eq!((&first.violation, &second.violation), (&None, &None));
             prop_assert_eq!(outputs(&first), outputs(&second));

@@ -53,6 +53,8 @@ pub(crate) struct Trace {
     pub steps: usize,
     /// Whether the actors had nothing more to send.
     pub whole: bool,
+    /// Whether there was a fault that belongs to no step.
+    pub disturbed: bool,
     /// Each call that ran or was refused, in a user's own catalog.
     pub calls: Vec<compact_str::CompactString>,
     /// The rest is only there if it was kept.
@@ -120,9 +122,15 @@ impl<'a> Monitor<'a> {
     /// Counts faults that belong to no step.
     pub fn count(&mut self, marks: impl IntoIterator<Item = Mark>) {
         for mark in marks {
-            self.judge.note_fault();
+            self.disturb();
             self.counts.add([mark]);
         }
+    }
+
+    /// Notes that there is such a fault, after which a run may rightly have no answer.
+    pub fn disturb(&mut self) {
+        self.trace.disturbed = true;
+        self.judge.note_fault();
     }
 
     pub fn can_follow(&self, step: &Step) -> bool {

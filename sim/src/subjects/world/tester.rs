@@ -37,12 +37,23 @@ impl Origin {
 /// A run as concrete, timed inputs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Script {
-    scenario: Scenario,
+    pub(super) scenario: Scenario,
     /// Whether the violation is that nothing more happened.
-    whole: bool,
-    steps: Vec<Step>,
+    pub(super) whole: bool,
+    /// Whether there was a fault that no step shows, such as a ledger that is down.
+    #[serde(default)]
+    pub(super) disturbed: bool,
+    pub(super) steps: Vec<Step>,
     /// The states that the steps return. Each stands for whatever the loop gives out in its place.
-    states: Vec<String>,
+    pub(super) states: Vec<String>,
+}
+
+impl From<Trace> for Script {
+    fn from(trace: Trace) -> Self {
+        let Trace { scenario, whole, disturbed, exchanges, states, .. } = trace;
+        let steps = exchanges.into_iter().map(|exchange| exchange.step).collect();
+        Self { scenario, whole, disturbed, steps, states }
+    }
 }
 
 impl Tester for World {
@@ -67,7 +78,7 @@ impl Tester for World {
     }
 
     fn replay(&mut self, script: &Script) -> anyhow::Result<Option<Trial<Script>>> {
-        match self.rerun(&script.scenario, &script.steps, &script.states, script.whole) {
+        match self.rerun(script) {
             (trace, None) => Ok(Some(self.whole_trial(trace))),
             (_, Some(diverged)) => bail!(
                 "this file NO LONGER APPLIES: step {} answers something that the loop did not ask",
@@ -98,8 +109,6 @@ impl World {
         let reached = std::mem::take(&mut self.counts);
         trial.reached.add(reached.marks().except(on_events).iter());
         trial.notes.extend(trace.scenario.peculiarities().map(|server| ("server", server)));
-        let steps = trace.exchanges.into_iter().map(|exchange| exchange.step).collect();
-        let Trace { scenario, whole, states, .. } = trace;
-        Trial { script: Script { scenario, whole, steps, states }, ..trial }
+        Trial { script: trace.into(), ..trial }
     }
 }
