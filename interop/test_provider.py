@@ -119,6 +119,13 @@ def test_anthropics_token_stands_in_for_its_key():
     assert sent == [("key-one", None), (None, "Bearer token")]
 
 
+def test_anthropics_token_goes_to_no_other_api():
+    with provider() as (environment, requests):
+        keys = {"ANTHROPIC_AUTH_TOKEN": "token", "OPENAI_API_KEY": ""}
+        run_example("openai", {**environment, **keys})
+    assert [headers["authorization"] for _, headers, _ in requests] == [None, None]
+
+
 def test_a_provider_on_loopback_is_not_reached_through_a_proxy():
     with provider() as (environment, _), provider() as (proxy, proxied):
         done = run_example("openai", {**environment, "http_proxy": proxy["ANTHROPIC_BASE_URL"]})

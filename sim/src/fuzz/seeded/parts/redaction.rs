@@ -67,6 +67,7 @@ pub(super) fn check(choices: &mut Choices<'_>) -> Verdict {
         redacts(&text, secret, &[])?;
     }
     example(0).goes_in_every_use(variant)?;
+    (0..BATCH).try_for_each(|number| example(number).hides_no_other(variant))?;
 
     let lines = [7_000, 400].get(31 - choices.vary("lines before", 32)).unwrap_or(&1);
     let (text, secret) = example(0).text(&format!("some words{shift}").repeat(*lines), variant);
@@ -114,6 +115,18 @@ impl Example {
         let (before, after) = place.split_once('§').unwrap_or(("", &text));
         let secret = start.len() + before.len()..start.len() + text.len() - after.len();
         ([start, &text].concat(), secret)
+    }
+
+    /// Whatever becomes of it, another secret between two of its words is taken out.
+    fn hides_no_other(&self, variant: usize) -> Verdict {
+        let (text, redactor) = (self.place.replace('§', self.secret(variant)), Redactor::default());
+        for (at, _) in text.match_indices(' ') {
+            let (before, after) = text.split_at(at);
+            let both = format!("{before} https://app:Tr0ub4dor99x@db/shop{after}");
+            let clean = redactor.redact(&both);
+            ensure!(!clean.contains("4dor99x"), "misredacted": "inner", "{both:?} becomes {clean:?}");
+        }
+        Ok(())
     }
 
     /// It is found twice in one text and in structured content, and no cut makes a new secret.
@@ -178,6 +191,7 @@ mod tests {
                 assert_eq!(redacts(&text, secret, &[]), Ok(()));
             }
             assert_eq!((0..12).try_for_each(|variant| example.goes_in_every_use(variant)), Ok(()));
+            assert_eq!((0..12).try_for_each(|variant| example.hides_no_other(variant)), Ok(()));
         }
     }
 }

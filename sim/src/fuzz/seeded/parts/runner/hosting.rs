@@ -54,8 +54,11 @@ pub(super) fn routes(choices: &mut Choices<'_>) -> Verdict {
     let lead = "x".repeat(choices.vary("lead", 2));
     let (long, cut) =
         (lead.clone() + &"é".repeat(1_100), lead.clone() + &"é".repeat(1_024 - lead.len()));
+    let mut policy = Policy::default();
+    policy.budget.deadline_ms = choices.one_of("deadline", [900_000, 3_400_000, 86_400_000]);
+    let ttl = (policy.budget.deadline_ms + policy.budget.request_timeout_ms).max(2_000_000);
     block_on(async {
-        let runner = Runner::builder().build().map_err(unusable)?;
+        let runner = Runner::builder().policy(policy).build().map_err(unusable)?;
         let ask = runner.route("ask", "Asks.", |question: Question| Task::new(question.text));
         let server = Server::new("orders", "7").with_route(ask);
         let server = server.with_task_route(&runner, echo().map_err(unusable)?);
@@ -82,7 +85,7 @@ pub(super) fn routes(choices: &mut Choices<'_>) -> Verdict {
             let fetched = wire.ask("tasks/result", json!({ "taskId": id })).await["result"].take();
             let task = wire.ask("tasks/get", json!({ "taskId": id })).await["result"].take();
             let is_right = (task["status"] == status && task["statusMessage"] == message)
-                && (task["ttl"] == 2_000_000 && task["createdAt"].as_str() > Some("2020"))
+                && (task["ttl"] == ttl && task["createdAt"].as_str() > Some("2020"))
                 && (fetched["content"] == result["content"]
                     && fetched["_meta"]["own"] == result["_meta"]["own"]);
             ensure!(
