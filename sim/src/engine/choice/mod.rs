@@ -74,10 +74,11 @@ impl<'a> Choices<'a> {
     fn with_edits(seed: u64, edits: &'a [[u8; 2]]) -> Self {
         let mut random = Random::new(seed, edits);
         // Each round of `&` halves the kinds that are on.
-        let halvings = [0, 1, 1, 1, 2, 2, 2, 3][random.below(8) as usize];
+        let halvings = [0, 1, 1, 1, 2, 2, 2, 3][random.draw() as usize % 8];
         let swarm =
             MarkSet(MarkSet::ALL.0.map(|all| (0..halvings).fold(all, |on, _| on & random.bits())));
-        let intensity = [0, 1, 2, 2, 2, 3, 4, 4, 4, 4, 4, 6, 6, 6, 8, 8][random.below(16) as usize];
+        let intensity =
+            [0, 1, 2, 2, 2, 3, 4, 4, 4, 4, 4, 6, 6, 6, 8, 8][random.draw() as usize % 16];
         Self { seed: Some(seed), ..Self::new(Source::Seed { random, swarm, intensity }) }
     }
 

@@ -29,7 +29,7 @@ impl<'a> Random<'a> {
     }
 
     #[inline]
-    fn draw(&mut self) -> u32 {
+    pub fn draw(&mut self) -> u32 {
         let drawn = self.generator.next_u32();
         let Some((&[gap, value], rest)) = self.edits.split_first() else { return drawn };
         if self.left_alone < gap % MAX_GAP {
@@ -37,7 +37,9 @@ impl<'a> Random<'a> {
             return drawn;
         }
         (self.edits, self.left_alone) = (rest, 0);
-        u32::from(value) << 24 | drawn >> 8
+        // Some draws are read by their high bits, and some by their low ones.
+        let [_, second, third, _] = drawn.to_be_bytes();
+        u32::from_be_bytes([value, second, third, value])
     }
 }
 
