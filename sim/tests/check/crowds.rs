@@ -80,10 +80,13 @@ fn abandoned_runs_make_room_unless_one_goes_on() {
 fn sessions_that_overlap_are_refused_and_not_blamed() {
     let run = |id: i32| [call(id), ask(id, &[]), reply(id, text("5")), done(id)];
     let (first, second) = (session(&run(1)), session(&[]));
+    let modern = [json!({ "_type": "meta" }), modern_call(1, json!({})), complete(1)];
     for log in [
         [&first[..], &second, &run(2), &run(1), &run(2)].concat(),
         [&first[..4], &second, &first[4..]].concat(),
         vec![second[0].clone(), second[0].clone(), second[1].clone(), second[1].clone()],
+        [&first[..], &modern, &run(2)].concat(),
+        [&first[..4], &modern[..1], &second, &first[4..]].concat(),
     ] {
         let judged = judge(lines(&log));
         assert_eq!(judged.findings, [], "{}", lines(&log));

@@ -220,11 +220,6 @@ impl Audit {
         self.suspended.mid_session = true;
     }
 
-    /// Notes that what follows is on another connection. The verdict covers them all.
-    pub fn disconnect(&mut self) {
-        self.end_session();
-    }
-
     /// Ends the traffic, and readies the audit for another connection. Returns why the earliest run
     /// without an answer stopped, or `None` if every run was answered.
     pub fn finish(&mut self) -> Option<Stop> {

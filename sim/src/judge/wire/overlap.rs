@@ -1,6 +1,6 @@
 //! Notices a session that goes on after the next one in the log has begun.
 //!
-//! The ids of two such sessions collide, and that is no fault of either.
+//! The ids and revisions of two such sessions collide, and that is no fault of either.
 
 use rustc_hash::FxHashSet;
 use samploop::{
@@ -21,7 +21,7 @@ pub(super) struct Earlier {
 
 impl Earlier {
     #[allow(clippy::disallowed_methods, reason = "the keys go into a set")]
-    pub fn of(session: &Session) -> Self {
+    fn of(session: &Session) -> Self {
         Self {
             unanswered: session.pending.keys().map(|&(_, id)| id).collect(),
             next: session.used.each_ref().map(|used| used.next()),
@@ -34,7 +34,8 @@ impl Session {
     /// Takes a request's `id` before it is counted as used.
     pub fn watch_request(&mut self, party: Party, id: Id) {
         let side = usize::from(party == Party::Server);
-        let breaks_count = self.used[side].next().is_some_and(|next| next != id);
+        // A session on 2026-07-28 has no count for this request to go on with.
+        let breaks_count = self.used[side].next().map_or(self.stateless, |next| next != id);
         self.earlier.seems_alive |= breaks_count && self.earlier.next[side] == Some(id);
     }
 
@@ -45,12 +46,24 @@ impl Session {
 }
 
 impl Audit {
-    /// Reports an id that is reused or answers nothing, unless it may be another session's.
-    pub(super) fn report_id(&mut self, party: Party, rule: Rule, id: Json<'_>, cause: &str) {
+    /// Notes that what follows is on another connection. The verdict covers them all.
+    pub fn disconnect(&mut self) {
+        // A recording marks a new connection, and so does the handshake that comes next.
+        let is_unused = !self.session.stateless && self.session.used[0].next().is_none();
+        let earlier = match is_unused && self.session.pending.is_empty() && !self.session.opened {
+            true => std::mem::take(&mut self.session.earlier),
+            false => Earlier::of(&self.session),
+        };
+        self.end_session();
+        self.session.earlier = earlier;
+    }
+
+    /// Reports a message that does not fit this session, unless it may be another session's.
+    pub(super) fn report_misfit(&mut self, party: Party, rule: Rule, at: Json<'_>, cause: &str) {
         if self.session.earlier.seems_alive {
             self.refusal = Some(Error::Overlap);
         } else {
-            self.report(party, rule, Level::Must, id, cause);
+            self.report(party, rule, Level::Must, at, cause);
         }
     }
 }

@@ -153,9 +153,14 @@ impl Audit {
                 self.calls.excuse(asked.thread.run);
             }
             let cause = "the request's id has these digits, but not this type";
-            self.report_id(party, Rule::UnmatchedResponse, at, cause);
+            self.report_misfit(party, Rule::UnmatchedResponse, at, cause);
         } else if self.session.opened || Id::read(id).is_none() {
-            self.report_id(party, Rule::UnmatchedResponse, at, "no unanswered request has this id");
+            self.report_misfit(
+                party,
+                Rule::UnmatchedResponse,
+                at,
+                "no unanswered request has this id",
+            );
         } else {
             self.suspended.mid_session = true;
             if result.get("protocolVersion").exists() {

@@ -182,9 +182,7 @@ impl Audit {
             None => is_call && (self.session.stateless || !self.session.opened) && is_retry(),
         };
         if method == "initialize" {
-            let earlier = Earlier::of(&self.session);
-            self.end_session();
-            self.session.earlier = earlier;
+            self.disconnect();
         }
         let task = self.task_request(from, method, params);
         let from = from.or(task.and_then(|task| task.from));
@@ -202,7 +200,7 @@ impl Audit {
         if is_modern && from == Some(Party::Server) {
             let cause =
                 "on 2026-07-28 a server sends no requests; it asks inside an input_required result";
-            self.report(Party::Server, Rule::ProtocolVersion, Level::Must, envelope.method, cause);
+            self.report_misfit(Party::Server, Rule::ProtocolVersion, envelope.method, cause);
         } else if stateless && method == "ping" {
             let cause = "revision 2026-07-28 has no ping";
             self.report(Party::Client, Rule::ProtocolVersion, Level::Must, envelope.method, cause);
@@ -254,7 +252,7 @@ impl Audit {
         };
         if reused {
             let cause = format!("the {party} has already used this id");
-            self.report_id(party, Rule::DuplicateRequestId, id, &cause);
+            self.report_misfit(party, Rule::DuplicateRequestId, id, &cause);
         }
     }
 
