@@ -8,6 +8,7 @@ use crate::{
         explanations,
         wire::{Audit, Example},
     },
+    mark::Mark,
     report::{BOLD, Logged, SPECIFICATION, Timeline, WIDTH, explanation, pretty, wrap},
     subjects::planted::BUGS,
     text::clip,
@@ -16,7 +17,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// A code from a report, such as missing-tool-result; see `samploop list rules`
-    #[arg(required_unless_present = "markdown", value_parser = known)]
+    #[arg(required_unless_present = "markdown", value_parser = known_or_fault)]
     code: Option<Explanation>,
     /// Print every rule as a page of Markdown instead
     #[arg(long, conflicts_with = "code")]
@@ -68,6 +69,19 @@ pub fn known(code: &str) -> Result<Explanation, String> {
     explanation(code)
         .or_else(stop)
         .ok_or_else(|| unknown(code, explanations().map(|known| known.code)))
+}
+
+/// A report names faults beside codes, so people ask about both.
+fn known_or_fault(name: &str) -> Result<Explanation, String> {
+    let fault = Mark::ALL.iter().find(|mark| mark.is_fault() && mark.name() == name);
+    let fault = fault.map(|fault| Explanation {
+        code: fault.name(),
+        rule: fault.meaning(),
+        cause: "This is no rule, but a fault that samploop injects on purpose.",
+        fix: "see the code in the report's first line",
+        clause: None,
+    });
+    known(name).or_else(|error| fault.ok_or(error))
 }
 
 /// Says that `code` is none of `codes`, and which is nearest.

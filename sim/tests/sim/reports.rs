@@ -192,6 +192,12 @@ fn a_timeline_names_every_use_and_gives_the_handshake_one_line() {
 }
 
 #[test]
+fn an_injected_fault_is_explained_too() {
+    let text = samploop(Path::new("."), &["explain", "bad-arguments"], 0);
+    assert!(text.contains("injects on purpose"), "{text}");
+}
+
+#[test]
 fn every_code_is_explained_within_eighty_columns() {
     let here = Path::new(".");
     for line in samploop(here, &["list", "rules"], 0).lines() {

@@ -92,7 +92,7 @@ impl Consent {
             None => "--skip-tool names them all".into(),
         };
         anyhow::anyhow!(
-            "the model may call none of the tools, so nothing was tested: {}\n{advice}",
+            "the model may call none of the tools, so nothing was tested. They are: {}\n{advice}",
             listed(offered)
         )
     }
