@@ -20,7 +20,9 @@ ROOT = Path(__file__).resolve().parent.parent
 PIPE, NOWHERE = subprocess.PIPE, subprocess.DEVNULL
 
 CEILINGS = ["requests", "tool_calls", "calls_per_tool", "parallel_calls", "total_tokens", "spend"]
-ROOMY = "".join(f"budget.max_{name} = 1000000000\n" for name in [*CEILINGS, "bytes_in", "bytes_out"])
+ROOMY = "".join(
+    f"budget.max_{name} = 1000000000\n" for name in [*CEILINGS, "bytes_in", "bytes_out"]
+)
 ROOMY += "budget.max_state_bytes = 5000000\n"
 
 ESCAPED = {"type": "text", "text": 'line "one"\n\tprix : 5 €, 数据 🦀 C:\\temp\n' * 4000}
@@ -97,7 +99,12 @@ def searching() -> Iterator[Row]:
         options = ["--call-all", "--worker", "--seeds", "200"]
         return duration(seconds(build, "drive", "agent", *options, "--", *worker))
 
-    for words in ["sim", "sim --profile baseline", "sim --seeds 1", "sim --exhaustive --scope 2,2,2"]:
+    for words in [
+        "sim",
+        "sim --profile baseline",
+        "sim --seeds 1",
+        "sim --exhaustive --scope 2,2,2",
+    ]:
         yield f"`{words}`", partial(figure, words)
     yield "`sim --plant`: find, shrink and save every planted bug", planted
     yield "`drive server`, 2,000 runs against `serve`, with the server's time", served
@@ -113,7 +120,7 @@ def checking(build: str) -> Iterator[Row]:
     def figure(file: Path, build: str) -> str:
         return f"{file.stat().st_size / 1e6 / seconds(build, 'check', file):,.0f} MB/s"
 
-    for name, suffix, text in [
+    logs: list[tuple[str, str, Callable[[], str]]] = [
         ("MCP, long runs", "jsonl", lambda: recorded(SESSION, Run(rounds=100), 15)),
         ("MCP, short runs", "jsonl", lambda: recorded(SESSION, Run(), 8000)),
         ("The same on 2026-07-28", "jsonl", lambda: recorded(STATELESS, Run(), 5000)),
@@ -122,7 +129,8 @@ def checking(build: str) -> Iterator[Row]:
         ("A HAR file", "har", lambda: histories.har(3000)),
         ("A VCR cassette", "yaml", lambda: histories.cassette(3000)),
         ("A coding agent's session", "jsonl", lambda: histories.session(20_000)),
-    ]:
+    ]
+    for name, suffix, text in logs:
         file = Path(f"log.{suffix}")
         size = file.write_bytes(text().encode())
         yield f"{name}, {size / 1e6:.0f} MB", partial(figure, file)

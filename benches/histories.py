@@ -53,7 +53,9 @@ def session(rounds: int) -> str:
         result = {"type": "tool_result", "tool_use_id": use["id"], "content": PROSE}
         messages.append({"role": "assistant", "id": f"msg_{number}", "content": [use]})
         messages.append({"role": "user", "content": [result]})
-    messages.append({"role": "assistant", "id": "msg", "content": [{"type": "text", "text": "Here"}]})
+    messages.append(
+        {"role": "assistant", "id": "msg", "content": [{"type": "text", "text": "Here"}]}
+    )
     lines = (
         {
             "parentUuid": f"u{number - 1}" if number else None,
