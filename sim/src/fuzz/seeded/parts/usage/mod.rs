@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// One that has many cases is listed twice.
-const CHECKS: [fn(&mut Choices<'_>) -> Verdict; 18] = [
+const CHECKS: [fn(&mut Choices<'_>) -> Verdict; 19] = [
     conversation::continues,
     conversation::admits,
     deferred::check,
@@ -32,6 +32,7 @@ const CHECKS: [fn(&mut Choices<'_>) -> Verdict; 18] = [
     results::block,
     results::block,
     results::shares,
+    results::short_fields,
     results::structured,
     retries::check,
     retries::size,

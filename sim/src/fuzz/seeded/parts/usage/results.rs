@@ -92,6 +92,23 @@ pub(super) fn shares(choices: &mut Choices<'_>) -> Verdict {
     Ok(())
 }
 
+/// When an object is cut, its short fields stay whole, wherever its long one stands.
+pub(super) fn short_fields(choices: &mut Choices<'_>) -> Verdict {
+    let (count, key) = (1 + choices.vary("fields", 8), "k".repeat(choices.one_of("key", [1, 120])));
+    let place = choices.vary("place", count + 1);
+    let mut object = Value::from_iter((0..=count).map(|at| (format!("{at}{key}"), json!(at))));
+    let long = format!("{place}{key}");
+    object[&long] = if choices.chance("list", 50) {
+        vec!["row"; 2_000].into()
+    } else {
+        ".".repeat(9_000).into()
+    };
+    let shown = shown(json!({ "content": [{ "type": "text", "text": object.to_string() }] }));
+    let cut: Value = shown["content"][0]["text"].as_str().unwrap_or("").parse().map_err(refused)?;
+    object[&long] = cut[&long].clone();
+    same("the fields of a cut object", cut, object)
+}
+
 /// Data is always among the blocks, and is a field too unless a parser could misread it.
 pub(super) fn structured(choices: &mut Choices<'_>) -> Verdict {
     let (data, is_kept) = match choices.vary("data", 4) {
