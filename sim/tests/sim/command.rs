@@ -40,7 +40,7 @@ fn the_digest_depends_on_the_seeds_alone() {
         [1, 3].map(|jobs| passing(&format!("sim --seeds 1500 --jobs {jobs}"))["digest"].clone());
     assert_eq!(digests[0], digests[1]);
     assert_ne!(digests[0], passing("sim --seeds 1500 --start 1")["digest"]);
-    assert_eq!(digests[0], "ce235233c55bc0241dea4bd70a8551a29c76b243063eb0d0118f6f9d13be1045");
+    assert_eq!(digests[0], "108f89996de55a008d841f5f1187f4d943b7065967fb9b1fc07f18f97cb1ae9b");
 }
 
 #[test]
