@@ -72,7 +72,7 @@ def serving() -> Iterator[Row]:
     for name, run, times in [
         ("Two calls", Run(), 1000),
         ("The same as a task", Run(as_task=True), 500),
-        ("100 rounds", Run(rounds=100), 10),
+        ("100 rounds", Run(rounds=100), 20),
         ("100 rounds as a task", Run(rounds=100, as_task=True), 4),
         ("1,000 parallel calls", Run(calls=1000), 30),
         ("200 KB of escaped text", Run(beside=(ESCAPED,)), 50),
