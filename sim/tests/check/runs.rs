@@ -77,6 +77,33 @@ fn twins_are_told_apart_by_their_calls_or_judged_alike() {
 }
 
 #[test]
+fn a_twin_with_more_uses_is_left_for_its_own_request() {
+    let (a, b) = (tool_use("a"), tool_use("b"));
+    let with_meta = with(named("a", "other"), json!({"_meta": {"k": 1}}));
+    let results = user(json!([tool_result("a"), tool_result("b")]));
+    let both = params(&[user(text("Hi")), assistant(json!([a, b])), results]);
+    let log = session(&[
+        call(1),
+        ask(0, &[]),
+        reply(0, json!([a, b])),
+        call(2),
+        ask(1, &[]),
+        reply(1, json!([with_meta, b])),
+        error(2, -32603),
+        call(3),
+        ask(2, &[]),
+        reply(2, json!([a])),
+        ask(3, &[a]),
+        reply(3, text("5")),
+        done(3),
+        sample(4, both),
+        reply(4, text("5")),
+        done(1),
+    ]);
+    assert_eq!(judge(lines(&log)).findings, []);
+}
+
+#[test]
 fn calls_in_a_first_history_count_only_if_the_runs_start_is_unseen() {
     let request = [ask(1, &[tool_use("a"), tool_use("b")])];
     let policy = "[budget]\nmax_tool_calls = 1";

@@ -208,7 +208,10 @@ impl Audit {
             let best = found.iter().map(rank).max();
             found.retain(|candidate| Some(rank(candidate)) == best);
         }
-        let &(first, thread, link) = found.first()?;
+        // A twin with further uses has to be left for the request that shows them.
+        let shown = |thread: &Thread| thread.uses.len() == messages.echo().hashes().count();
+        let whole = found.iter().find(|(_, thread, _)| found.len() > 1 && shown(thread));
+        let &(first, thread, link) = whole.or(found.first())?;
         if found.len() > 1 {
             let alike = found.iter().all(|(_, twin, _)| twin.uses == thread.uses);
             let twins: Vec<_> = found.into_iter().map(|(key, ..)| key).collect();
