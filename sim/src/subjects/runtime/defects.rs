@@ -11,7 +11,9 @@ use crate::{
 pub(super) fn apply(defect: Defect, line: &str, message: Envelope<'_>) -> Option<String> {
     let is_call = message.method.is("tools/call");
     let is_retry = message.params.get("requestState").exists();
-    let changed = |old: &str, new: &str| line.contains(old).then(|| line.replacen(old, new, 1));
+    // An echo may follow it, which is not `message`.
+    let own = line.lines().next()?;
+    let changed = |old: &str, new: &str| own.contains(old).then(|| line.replacen(old, new, 1));
     match defect {
         Defect::NotSignedIn => is_call.then(|| line.into()),
         Defect::WrongArguments if is_call && !is_retry => {
