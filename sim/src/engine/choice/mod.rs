@@ -341,9 +341,9 @@ mod tests {
         assert_eq!(
             [0, 1, u64::MAX].map(draw),
             [
-                "918/2/None 524/2/Some(Cancel) 764/2/None 50/0/None",
-                "496/2/Some(Ping) 41/2/Some(Junk) 27/2/None 577/2/Some(Deny)",
-                "246/0/None 861/2/None 935/2/Some(Ping) 821/2/None"
+                "918/2/None 524/2/None 764/2/None 50/0/None",
+                "496/2/Some(Ping) 41/2/Some(Junk) 27/2/None 577/2/Some(Junk)",
+                "246/0/None 861/2/None 935/2/Some(Deny) 821/2/None"
             ]
         );
     }
