@@ -52,8 +52,9 @@ fn not_four<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Erro
 pub(super) fn check(is_spare: bool) -> Verdict {
     let (observations, commits) = (Observations::default(), Arc::new(Mutex::new(0)));
     let executor = Executor::new(&observations).map_err(|error| Invariant::Crash.broken(error))?;
-    let server =
-        server(is_spare, commits.clone()).map_err(|error| Invariant::Crash.broken(error))?;
+    // Outside the runtime, its clock would start from the real time and not from the paused one.
+    let server = executor.settle_after(|| server(is_spare, commits.clone()));
+    let server = server.map_err(|error| Invariant::Crash.broken(error))?;
     let (pipe, end) = Pipe::new(&observations, usize::MAX);
     let exchange = |line: &str| -> Vec<Value> {
         pipe.send(line);

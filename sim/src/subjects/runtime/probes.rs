@@ -61,8 +61,8 @@ pub(super) fn room(executor: &Executor, runner: &Runner, places: usize) -> Verdi
 /// Without a `principal` hook, callers get every place, and a run that grows keeps large ones out.
 pub(super) fn anonymous_room(executor: &Executor, places: usize) -> Verdict {
     let tool = AsyncTool::nested("delegate", "", &[]);
-    let runner =
-        Runner::builder().tool(tool).max_open_runs(places).max_open_bytes(SMALL_ROOM).build();
+    let builder = Runner::builder().tool(tool).max_open_runs(places).max_open_bytes(SMALL_ROOM);
+    let runner = executor.block_on(async { builder.build() });
     let runner = runner.map_err(|error| Invariant::RefusedWithoutCause.broken(error))?;
     let silent = |_: Sample| pending();
     let start = |bytes| Box::pin(runner.run(Task::new("x".repeat(bytes)), &silent, pending()));
