@@ -34,7 +34,7 @@ impl Layout {
 impl fmt::Display for Layout {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
-            Self::McpVcr => "recording in mcp-vcr's format",
+            Self::McpVcr => "recording by samploop or mcp-vcr",
             Self::VsCode => "VS Code MCP log",
             Self::ClaudeDesktop => "Claude Desktop MCP log",
             Self::Inspector => "MCP Inspector export",
