@@ -61,6 +61,11 @@ def test_fastmcp_drops_a_use_under_end_turn(drive):
     assert report["codes"] == {"pending-tool-use"}
 
 
+def test_a_tool_that_wants_a_typed_answer_gets_one(drive):
+    report = drive("server", "--call-all", "--seeds=500", "--", example("support_desk"))
+    assert (report["runs"], report["codes"]) == (500, set())
+
+
 def test_mcp2_sends_tools_to_a_client_without_them(drive):
     subject = [python("mcp2"), "subjects/stateless_server.py", "trusts"]
     report = drive("server", "--call-all", "--seeds=200", "--", *subject)

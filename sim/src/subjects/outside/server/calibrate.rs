@@ -44,7 +44,7 @@ impl ServerTester<'_> {
             if index >= MAX_CALLS || index >= least && started.elapsed() > MAX_TIME {
                 break;
             }
-            let (mut player, mut is_sent, mut result) = (Player::default(), false, None);
+            let (mut player, mut is_sent, mut result) = (Player::plain(target), false, None);
             let mut returned = String::new();
             let quoted = serde_json::to_string(name)?;
             let outcome =

@@ -10,6 +10,7 @@ use samploop::{
 use super::{
     calibration::Calibration,
     script::{Answer, Delivery, Move},
+    target::Target,
 };
 use crate::{
     actors::{
@@ -108,14 +109,13 @@ impl Question<'_> {
 }
 
 /// The client and the model of one call.
-#[derive(Default)]
 pub(super) struct Player<'a> {
+    target: &'a Target,
     model: Model,
     /// Whether the run is there to find the server's bound, however high that is.
     is_long: bool,
     /// If so, the first reply has calls for a fault to strike, and an error is the usual one.
     pub is_planned: bool,
-    calibration: Option<&'a Calibration>,
     /// The first tools of this call, for the model to reach for once they are withdrawn.
     catalog: Vec<Rc<ToolSpec>>,
     /// The provider's error, once it has failed for good. A server may retry only some codes.
@@ -123,9 +123,13 @@ pub(super) struct Player<'a> {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(never_stops: bool, is_long: bool, calibration: &'a Calibration) -> Self {
+    pub fn new(target: &'a Target, never_stops: bool, is_long: bool) -> Self {
         let model = Model { never_stops, ..Model::default() };
-        Self { model, is_long, calibration: Some(calibration), ..Self::default() }
+        Self { target, model, is_long, is_planned: false, catalog: Vec::new(), outage: None }
+    }
+
+    pub fn plain(target: &'a Target) -> Self {
+        Self::new(target, false, false)
     }
 
     /// The step with no fault, which uses a tool only if it has to.
@@ -199,10 +203,9 @@ impl<'a> Player<'a> {
         let use_percent = if self.is_planned && question.round == 0 { 100 } else { 72 };
         let habits = Habits { use_percent, calls, blatant_only: true };
         let prompt = Prompt { revision, mode, offered: &offered, catalog };
+        self.model.planned_answer.clone_from(&self.target.typed_answer);
         let mut reply = self.model.reply(choices, &habits, &prompt);
-        if let Some(calibration) = self.calibration {
-            fail_a_call(choices, &mut reply, question, calibration);
-        }
+        fail_a_call(choices, &mut reply, question, &self.target.calibration);
         let mut line = String::new();
         line.unbroken(&reply.sampling());
         line

@@ -225,7 +225,7 @@ impl Server {
         };
 
         let mut tester = ServerTester::new(self);
-        let (trial, offer) = call_plainly(&mut tester, &target, target.opening.clone())?;
+        let (mut trial, offer) = call_plainly(&mut tester, &target, target.opening.clone())?;
         let Some(Offer { names, mut callable }) = offer else {
             let cause = why_no_tools(&trial);
             ensure!(
@@ -255,6 +255,11 @@ impl Server {
             }
             None => {}
         }
+        // A tool that fails on prose may want the model to write its result.
+        if let (None, Some(schema)) = (Ending::of(&trial).success, tool.get("outputSchema")) {
+            target.typed_answer = Inputs::of(schema).valid.into_iter().next();
+            (trial, _) = call_plainly(&mut tester, &target, target.opening.clone())?;
+        }
         // The server may be stricter than its schema.
         if let Some(varied) = &target.varied {
             let opening = Opening { arguments: varied.tagged(1), ..target.opening.clone() };
@@ -273,7 +278,7 @@ fn call_plainly(
     target: &Target,
     opening: Opening,
 ) -> anyhow::Result<(Trial<Script>, Option<Offer>)> {
-    let (mut player, mut offer) = (Player::default(), None);
+    let (mut player, mut offer) = (Player::plain(target), None);
     let outcome = tester.call(target, opening, Role::Search, &mut |question| {
         if question.has_tools() && offer.is_none() {
             let tools = question.params.get("tools").items();

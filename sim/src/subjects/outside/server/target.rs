@@ -25,6 +25,8 @@ pub(super) struct Target {
     pub varied: Option<Arguments>,
     /// The tool's schema, if that has HTTP repeat arguments as headers.
     pub header_schema: Option<Value>,
+    /// What the model answers, if the tool does not accept prose.
+    pub typed_answer: Option<String>,
     pub calibration: Calibration,
     pub health: Mutex<Health>,
 }

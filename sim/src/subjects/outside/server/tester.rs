@@ -130,7 +130,7 @@ impl<'a> ServerTester<'a> {
         // The opening tells its own faults, so that a replay has them too.
         choices.take_marks();
 
-        let mut player = Player::new(never_stops, is_long, &target.calibration);
+        let mut player = Player::new(target, never_stops, is_long);
         player.is_planned = plan.is_some();
         let role = if is_search { Role::Search } else { Role::Shrink };
         let mut has_struck = false;
@@ -197,7 +197,7 @@ impl Tester for ServerTester<'_> {
         let target =
             targets.find(|it| it.opening.revision == *revision && it.opening.tool == *tool);
         let target = target.context("no tool to call")?;
-        let mut player = Player::default();
+        let mut player = Player::plain(target);
         let outcome =
             self.call(target, script.opening.clone(), Role::Confirm, &mut |question| {
                 let saved = script.answers.get(question.round).cloned();
