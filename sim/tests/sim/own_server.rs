@@ -149,6 +149,12 @@ fn its_faults_are_found() {
 }
 
 #[test]
+fn a_failure_shows_the_call_that_the_server_got() {
+    let failed = orders(Flaw::RunsTwice).run().unwrap_err().to_string();
+    assert!(failed.contains(r#"call: report {"order":1}"#), "{failed}");
+}
+
+#[test]
 fn it_is_held_to_what_it_claims() {
     orders(Flaw::None).claiming(|budget| budget.max_requests = 8).assert();
     breaks(orders(Flaw::None).claiming(|budget| budget.max_requests = 2), "request-budget");

@@ -8,7 +8,7 @@ use samploop::{
     machine::{AuditEvent, Refusal},
 };
 
-use super::{Script, Trace};
+use super::{Script, Target, Trace};
 use crate::{
     actors::{Exchange, Input, Output},
     engine::{Event, Lane, Trial},
@@ -17,10 +17,10 @@ use crate::{
 /// The id of each call, by its handle.
 type Calls = BTreeMap<u64, String>;
 
-pub(super) fn record(trace: &Trace, trial: &mut Trial<Script>) {
+pub(super) fn record(trace: &Trace, target: &Target, trial: &mut Trial<Script>) {
     let (mut calls, mut at_fault) = (Calls::new(), 0);
     for (number, Exchange { step, outputs }) in (1..).zip(&trace.exchanges) {
-        let event = input(&step.action.input, &calls).marked(step.marks.iter().copied());
+        let event = input(&step.action.input, target, &calls).marked(step.marks.iter().copied());
         trial.input(Event { at: step.action.at, ..event });
         // With no output at fault, the fault is that nothing followed from the input.
         at_fault = trial.events.len();
@@ -65,9 +65,14 @@ fn call<'a>(calls: &'a Calls, handle: &u64) -> &'a str {
     calls.get(handle).map_or("a call", String::as_str)
 }
 
-fn input(input: &Input, calls: &Calls) -> Event {
+fn input(input: &Input, target: &Target, calls: &Calls) -> Event {
     let (from, to, gist) = match input {
-        Input::Wire { text, .. } => return Event::message(Party::Client, text),
+        Input::Wire { text, .. } => {
+            return match target {
+                Target::Async(_, study) => Event::message(Party::Client, study.as_sent(text)),
+                _ => Event::message(Party::Client, text),
+            };
+        }
         Input::ToolDone { handle, result } => {
             let outcome = match result {
                 ToolResult::Text(text) => format!("returns {text:.80?}"),

@@ -104,7 +104,7 @@ impl World {
             budget: Some(trace.scenario.budget.into()),
             ..Trial::default()
         };
-        events::record(&trace, &mut trial);
+        events::record(&trace, &self.plan.target, &mut trial);
         let on_events = trial.marks().collect();
         let reached = std::mem::take(&mut self.counts);
         trial.reached.add(reached.marks().except(on_events).iter());

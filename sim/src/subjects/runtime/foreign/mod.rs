@@ -58,7 +58,6 @@ impl AsyncServer {
 }
 
 pub(crate) struct Foreign {
-    tool: Arc<str>,
     study: Arc<Study>,
     deadline_ms: Option<Millis>,
     runs: Vec<Run>,
@@ -87,7 +86,6 @@ impl Foreign {
     pub fn new(server: &AsyncServer, study: &Arc<Study>, scenario: &Scenario) -> Verdict<Self> {
         let connection = Connection::open(server, Some(study.schemas.clone()), scenario.revision);
         Ok(Self {
-            tool: server.tool.clone(),
             study: study.clone(),
             deadline_ms: Some(scenario.budget.deadline_ms).filter(|&deadline| deadline < UNCLAIMED),
             runs: Vec::new(),
@@ -112,10 +110,7 @@ impl Foreign {
             run.calls.push(id.raw().into());
             run.uses
                 .extend(params.get("inputResponses").members().flat_map(|(_, reply)| uses(reply)));
-            let mut call: Value = serde_json::from_str(text).unwrap_or_default();
-            call["params"]["name"] = (*self.tool).into();
-            call["params"]["arguments"] = self.study.arguments.with_prompt(&prompt);
-            return self.connection.send(&call.to_string());
+            return self.connection.send(&self.study.as_sent(text));
         }
         for (index, run) in self.runs.iter_mut().enumerate() {
             if !method.exists() && remove(&mut run.requests, id.raw()) {

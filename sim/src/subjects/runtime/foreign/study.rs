@@ -24,11 +24,13 @@ pub(crate) struct Study {
     /// Whether its loop calls [`Tools`](super::Tools).
     pub uses_played_tools: bool,
     pub(super) schemas: Arc<BTreeMap<String, Validator>>,
-    pub(super) arguments: Arguments,
+    /// The outer tool.
+    tool: Arc<str>,
+    arguments: Arguments,
 }
 
 /// Valid arguments of the outer tool.
-pub(super) struct Arguments {
+struct Arguments {
     plainest: Value,
     /// One that takes any text, if there is one.
     prompt_key: Option<String>,
@@ -48,7 +50,7 @@ impl Arguments {
         Some(Self { plainest, prompt_key })
     }
 
-    pub fn with_prompt(&self, prompt: &str) -> Value {
+    fn with_prompt(&self, prompt: &str) -> Value {
         let mut arguments = self.plainest.clone();
         if let Some(key) = &self.prompt_key {
             arguments[key] = prompt.into();
@@ -123,8 +125,23 @@ impl Study {
             catalog: Catalog::new(tools)?,
             uses_played_tools,
             schemas: schemas.into(),
+            tool: server.tool.clone(),
             arguments,
         })
+    }
+
+    /// A message of the client's as the server gets it: a call has the server's tool and arguments.
+    pub fn as_sent(&self, text: &str) -> String {
+        let mut message: Value = serde_json::from_str(text).unwrap_or_default();
+        if message["method"] != "tools/call" || !message["params"].is_object() {
+            return text.into();
+        }
+        let params = &mut message["params"];
+        let prompt = params["arguments"].get("prompt").and_then(Value::as_str).unwrap_or_default();
+        let arguments = self.arguments.with_prompt(prompt);
+        params["arguments"] = arguments;
+        params["name"] = (*self.tool).into();
+        message.to_string()
     }
 }
 
