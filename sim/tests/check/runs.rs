@@ -26,6 +26,19 @@ fn a_server_may_edit_its_history_or_start_over() {
 }
 
 #[test]
+fn a_server_may_start_over_while_another_call_is_open() {
+    let start = [call(1), ask(0, &[]), call(2), ask(1, &[]), reply(0, tool_use("a"))];
+    let end = [reply(1, text("5")), done(1), done(2)];
+    let again = [ask(2, &[]), reply(2, text("5"))];
+    assert_eq!(judge(lines(&session(&[&start[..], &again, &end].concat()))).findings, []);
+    expect("policy server pending-tool-use", &[session(&[&start[..], &end].concat())]);
+    // The new request looks like another try at a third call's, which has failed.
+    let third = [call(3), ask(3, &[]), error(3, -32603), error(3, -32603)];
+    let log = session(&[&start[..4], &third, &start[4..], &again, &end].concat());
+    assert_eq!(judge(lines(&log)).findings, []);
+}
+
+#[test]
 fn a_nested_loop_may_fail_alone() {
     let nested = sample(1, with(params(&history(&[])), json!({"_meta": {"samploop/depth": 2}})));
     let start = [call(9), ask(0, &[]), reply(0, tool_use("a")), nested, reply(1, tool_use("b"))];

@@ -28,6 +28,8 @@ pub(super) struct Calls {
     answers: Recent,
     /// The serial number of the latest unstamped thread. With it a server may have started over.
     pub latest_start: u64,
+    /// The same for the latest shared run to begin or be tried again, which may be over.
+    pub latest_shared: u64,
     /// With how many requests each had sent.
     lingering: VecDeque<(RunKey, u64)>,
 }
@@ -65,6 +67,7 @@ impl Calls {
         }
         if !self.open.is_empty() {
             self.shared.insert(run);
+            self.latest_shared = run;
             if all_shown && !self.cancelled_may_sample {
                 self.shared_unfailed.insert(run);
             }

@@ -234,11 +234,13 @@ impl Audit {
             return None;
         }
         let history = messages.prefix(0).whole;
-        let mut failed = self.lineage.idle.with(history, FAILED).take(MAX_TWINS);
-        let key = failed.find(|key| self.calls.is_shared(key.run))?;
+        let failed = self.lineage.idle.with(history, FAILED);
+        let key = failed.take(MAX_TWINS).find(|key| self.calls.is_shared(key.run))?;
         let run = self.runs.get_mut(&key.run).filter(|run| run.stamp.is_none())?;
         run.uncounted = true;
         self.calls.excuse(key.run);
+        let serial = self.next_serial();
+        (self.calls.latest_start, self.calls.latest_shared) = (serial, serial);
         Some(key)
     }
 

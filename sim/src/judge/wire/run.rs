@@ -240,7 +240,10 @@ impl Audit {
     pub(super) fn outer_result(&mut self, key: RunKey, result: Json<'_>) {
         let Some(run) = self.runs.get_mut(&key) else { return };
         run.failed = is_failure(result);
-        let may_have_dropped = !run.failed && !run.threads.is_empty();
+        // If it starts over while another call is open, the new run is nobody's in particular.
+        let may_have_started_over =
+            run.stamp.is_none() && self.calls.latest_shared > run.replied_at;
+        let may_have_dropped = !run.failed && !run.threads.is_empty() && !may_have_started_over;
         let answers = may_have_dropped.then(|| BTreeSet::from_iter(answers_in(result)));
         let dropped = answers.and_then(|answers| run.dropped_use(|hash| answers.contains(&hash)));
         // A confused run may hold the thread of a call that is still open.
