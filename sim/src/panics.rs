@@ -30,3 +30,8 @@ pub(crate) fn caught<T>(body: impl FnOnce() -> T) -> Result<T, String> {
     let message = CAUGHT.replace(outer);
     outcome.map_err(|_| message.unwrap_or_default())
 }
+
+/// Within [`caught`], a panic on this thread that something else has stopped, as tokio does a task's.
+pub(crate) fn swallowed() -> Option<String> {
+    CAUGHT.with_borrow_mut(|caught| caught.as_mut().map(std::mem::take)).filter(|it| !it.is_empty())
+}

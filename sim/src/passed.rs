@@ -14,6 +14,7 @@ pub struct Passed {
     pub reached: Counts,
     /// By principal and tool.
     calls: BTreeMap<(String, String), Calls>,
+    sees_tools: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,7 +24,7 @@ struct Calls {
 }
 
 impl Passed {
-    pub(crate) fn of(tally: &Tally) -> Self {
+    pub(crate) fn of(tally: &Tally, sees_tools: bool) -> Self {
         let mut calls = BTreeMap::<_, Calls>::new();
         for (fact, &times) in &tally.facts {
             let Some((ran, tool, principal)) = read_call(fact) else { continue };
@@ -34,7 +35,7 @@ impl Passed {
                 calls.refused += times;
             }
         }
-        Self { runs: tally.runs, reached: tally.counts.clone(), calls }
+        Self { runs: tally.runs, reached: tally.counts.clone(), calls, sees_tools }
     }
 
     /// How many calls of `tool` ran for `principal`.
@@ -59,6 +60,9 @@ impl Passed {
 impl fmt::Display for Passed {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "{} passed", count(self.runs, "seed"))?;
+        if !self.sees_tools {
+            return writeln!(formatter, "The loop ran its own tools: only messages were checked.");
+        }
         writeln!(formatter, "{:>8} {:>8}  call", "ran", "refused")?;
         for ((principal, tool), Calls { ran, refused }) in &self.calls {
             writeln!(formatter, "{ran:>8} {refused:>8}  {tool} for {principal:?}")?;

@@ -1,5 +1,6 @@
 //! The simulator as a library, for a `#[test]`.
 
+mod claims;
 mod server;
 
 use std::{fmt, sync::Arc};
@@ -11,6 +12,7 @@ use crate::{
     Mark, Passed, Subject, Violation,
     actors::server::{Base, Scrutiny},
     engine::search::{Runs, Search, Seeds, Tally},
+    mark::MarkSet,
     report::{Failure, Failures, command},
     subjects::world::{Plan, Target, World},
     text::count,
@@ -36,7 +38,11 @@ pub struct Sim {
     plan: Plan,
     seeds: u64,
     allowed: Vec<String>,
+    /// Faults that have to come up.
+    asked: MarkSet,
     server: Option<server::Described>,
+    /// A method that only a server has, if it was called on something else.
+    misused: Option<&'static str>,
 }
 
 /// Why a [`Sim`] did not pass. It displays each failure as a shrunk timeline, and how to replay it.
@@ -53,7 +59,9 @@ impl Sim {
             plan: Plan { base: Base::Own(config.into(), Vec::new()), ..Plan::default() },
             seeds: 2_000,
             allowed: Vec::new(),
+            asked: MarkSet::default(),
             server: None,
+            misused: None,
         }
     }
 
@@ -107,6 +115,15 @@ impl Sim {
     /// Never injects these faults.
     pub fn without(mut self, faults: &[Mark]) -> Self {
         self.plan.profile.faults = self.plan.profile.faults.without(faults.iter().copied());
+        self.asked = self.asked.without(faults.iter().copied());
+        self
+    }
+
+    /// Injects these faults too, such as [`Mark::Cancel`] for a [`server`](Self::server). The test
+    /// fails if one of them never comes up.
+    pub fn with(mut self, faults: &[Mark]) -> Self {
+        self.asked = self.asked.union(faults.iter().copied().collect());
+        self.plan.profile.faults = self.plan.profile.faults.union(self.asked);
         self
     }
 
@@ -157,8 +174,11 @@ impl Sim {
     }
 
     fn search(mut self) -> anyhow::Result<Result<Passed, Failed>> {
+        if let Some(method) = self.misused {
+            bail!("`{method}` is only for `Sim::server`");
+        }
         if let Some(server) = &self.server {
-            server.study(&mut self.plan)?;
+            server.study(&mut self.plan, self.asked)?;
         }
         let world = World::new(self.plan.clone())?;
         if let Some(tool) = world.factory().uncallable().next() {
@@ -180,9 +200,10 @@ impl Sim {
         let search = Search { allowed: &self.allowed, ..Search::new(Runs::Seeds(seeds)) };
         let findings = search.run_quietly(|| Ok(World::new(self.plan.clone())?))?;
         if findings.causes.is_empty() {
-            let passed = Passed::of(&findings.tally);
+            let passed = Passed::of(&findings.tally, self.plan.profile.scrutiny.sees_tools());
             if only.is_none() {
                 ensure_tested(&findings.tally, &passed, &world, self.plan.profile.scrutiny)?;
+                ensure_reached(&passed, self.asked)?;
             }
             return Ok(Ok(passed));
         }
@@ -220,10 +241,23 @@ fn ensure_tested(
     );
     let idle: Vec<_> = world.factory().executable().filter(|&tool| !passed.has_run(tool)).collect();
     ensure!(
-        idle.is_empty() || scrutiny == Scrutiny::Wire,
+        idle.is_empty() || !scrutiny.sees_tools(),
         "not tested: {} never ran in {seeds}. Name `principals` whom the authorizer lets call it, \
          give a commit its approver, or raise `seeds`",
         idle.join(", ")
+    );
+    Ok(())
+}
+
+fn ensure_reached(passed: &Passed, asked: MarkSet) -> anyhow::Result<()> {
+    let missed = asked.iter().filter(|&fault| passed.reached[fault] == 0);
+    let missed: Vec<_> = missed.map(Mark::name).collect();
+    ensure!(
+        missed.is_empty(),
+        "not tested: {} never came up in {}. A fault of a tool needs a loop that calls \
+         `tools.run`, and a rare one more `seeds`",
+        missed.join(", "),
+        count(passed.runs, "seed")
     );
     Ok(())
 }

@@ -3,7 +3,7 @@
 use samploop::{Budget, ToolResult, machine::Millis};
 use serde_json::json;
 
-use super::server::{Condition, Factory, Scenario, stock};
+use super::server::{Condition, Factory, Scenario, Scrutiny, stock};
 use crate::{
     engine::choice::{Choices, Tail},
     mark::Mark,
@@ -64,7 +64,12 @@ impl Large {
             _ => true,
         };
         // A user's own test is mostly built without optimisation, where size costs far more.
-        let percent = if factory.catalogs().is_some() { 6 } else { 2 };
+        let percent = match scenario.scrutiny {
+            Scrutiny::Full if factory.catalogs().is_some() => 6,
+            Scrutiny::Full => 2,
+            // Its author has asked for each size that is allowed.
+            Scrutiny::Claimed { .. } => 25,
+        };
         let Some(roll) = choices.roll("large", percent) else { return Self::default() };
         let menu = SIZES.map(|(mark, weight, _)| (mark, weight * u32::from(applies(mark))));
         let what = choices.choose_fault(roll, &menu);

@@ -9,10 +9,7 @@ use samploop::{
 
 use super::{Demand, Verdict, ensure, model::Model, observer::Observer, safety::no_secret};
 use crate::{
-    actors::{
-        Output, Step,
-        server::{Scrutiny, Setup},
-    },
+    actors::{Output, Step, server::Setup},
     mark::{Counts, Mark},
 };
 
@@ -27,7 +24,7 @@ impl Judge {
         Self {
             observer: Observer::new(
                 setup.clone(),
-                !is_ours && setup.scenario.scrutiny == Scrutiny::Full,
+                !is_ours && setup.scenario.scrutiny.demands_answers(),
             ),
             model: is_ours.then(|| Model::new(setup.clone(), checks_digests)),
         }

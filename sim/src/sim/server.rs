@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use anyhow::{anyhow, bail, ensure};
 use rmcp::ServerHandler;
 use samploop::{Budget, Catalog, Loop, Policy, protocol::Revision};
+use serde_json::Value;
 
-use super::Sim;
+use super::{Sim, claims};
 use crate::{
     Group, Mark,
     actors::server::{Base, Scrutiny},
@@ -17,11 +19,8 @@ use crate::{
 };
 
 /// Faults that test what a server may never have claimed.
-const UNCLAIMED_FAULTS: [Mark; 9] = [
+const UNCLAIMED_FAULTS: [Mark; 6] = [
     Mark::Cancel,
-    Mark::Disconnect,
-    Mark::NeverStops,
-    Mark::HugeResult,
     Mark::SecretResult,
     Mark::InternalError,
     Mark::OldRevision,
@@ -30,7 +29,9 @@ const UNCLAIMED_FAULTS: [Mark; 9] = [
 ];
 
 /// Faults that rmcp decides, or that need a principal or a kind of result that is not there.
-const MEANINGLESS_FAULTS: [Mark; 7] = [
+const MEANINGLESS_FAULTS: [Mark; 8] = [
+    // For some seconds rmcp lets handlers go on, and does not tell them.
+    Mark::Disconnect,
     Mark::RetypedReply,
     Mark::DeepReply,
     Mark::OtherPrincipal,
@@ -40,10 +41,11 @@ const MEANINGLESS_FAULTS: [Mark; 7] = [
     Mark::BlocksResult,
 ];
 
-/// A server, and the ceilings that it claims.
+/// A server, and what it claims.
 pub(super) struct Described {
     server: AsyncServer,
     claims: Budget,
+    answers: bool,
 }
 
 impl Sim {
@@ -52,13 +54,15 @@ impl Sim {
     ///
     /// Its loop may call the [`Tools`] that it is given, for all of its tools, or ignore them. It is
     /// held to the rules of the wire and to safety. What it need not claim is off until you ask for
-    /// it with [`claiming`](Self::claiming) or [`with`](Self::with).
+    /// it with [`claiming`](Self::claiming), [`answering`](Self::answering) or [`with`](Self::with).
+    /// The default is 1,000 seeds.
     pub fn server<S: ServerHandler>(
         tool: &str,
         make: impl Fn(Tools) -> S + Send + Sync + 'static,
     ) -> Self {
         let mut sim = Self::new(Loop::new(Catalog::default())).seeds(1_000);
-        sim.server = Some(Described { server: AsyncServer::new(tool, make), claims: unclaimed() });
+        let server = AsyncServer::new(tool, make);
+        sim.server = Some(Described { server, claims: claims::none(), answers: false });
         sim.plan.profile.varies_server = false;
         sim.plan.profile.habits.blatant_only = true;
         // No size is claimed either, and the library's own parts are not under test.
@@ -72,56 +76,79 @@ impl Sim {
 
     /// Holds a [`server`](Self::server) to the ceilings that `claim` sets, such as `max_requests`,
     /// `max_tool_calls` or `deadline_ms`.
-    pub fn claiming(mut self, claim: impl FnOnce(&mut Budget)) -> Self {
-        let Some(Described { claims, .. }) = &mut self.server else { return self };
-        claim(claims);
-        let tested =
-            [(claims.max_requests, Mark::NeverStops), (claims.max_result_bytes, Mark::HugeResult)];
-        let faults = tested.into_iter().filter(|&(ceiling, _)| ceiling < UNCLAIMED);
-        self.with(&faults.map(|(_, fault)| fault).collect::<Vec<_>>())
+    pub fn claiming(self, claim: impl FnOnce(&mut Budget)) -> Self {
+        self.describing("claiming", |described| claim(&mut described.claims))
     }
 
-    /// Injects these faults too, such as [`Mark::Cancel`] for a [`server`](Self::server).
-    pub fn with(mut self, faults: &[Mark]) -> Self {
-        let off = MarkSet::ALL.except(self.plan.profile.faults).without(faults.iter().copied());
-        self.plan.profile.faults = MarkSet::ALL.except(off);
+    /// Holds a [`server`](Self::server) to running every good call and handing back the model's
+    /// answer, also after a call that failed or was invalid. Claim its `max_requests` too.
+    pub fn answering(self) -> Self {
+        self.describing("answering", |described| described.answers = true)
+    }
+
+    /// Calls the outer tool of a [`server`](Self::server) with these, and not with arguments made
+    /// from its schema.
+    pub fn arguments(self, arguments: Value) -> Self {
+        self.describing("arguments", |described| described.server.arguments = Some(arguments))
+    }
+
+    fn describing(mut self, method: &'static str, change: impl FnOnce(&mut Described)) -> Self {
+        match &mut self.server {
+            Some(described) => change(described),
+            None => self.misused = Some(method),
+        }
         self
     }
 }
 
 impl Described {
-    /// Calls the server once, and sets `plan` on it.
-    pub fn study(&self, plan: &mut Plan) -> anyhow::Result<()> {
+    /// Calls the server, and sets `plan` on it. Whatever would not be checked is an error.
+    pub fn study(&self, plan: &mut Plan, asked: MarkSet) -> anyhow::Result<()> {
+        let Self { server, claims, answers } = self;
         let revision = plan.profile.revision.unwrap_or(Revision::V2025_11_25);
-        let study = crate::caught(|| Study::of(&self.server, revision));
-        let study =
-            study.map_err(|panic| anyhow::anyhow!("the server cannot start: {panic}"))??;
+        let study = crate::caught(|| {
+            let study = Study::of(server, revision);
+            crate::panics::swallowed().filter(|_| study.is_err()).map_or(Ok(study), Err)
+        });
+        let study = study.flatten().map_err(|panic| anyhow!("the server {panic}"))??;
+        let uses_played_tools = study.uses_played_tools;
+
+        claims::ensure_checkable(*claims, uses_played_tools)?;
+        ensure!(
+            uses_played_tools || plan.own.call_checks.is_empty(),
+            "`each_call` would check nothing, since the loop does not call `tools.run`"
+        );
+        ensure!(
+            matches!(&plan.base, Base::Own(_, principals) if principals.is_empty()),
+            "`principals` would change nothing, since a server is not told who calls"
+        );
+        for (fault, why) in self.untestable(&study) {
+            if asked.contains(fault) {
+                bail!("{} cannot be tested: {why}", fault.name());
+            }
+            plan.profile.faults = plan.profile.faults.without([fault]);
+        }
+
         let mut policy = Policy::default();
-        policy.budget = self.claims;
+        policy.budget = *claims;
         plan.base = Base::Own(Loop::under(policy, study.catalog.clone()).into(), Vec::new());
-        plan.profile.scrutiny =
-            if study.uses_played_tools { Scrutiny::Safety } else { Scrutiny::Wire };
-        plan.target = Target::Async(self.server.clone(), Arc::new(study));
+        plan.profile.scrutiny = Scrutiny::Claimed { uses_played_tools, answers: *answers };
+        plan.profile.max_runs = study.max_runs.unwrap_or(plan.profile.max_runs);
+        plan.target = Target::Async(server.clone(), Arc::new(study));
         Ok(())
     }
-}
 
-fn unclaimed() -> Budget {
-    let mut budget = Budget::default();
-    let ceilings = [
-        &mut budget.max_requests,
-        &mut budget.max_retries,
-        &mut budget.max_tool_calls,
-        &mut budget.max_calls_per_tool,
-        &mut budget.max_parallel_calls,
-        &mut budget.max_tokens_per_request,
-        &mut budget.max_result_bytes,
-        &mut budget.max_bytes_in,
-        &mut budget.max_bytes_out,
-        &mut budget.max_depth,
-        &mut budget.deadline_ms,
-    ];
-    ceilings.into_iter().for_each(|ceiling| *ceiling = UNCLAIMED);
-    (budget.max_total_tokens, budget.max_spend) = (u64::MAX, u64::MAX);
-    budget
+    fn untestable(&self, study: &Study) -> Vec<(Mark, &'static str)> {
+        let mut all = MEANINGLESS_FAULTS.map(|fault| (fault, "it is not up to a handler")).to_vec();
+        if self.claims.max_requests >= UNCLAIMED {
+            all.push((Mark::NeverStops, "it needs a claim of max_requests"));
+        }
+        if self.claims.max_result_bytes >= UNCLAIMED {
+            all.push((Mark::HugeResult, "it needs a claim of max_result_bytes"));
+        }
+        if study.max_runs.is_some() {
+            all.push((Mark::ManyRuns, "no text of a call's arguments reaches the model"));
+        }
+        all
+    }
 }

@@ -4,8 +4,9 @@
 
 use std::time::Duration;
 
+use anyhow::{Context, bail, ensure};
 use rmcp::{
-    ErrorData, RoleServer, ServerHandler,
+    ErrorData, Peer, RoleServer, ServerHandler,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
         PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -14,25 +15,46 @@ use rmcp::{
 };
 use samploop_sim::{Mark, Sim, Tools};
 use serde_json::{Value, from_value, json};
+use tokio::sync::Mutex;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Flaw {
-    None,
+/// How it differs from the plainest loop that is right.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Plain,
+    // These are right too.
+    WrapsResults,
+    PlansFirst,
+    TakesTurns,
+    StartsBackwards,
+    HeedsCancel,
+    KnowsOneOrder,
+    // These are not.
     RunsTwice,
     HidesErrors,
     Panics,
+    PanicsAside,
+    SkipsFailed,
+    StopsAtFailure,
+    TakesFirstCall,
+    TakesTenCalls,
+    DropsAnswer,
+    CutsResults,
+    SwapsResults,
+    MixesTools,
 }
 
 struct Orders {
     /// Without them, it has a tool of its own.
     tools: Option<Tools>,
-    flaw: Flaw,
+    way: Way,
+    turn: Mutex<()>,
 }
 
 impl Orders {
     async fn lookup(&self, name: &str, input: &Value) -> Result<String, String> {
         tokio::time::sleep(Duration::from_millis(30)).await;
         match &self.tools {
+            _ if self.way == Way::MixesTools && name == "clock" => Ok("noon".into()),
             Some(tools) => tools.run(name, input).await,
             None if name == "lookup" && input["id"].is_string() => Ok("shipped".into()),
             None => Err("no such order".into()),
@@ -42,56 +64,80 @@ impl Orders {
     async fn result_of(&self, call: &Value) -> Value {
         let name = call["name"].as_str().unwrap_or_default();
         let mut outcome = self.lookup(name, &call["input"]).await;
-        if outcome.is_err() {
-            match self.flaw {
-                Flaw::RunsTwice => outcome = self.lookup(name, &call["input"]).await,
-                Flaw::HidesErrors => outcome = Ok("Done.".into()),
-                Flaw::Panics => std::panic::resume_unwind(Box::new("unwrapped")),
-                Flaw::None => {}
-            }
+        match (self.way, &outcome) {
+            (Way::RunsTwice, Err(_)) => outcome = self.lookup(name, &call["input"]).await,
+            (Way::HidesErrors, Err(_)) => outcome = Ok("Done.".into()),
+            (Way::Panics, Err(_)) => std::panic::resume_unwind(Box::new("unwrapped")),
+            (Way::PanicsAside, Err(_)) => drop(tokio::spawn(async { panic!("no log file") })),
+            (Way::WrapsResults, Ok(text)) => outcome = Ok(json!({ "rows": [text] }).to_string()),
+            (Way::CutsResults, Ok(text)) => outcome = Ok(text.chars().take(1_000).collect()),
+            _ => {}
         }
         let is_error = outcome.is_err();
         let content = [json!({ "type": "text", "text": outcome.unwrap_or_else(|why| why) })];
         json!({ "type": "tool_result", "toolUseId": call["id"], "content": content, "isError": is_error })
     }
 
-    async fn converse(&self, order: u64, context: &RequestContext<RoleServer>) -> Option<String> {
-        context.client_capabilities()?.sampling?.tools?;
+    async fn converse(&self, order: u64, peer: &Peer<RoleServer>) -> anyhow::Result<String> {
+        let _turn = if self.way == Way::TakesTurns { Some(self.turn.lock().await) } else { None };
+        ensure!(self.way != Way::KnowsOneOrder || order == 77, "no such order");
         let schema = json!({ "type": "object", "properties": { "id": { "type": "string" } }, "required": ["id"] });
+        let mut tools = vec![json!({ "name": "lookup", "inputSchema": schema })];
+        if self.way == Way::MixesTools {
+            tools.push(json!({ "name": "clock", "inputSchema": { "type": "object" } }));
+        }
         let question = json!({ "type": "text", "text": format!("How is order {order}?") });
         let (mut messages, mut ids) =
             (vec![json!({ "role": "user", "content": question })], Vec::new());
+        if self.way == Way::PlansFirst {
+            ensure!(peer.supports_sampling_tools(), "no tools");
+            let plan = json!({ "messages": messages, "maxTokens": 100 });
+            peer.create_message(from_value(plan)?).await?;
+        }
         for _ in 0..8 {
-            let tools = [json!({ "name": "lookup", "inputSchema": schema })];
             let params = json!({ "messages": messages, "maxTokens": 100, "tools": tools });
-            let reply = json!(context.peer.create_message(from_value(params).ok()?).await.ok()?);
-            let blocks = reply["content"]
+            let reply = json!(peer.create_message(from_value(params)?).await?);
+            let mut blocks = reply["content"]
                 .as_array()
                 .cloned()
                 .unwrap_or_else(|| vec![reply["content"].clone()]);
-            let calls: Vec<_> = blocks.iter().filter(|block| block["type"] == "tool_use").collect();
-            if reply["role"] != "assistant"
-                || blocks.iter().any(|block| block["type"] == "tool_result")
-            {
-                return None;
+            ensure!(reply["role"] == "assistant");
+            ensure!(blocks.iter().all(|block| block["type"] != "tool_result"));
+            blocks.retain(|block| block["type"] == "text" || block["type"] == "tool_use");
+            if self.way == Way::TakesFirstCall {
+                blocks.truncate(1);
             }
+            let calls: Vec<_> = blocks.iter().filter(|block| block["type"] == "tool_use").collect();
             if calls.is_empty() {
-                return Some(blocks.first()?["text"].as_str()?.into())
-                    .filter(|_| reply["stopReason"] == "endTurn");
+                ensure!(reply["stopReason"] == "endTurn" || reply["stopReason"] == "stopSequence");
+                let text = blocks.first().and_then(|block| block["text"].as_str());
+                let text = text.context("no text")?;
+                return Ok(if self.way == Way::DropsAnswer { "" } else { text }.into());
             }
             for call in &calls {
-                if reply["stopReason"] != "toolUse" || call["id"] == "" || ids.contains(&call["id"])
-                {
-                    return None;
-                }
+                ensure!(reply["stopReason"] == "toolUse");
+                ensure!(call["id"] != "" && !ids.contains(&call["id"]));
                 ids.push(call["id"].clone());
             }
-            let results =
-                futures_util::future::join_all(calls.iter().map(|call| self.result_of(call))).await;
+            let mut work: Vec<_> = calls.iter().map(|call| self.result_of(call)).collect();
+            if matches!(self.way, Way::StartsBackwards | Way::SwapsResults) {
+                work.reverse();
+            }
+            let mut results = futures_util::future::join_all(work).await;
+            match self.way {
+                Way::SwapsResults => {
+                    let pairs = results.iter_mut().zip(&calls);
+                    pairs.for_each(|(result, call)| result["toolUseId"] = call["id"].clone());
+                }
+                Way::SkipsFailed => results.retain(|result| result["isError"] == false),
+                Way::StopsAtFailure => ensure!(results.iter().all(|it| it["isError"] == false)),
+                Way::TakesTenCalls => results.truncate(10),
+                _ => {}
+            }
             messages.push(json!({ "role": "assistant", "content": blocks }));
             messages.push(json!({ "role": "user", "content": Value::from_iter(results) }));
         }
-        None
+        bail!("too many rounds")
     }
 }
 
@@ -116,15 +162,35 @@ impl ServerHandler for Orders {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let order = request.arguments.unwrap()["order"].as_u64().unwrap();
-        Ok(match self.converse(order, &context).await {
-            Some(answer) => CallToolResult::success(vec![ContentBlock::text(answer)]).into(),
-            None => CallToolResult::error(vec![ContentBlock::text("No answer.")]).into(),
+        let answer = tokio::select! {
+            biased;
+            () = context.ct.cancelled(), if self.way == Way::HeedsCancel => Ok(String::new()),
+            answer = self.converse(order, &context.peer) => answer,
+        };
+        Ok(match answer {
+            Ok(answer) => CallToolResult::success(vec![ContentBlock::text(answer)]).into(),
+            Err(why) => CallToolResult::error(vec![ContentBlock::text(why.to_string())]).into(),
         })
     }
 }
 
-fn orders(flaw: Flaw) -> Sim {
-    Sim::server("report", move |tools| Orders { tools: Some(tools), flaw }).seeds(100)
+fn orders(way: Way) -> Sim {
+    let make = move |tools| Orders { tools: Some(tools), way, turn: Mutex::default() };
+    Sim::server("report", make).seeds(100)
+}
+
+fn own_tools(way: Way) -> Sim {
+    Sim::server("report", move |_| Orders { tools: None, way, turn: Mutex::default() }).seeds(100)
+}
+
+fn answering(sim: Sim) -> Sim {
+    sim.claiming(|budget| budget.max_requests = 8).answering()
+}
+
+#[track_caller]
+fn says(sim: Sim, words: &str) {
+    let failed = sim.run().unwrap_err().to_string();
+    assert!(failed.contains(words), "{failed}");
 }
 
 #[track_caller]
@@ -135,39 +201,96 @@ fn breaks(sim: Sim, code: &str) {
 
 #[test]
 fn a_careful_loop_passes_with_no_waiver() {
-    assert!(orders(Flaw::None).seeds(200).assert().reached[Mark::Answered] > 50);
-    Sim::server("report", |_| Orders { tools: None, flaw: Flaw::None }).seeds(200).assert();
+    for way in
+        [Way::Plain, Way::WrapsResults, Way::PlansFirst, Way::TakesTurns, Way::StartsBackwards]
+    {
+        assert!(orders(way).seeds(200).assert().reached[Mark::Answered] > 40, "{way:?}");
+    }
+    let passed = own_tools(Way::Plain).seeds(200).assert();
+    assert!(passed.to_string().contains("only messages were checked"), "{passed}");
 }
 
 #[test]
 fn its_faults_are_found() {
-    breaks(orders(Flaw::RunsTwice), "ran-twice");
-    breaks(orders(Flaw::HidesErrors), "wrong-result");
-    breaks(orders(Flaw::Panics), "crash");
-    let own_tools = Sim::server("report", |_| Orders { tools: None, flaw: Flaw::HidesErrors });
-    breaks(own_tools.seeds(100), "unknown-tool");
+    breaks(orders(Way::RunsTwice), "ran-twice");
+    breaks(orders(Way::HidesErrors), "wrong-result");
+    breaks(orders(Way::SwapsResults), "wrong-result");
+    breaks(own_tools(Way::HidesErrors), "unknown-tool");
+}
+
+#[test]
+fn a_panic_fails_in_whatever_task_it_is() {
+    breaks(orders(Way::Panics), "crash");
+    says(orders(Way::PanicsAside), "no log file");
+}
+
+#[test]
+fn a_history_that_rmcp_will_not_send_is_found() {
+    breaks(orders(Way::SkipsFailed), "missing-tool-result");
+    breaks(own_tools(Way::SkipsFailed), "missing-tool-result");
 }
 
 #[test]
 fn a_failure_shows_the_call_that_the_server_got() {
-    let failed = orders(Flaw::RunsTwice).run().unwrap_err().to_string();
-    assert!(failed.contains(r#"call: report {"order":1}"#), "{failed}");
+    says(orders(Way::RunsTwice), r#"call: report {"order":1}"#);
+    says(orders(Way::RunsTwice), "run call 1: lookup");
 }
 
 #[test]
 fn it_is_held_to_what_it_claims() {
-    orders(Flaw::None).claiming(|budget| budget.max_requests = 8).assert();
-    breaks(orders(Flaw::None).claiming(|budget| budget.max_requests = 2), "request-budget");
-    breaks(orders(Flaw::None).claiming(|budget| budget.deadline_ms = 60_000), "never-ends");
-    assert!(orders(Flaw::None).with(&[Mark::Cancel]).run().is_err());
+    let plain = || orders(Way::Plain);
+    plain().claiming(|budget| budget.max_requests = 8).assert();
+    breaks(plain().claiming(|budget| budget.max_requests = 2), "request-budget");
+    breaks(plain().claiming(|budget| budget.deadline_ms = 60_000), "never-ends");
+    breaks(plain().claiming(|budget| budget.max_tokens_per_request = 99), "token-budget");
+    breaks(plain().claiming(|budget| budget.max_result_bytes = 500), "result-budget");
+    assert!(plain().claiming(|budget| budget.max_tool_calls = 2).run().is_err());
+    assert!(plain().claiming(|budget| budget.max_calls_per_tool = 2).run().is_err());
+    assert!(plain().claiming(|budget| budget.max_parallel_calls = 2).run().is_err());
+    breaks(plain().with(&[Mark::Cancel]), "after-the-end");
+    orders(Way::HeedsCancel).with(&[Mark::Cancel]).assert();
+}
+
+#[test]
+fn one_that_claims_to_answer_has_to() {
+    answering(orders(Way::Plain)).seeds(300).assert();
+    answering(own_tools(Way::Plain)).assert();
+    for way in [Way::StopsAtFailure, Way::TakesFirstCall, Way::DropsAnswer] {
+        breaks(answering(orders(way)).seeds(300), "refused-without-cause");
+    }
+}
+
+#[test]
+fn the_sizes_that_are_asked_for_come_up() {
+    let large = |way| orders(way).with(&[Mark::ManyCalls, Mark::LongResult]).seeds(200);
+    large(Way::Plain).assert();
+    breaks(large(Way::TakesTenCalls), "missing-tool-result");
+    breaks(large(Way::CutsResults), "wrong-result");
+}
+
+#[test]
+fn it_can_be_given_its_arguments() {
+    says(orders(Way::KnowsOneOrder), "give them to `arguments`");
+    orders(Way::KnowsOneOrder).arguments(json!({ "order": 77 })).assert();
+}
+
+#[test]
+fn what_would_not_be_checked_is_refused() {
+    let (plain, own) = (|| orders(Way::Plain), || own_tools(Way::Plain));
+    says(plain().claiming(|budget| budget.call_timeout_ms = 60_000), "call_timeout_ms cannot");
+    says(own().claiming(|budget| budget.max_parallel_calls = 2), "only if the loop calls");
+    says(own().each_call("nothing", |_, _| false), "`each_call` would check nothing");
+    says(own().with(&[Mark::SecretResult]), "secret-result never came up");
+    says(plain().with(&[Mark::NeverStops]), "a claim of max_requests");
+    says(plain().with(&[Mark::Disconnect]), "disconnect cannot be tested");
+    says(plain().principals(&["staff"]), "`principals` would change nothing");
+    says(orders(Way::MixesTools), "but not clock");
+    let other = Sim::new(samploop::Loop::new(samploop::Catalog::default()));
+    says(other.answering(), "`answering` is only for");
 }
 
 #[test]
 fn a_tool_that_is_not_there_is_named() {
-    let failed =
-        Sim::server("ask", |_| Orders { tools: None, flaw: Flaw::None }).run().unwrap_err();
-    assert!(
-        failed.to_string().contains(r#"no tool "ask" on 2025-11-25; it lists ["report"]"#),
-        "{failed}"
-    );
+    let make = |_| Orders { tools: None, way: Way::Plain, turn: Mutex::default() };
+    says(Sim::server("ask", make), r#"no tool "ask" on 2025-11-25; it lists ["report"]"#);
 }

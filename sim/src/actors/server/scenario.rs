@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     actors::{ToolSpec, model::Habits, numbered, provider::Provider},
-    mark::MarkSet,
+    mark::{Mark, MarkSet},
 };
 
 /// How the server is set up. It is stored in failure files, so a new field needs a default.
@@ -65,12 +65,33 @@ pub(crate) struct Scenario {
 /// How much is demanded of a loop.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Scrutiny {
-    /// Safety, and an answer when nothing goes wrong.
+    /// Safety, the whole history in each request, and an answer when nothing goes wrong.
     #[default]
     Full,
-    Safety,
-    /// Safety as far as the wire shows it, since its tools are its own.
-    Wire,
+    /// Safety, and what an ordinary server has said that it does.
+    Claimed {
+        /// Otherwise its tools are its own, and only the wire shows what they did.
+        uses_played_tools: bool,
+        /// Whether it gives an answer unless more goes wrong than a call.
+        answers: bool,
+    },
+}
+
+impl Scrutiny {
+    pub fn sees_tools(self) -> bool {
+        !matches!(self, Self::Claimed { uses_played_tools: false, .. })
+    }
+
+    pub fn demands_answers(self) -> bool {
+        !matches!(self, Self::Claimed { answers: false, .. })
+    }
+
+    /// Whether `fault` may rightly cost the caller their answer.
+    pub fn excuses(self, fault: Mark) -> bool {
+        let is_of_one_call =
+            matches!(fault, Mark::ToolError | Mark::UnknownTool | Mark::InvalidInput);
+        self == Self::Full || !is_of_one_call
+    }
 }
 
 /// A time in which the stock authorizer refuses what it otherwise allows.

@@ -106,7 +106,8 @@ impl Observer {
         let Delivery { at, input, act } = &step.action;
         // Time only runs out on something that has been held back.
         let has_waited = *input == Input::Tick || self.wake_at.is_some_and(|due| due <= *at);
-        if has_waited || !step.marks.is_empty() {
+        let scrutiny = self.setup.scenario.scrutiny;
+        if has_waited || step.marks.iter().any(|&mark| scrutiny.excuses(mark)) {
             self.note_fault();
         }
         if has_waited {

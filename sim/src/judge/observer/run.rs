@@ -68,7 +68,7 @@ impl Run {
         call: Json<'_>,
     ) -> Self {
         let promises = Promises {
-            keeps_history: serves,
+            keeps_history: serves && setup.scenario.scrutiny == Scrutiny::Full,
             answers: serves,
             ..Promises::of(&setup.scenario.budget)
         };
@@ -195,7 +195,8 @@ impl Run {
             spec.map(|spec| Terms::of(spec, &setup.scenario.budget)).unwrap_or_default();
         terms.needs_consent = scenario.elicits;
         terms.needs_approver = scenario.approver || !scenario.elicits;
-        terms.observed &= setup.scenario.scrutiny != Scrutiny::Wire;
+        terms.observed &= setup.scenario.scrutiny.sees_tools();
+        terms.is_anonymous = scenario.scrutiny != Scrutiny::Full;
         let objection = objection.or(spec.is_none().then_some(Objection::UnknownTool));
         let input = input.raw();
         self.note(Fact::Called { id: &id, tool: &tool, input, objection, terms });

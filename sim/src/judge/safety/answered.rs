@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Call, Fact, Seen, allowed, within_budget};
+use super::{Call, Fact, Seen, allowed, shown::holds, within_budget};
 use crate::judge::{Verdict, ensure};
 
 pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdict {
@@ -11,23 +11,32 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdic
         return Ok(());
     }
     match (*fact, call) {
-        (Fact::Reported { .. }, Some(call)) if call.is_open() && call.terms.observed => ensure!(
-            allowed::objection(seen, call).or(within_budget::reached(seen, call)).is_some(),
-            RefusedWithoutCause,
-            "nothing is wrong with the call {:.60?}, and it does not run",
-            call.id
-        ),
+        (Fact::Reported { .. }, Some(call)) => ensure_not_skipped(seen, call)?,
         (Fact::Ended { answer }, _) => {
             let is_relayed =
-                answer.zip(models_answer(seen)).is_some_and(|(answer, own)| answer.contains(&own));
+                answer.zip(models_answer(seen)).is_some_and(|(answer, own)| holds(answer, &own));
             ensure!(
                 is_relayed || within_budget::out_of_requests(seen).is_some(),
                 RefusedWithoutCause,
                 "nothing went wrong, and the run does not end in the model's answer"
             );
+            if is_relayed {
+                seen.calls.iter().try_for_each(|call| ensure_not_skipped(seen, call))?;
+            }
         }
         _ => {}
     }
+    Ok(())
+}
+
+fn ensure_not_skipped(seen: &Seen, call: &Call) -> Verdict {
+    let has_cause = || allowed::objection(seen, call).or(within_budget::reached(seen, call));
+    ensure!(
+        !call.is_open() || !call.terms.observed || has_cause().is_some(),
+        RefusedWithoutCause,
+        "nothing is wrong with the call {:.60?}, and it does not run",
+        call.id
+    );
     Ok(())
 }
 

@@ -65,6 +65,8 @@ pub(crate) enum Objection {
 pub(crate) struct Terms {
     /// Whether the observer sees it start and finish.
     pub observed: bool,
+    /// Whether like calls may begin in any order, and without their ids.
+    pub is_anonymous: bool,
     /// Whether it needs approval, and by default may not run after an untrusted result.
     pub commits: bool,
     /// Whose approval a commit needs: the server's approver's, the user's or both.
@@ -81,6 +83,7 @@ impl Terms {
     pub fn of(tool: &ToolSpec, budget: &Budget) -> Self {
         Self {
             observed: tool.nested.is_none(),
+            is_anonymous: false,
             commits: tool.is_commit(),
             needs_approver: true,
             needs_consent: false,
@@ -97,6 +100,7 @@ impl Default for Terms {
     fn default() -> Self {
         Self {
             observed: true,
+            is_anonymous: false,
             commits: false,
             needs_approver: true,
             needs_consent: false,

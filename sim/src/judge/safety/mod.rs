@@ -16,8 +16,10 @@ pub(crate) mod no_secret;
 mod own_result;
 mod result_kept;
 mod seen;
+mod shown;
 #[cfg(test)]
 mod tests;
+mod twins;
 mod within_budget;
 
 pub(crate) use fact::{Fact, Objection, Promises, Terms};
@@ -53,6 +55,7 @@ impl Safety {
 
     /// Judges `fact`, and records it even if it breaks a property.
     pub fn note(&mut self, fact: Fact<'_>) -> Verdict {
+        twins::pair(&mut self.0, &fact);
         let index = self.0.subject_of(&fact);
         let call = index.and_then(|index| self.0.calls.get(index));
         let verdict = PROPERTIES.iter().try_for_each(|check| check(&self.0, &fact, call));

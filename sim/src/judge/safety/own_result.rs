@@ -1,6 +1,6 @@
 //! The model gets each call's own result, and is never told that a call worked if it did not.
 
-use super::{Call, Fact, Seen, seen::Progress};
+use super::{Call, Fact, Seen, seen::Progress, shown::holds};
 use crate::judge::{Verdict, ensure};
 
 pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdict {
@@ -32,10 +32,10 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdic
             None
         }
     };
-    let Some(shown) = shown.filter(|shown| own.is_none_or(|own| !shown.contains(own))) else {
+    let Some(shown) = shown.filter(|shown| own.is_none_or(|own| !holds(shown, own))) else {
         return Ok(());
     };
-    let is_shown = |other: &&Call| matches!(&other.progress, Progress::Finished { text: Some(text), .. } if !text.is_empty() && shown.contains(text));
+    let is_shown = |other: &&Call| matches!(&other.progress, Progress::Finished { text: Some(text), .. } if !text.is_empty() && holds(shown, text));
     if let Some(other) = seen.calls.iter().find(is_shown) {
         ensure!(false, WrongResult, "the call {id:.60?} gets the result of {:.60?}", other.id);
     }
@@ -43,7 +43,8 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdic
     ensure!(
         !claims_success || call.reported,
         WrongResult,
-        "the result of {id:.60?} is not what its tool returned"
+        "the result of {id:.60?} is not what its tool returned: {shown:.100?} for {:.100?}",
+        own.map_or("", String::as_str)
     );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Once a tool has succeeded, the model is not told that it failed or never ran.
 
-use super::{Call, Fact, Seen, seen::Progress};
+use super::{Call, Fact, Seen, seen::Progress, shown::holds};
 use crate::judge::{Verdict, ensure};
 
 pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdict {
@@ -10,7 +10,7 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdic
     let Progress::Finished { text: Some(own), failed: false } = &call.progress else {
         return Ok(());
     };
-    let is_missing = !call.reported && shown.is_some_and(|shown| !shown.contains(own));
+    let is_missing = !call.reported && shown.is_some_and(|shown| !holds(shown, own));
     ensure!(
         call.excused || seen.garbled || !(is_missing || is_error == Some(true)),
         ResultLost,

@@ -100,10 +100,15 @@ fn output(output: &Output, calls: &mut Calls) -> Event {
     let (to, gist, payload) = match output {
         Output::Wire(text) => return Event::message(Party::Server, text),
         Output::Execute(call) | Output::Approve(call) => {
-            calls.insert(call.handle, format!("{:?}", call.id));
+            // A user's server does not tell its tools the model's ids.
+            let name = match &*call.id {
+                "" => format!("call {}", call.handle + 1),
+                id => format!("{id:?}"),
+            };
             let verb =
                 if matches!(output, Output::Execute(_)) { "run" } else { "ask approval for" };
-            let gist = format!("{verb} {:?}: {} {}", call.id, call.tool, call.input);
+            let gist = format!("{verb} {name}: {} {}", call.tool, call.input);
+            calls.insert(call.handle, name);
             (Lane::Tool, gist, call.input.clone())
         }
         Output::Sources(handle, sources) => {

@@ -112,7 +112,7 @@ impl World {
         choices.allow(self.plan.profile.faults);
         let profile = self.plan.profile.clone();
         let mut scenario = server::scenario(choices, &profile, &self.factory);
-        let large = match profile.varies_server {
+        let large = match profile.varies_server || matches!(self.plan.target, Target::Async(..)) {
             true => Large::choose(choices, &self.factory, &mut scenario),
             false => Large::default(),
         };
@@ -162,7 +162,9 @@ impl World {
                 );
             }
         };
-        let subject = match subject(&self.plan.target, &setup) {
+        let subject = crate::caught(|| subject(&self.plan.target, &setup));
+        let subject = subject.map_err(|panic| crate::judge::Invariant::Crash.broken(panic));
+        let subject = match subject.flatten() {
             Ok(subject) => subject,
             Err(violation) => return Trace::of_violation(scenario, violation),
         };
@@ -181,10 +183,7 @@ fn subject(
 ) -> Result<(Box<dyn Subject>, bool), crate::Violation> {
     Ok(match target {
         Target::Real(None) if setup.scenario.runtime.is_some() => {
-            let subject = crate::caught(|| OnRuntime::new(setup.clone()));
-            let subject =
-                subject.map_err(|panic| crate::judge::Invariant::Crash.broken(panic))??;
-            (Box::new(subject), setup.scenario.is_exact())
+            (Box::new(OnRuntime::new(setup.clone())?), setup.scenario.is_exact())
         }
         Target::Real(None) => (Box::new(Host::new(setup.clone())), true),
         Target::Real(Some(bug)) => (bug.plant(setup.clone()), true),

@@ -16,8 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 
 pub(super) struct Connection {
     pub observations: Observations,
-    /// Until the connection is lost.
-    pub pipe: Option<Pipe>,
+    pipe: Pipe,
     pub executor: Executor,
 }
 
@@ -33,7 +32,7 @@ impl Connection {
         executor.settle_after(|| {
             (server.start)(Tools { observations: observations.clone(), schemas }, end)
         });
-        let connection = Self { observations, pipe: Some(pipe), executor };
+        let connection = Self { observations, pipe, executor };
         if revision.is_stateless() {
             connection.ask(lines::DISCOVER);
         }
@@ -41,7 +40,7 @@ impl Connection {
     }
 
     pub fn send(&self, line: &str) {
-        self.executor.settle_after(|| self.pipe.as_ref().map(|pipe| pipe.send(line)));
+        self.executor.settle_after(|| self.pipe.send(line));
     }
 
     /// Lets time pass until the server does something. Returns whether it has.

@@ -3,6 +3,8 @@
 mod connection;
 mod study;
 mod tools;
+mod unsent;
+mod visit;
 
 use std::sync::Arc;
 
@@ -35,6 +37,8 @@ const MAX_WAITS: usize = 1_000;
 pub(crate) struct AsyncServer {
     /// The outer tool.
     tool: Arc<str>,
+    /// For every call, in place of those made from its schema.
+    pub arguments: Option<Value>,
     start: Arc<dyn Fn(Tools, End) + Send + Sync>,
 }
 
@@ -53,7 +57,7 @@ impl AsyncServer {
                 )),
             );
         };
-        Self { tool: tool.into(), start: Arc::new(start) }
+        Self { tool: tool.into(), arguments: None, start: Arc::new(start) }
     }
 }
 
@@ -80,6 +84,8 @@ struct Run {
     running: Vec<u64>,
     /// The name and input of each use in its last reply that has not started.
     uses: Vec<[Value; 2]>,
+    /// Whether it has had a reply that rmcp would not send back.
+    is_excused: bool,
 }
 
 impl Foreign {
@@ -108,13 +114,16 @@ impl Foreign {
             }
             let run = &mut self.runs[self.current];
             run.calls.push(id.raw().into());
-            run.uses
-                .extend(params.get("inputResponses").members().flat_map(|(_, reply)| uses(reply)));
+            for (_, reply) in params.get("inputResponses").members() {
+                run.uses.extend(uses(reply));
+                run.is_excused |= unsent::is_excuse(reply);
+            }
             return self.connection.send(&self.study.as_sent(text));
         }
         for (index, run) in self.runs.iter_mut().enumerate() {
             if !method.exists() && remove(&mut run.requests, id.raw()) {
                 run.uses = uses(result).collect();
+                run.is_excused |= unsent::is_excuse(result);
                 self.current = index;
             }
             if method.is("notifications/cancelled") {
@@ -125,6 +134,9 @@ impl Foreign {
     }
 
     fn collect(&mut self) -> Verdict {
+        if let Some(panic) = crate::panics::swallowed() {
+            return Err(Invariant::Crash.broken(panic));
+        }
         for mut event in self.connection.observations.take() {
             match &mut event {
                 Event::Line(line) => self.read(line)?,
@@ -142,6 +154,7 @@ impl Foreign {
     fn read(&mut self, line: &mut String) -> Verdict {
         let mut message: Value = serde_json::from_str(line).unwrap_or_default();
         let id = message["id"].to_string();
+        // One that is passed on from another thread is not seen as it happens.
         ensure!(
             message["error"]["message"] != "request handler panicked",
             Crash,
@@ -162,7 +175,11 @@ impl Foreign {
             let request = message["params"]["requestId"].to_string();
             self.runs.iter_mut().for_each(|run| run.requests.retain(|own| *own != request));
         } else if message["method"].is_null() {
-            self.runs.iter_mut().for_each(|run| run.calls.retain(|own| *own != id));
+            for run in &mut self.runs {
+                if remove(&mut run.calls, &id) && !run.is_excused {
+                    self.verdict = unsent::check(line);
+                }
+            }
         }
         Ok(())
     }
@@ -200,11 +217,6 @@ impl Foreign {
                 executor
                     .settle_after(|| observations.answer(*handle, Answer::Tool(result.clone())));
             }
-            Input::Disconnect => {
-                let Connection { pipe, executor, .. } = &mut self.connection;
-                executor.settle_after(|| *pipe = None);
-                self.runs.iter_mut().for_each(|run| run.calls.clear());
-            }
             _ => {}
         }
         self.collect()?;
@@ -241,7 +253,7 @@ impl Subject for Foreign {
     }
 
     fn handle(&mut self, now: Millis, input: &Input, outputs: &mut Vec<Output>) {
-        self.verdict = self.step(now, input);
+        self.verdict = self.step(now, input).and(self.verdict.clone());
         outputs.extend(lines::outputs(std::mem::take(&mut self.events)));
     }
 

@@ -1,28 +1,24 @@
-//! Learns from one call what a user's server offers.
+//! Learns from a few calls what a user's server offers.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, ensure};
 use jsonschema::Validator;
 use samploop::{Catalog, Tool, protocol::Revision};
 use serde_json::{Value, json};
 
-use super::{AsyncServer, connection::Connection};
-use crate::{
-    actors::{
-        client::{Client, Declared, INITIALIZED, response},
-        inputs::Inputs,
-    },
-    judge::runtime::Event,
-    subjects::runtime::lines,
-    text::clip,
-};
+use super::{AsyncServer, visit::Visit};
+use crate::actors::{inputs::Inputs, server::Profile};
+
+const PROMPT: &str = "task 0: Go.";
 
 /// What a server has shown of itself.
 pub(crate) struct Study {
     pub catalog: Catalog,
     /// Whether its loop calls [`Tools`](super::Tools).
     pub uses_played_tools: bool,
+    /// How many calls it works on at once, if its requests do not show which call they are for.
+    pub max_runs: Option<usize>,
     pub(super) schemas: Arc<BTreeMap<String, Validator>>,
     /// The outer tool.
     tool: Arc<str>,
@@ -61,71 +57,35 @@ impl Arguments {
 
 impl Study {
     pub fn of(server: &AsyncServer, revision: Revision) -> anyhow::Result<Self> {
-        let connection = Connection::open(server, None, revision)?;
-        let (mut client, outer) = (Client::default(), &*server.tool);
-        let identity = Declared::Tools.on(revision);
-        if !revision.is_stateless() {
-            connection.ask(&client.initialize(&identity).1);
-            connection.send(INITIALIZED);
-        }
-        let listed = message(&connection.ask(&lines::list_tools(revision)));
-        let listed = listed["result"]["tools"].as_array().map_or(&[][..], Vec::as_slice);
-        let Some(tool) = listed.iter().find(|tool| tool["name"] == outer) else {
-            let names: Vec<_> = listed.iter().map(|tool| &tool["name"]).collect();
-            bail!("the server has no tool {outer:?} on {revision}; it lists {}", json!(names));
+        let mut visit = Visit::open(server, revision)?;
+        let (schema, outer) = (visit.schema()?, &server.tool);
+        let arguments = match server.arguments.clone() {
+            Some(plainest) => Arguments { plainest, prompt_key: None },
+            None => Arguments::of(&schema).with_context(|| {
+                format!("no valid arguments could be made for {outer}; give some to `arguments`")
+            })?,
         };
-        let arguments = Arguments::of(&tool["inputSchema"]).with_context(|| {
-            format!("no valid arguments could be made for {outer}; add `examples` to its schema")
-        })?;
+        let call = arguments.with_prompt(PROMPT);
+        visit.call(&call);
+        let shows_prompt = |visit: &Visit<'_>| visit.request().to_string().contains(PROMPT);
+        let is_first_tagged = shows_prompt(&visit);
+        let offered = visit.offered()?;
+        let is_tagged = is_first_tagged && shows_prompt(&visit);
 
-        let written = arguments.with_prompt("task 0: Go.").to_string();
-        let first = message(&connection.ask(&client.call(&identity, outer, &written, &[]).1));
-        let embedded =
-            first["result"]["inputRequests"].as_object().and_then(|all| all.iter().next());
-        let request = embedded.map_or(&first, |(_, request)| request);
-        let Some(offered) = request["params"]["tools"].as_array().filter(|tools| !tools.is_empty())
-        else {
-            bail!(
-                "a call of {outer} leads to no sampling request with tools, but to {}",
-                clip(&first.to_string(), 300)
-            );
-        };
-        let (mut tools, mut schemas, mut uses) = (Vec::new(), BTreeMap::new(), Vec::new());
-        for tool in offered {
+        let (mut tools, mut schemas) = (Vec::new(), BTreeMap::new());
+        for tool in &offered {
             let (name, schema) = (tool["name"].as_str().unwrap_or_default(), &tool["inputSchema"]);
             tools.push(Tool::new(name, "", schema)?.trusted());
-            schemas.insert(
-                name.into(),
-                jsonschema::options()
-                    .offline()
-                    .build(schema)
-                    .map_err(|error| anyhow::anyhow!("{name}: {error}"))?,
-            );
-            let input = Inputs::of(schema)
-                .valid
-                .first()
-                .and_then(|input| serde_json::from_str::<Value>(input).ok());
-            uses.push(json!({ "type": "tool_use", "id": name, "name": name, "input": input }));
+            let validator = jsonschema::options().offline().build(schema);
+            let validator = validator.map_err(|error| anyhow::anyhow!("{name}: {error}"))?;
+            schemas.insert(name.into(), validator);
         }
-
-        let reply = json!({ "role": "assistant", "model": "sim", "stopReason": "toolUse", "content": uses });
-        let line = match embedded {
-            None => response(&first["id"].to_string(), "result", &reply.to_string()),
-            Some((key, _)) => {
-                let state = first["result"]
-                    .get("requestState")
-                    .map(|state| format!(r#","requestState":{state}"#));
-                let responses = format!(r#","inputResponses":{}"#, json!({ key: reply }));
-                client.call(&identity, outer, &written, &[&responses, &state.unwrap_or_default()]).1
-            }
-        };
-        let events = connection.ask(&line);
-        let uses_played_tools = events.iter().any(|event| matches!(event, Event::Called { .. }));
         Ok(Self {
             catalog: Catalog::new(tools)?,
-            uses_played_tools,
+            uses_played_tools: uses_played_tools(server, revision, &call, &offered)?,
+            max_runs: (!is_tagged).then(|| runs_at_once(server, revision, &call)).transpose()?,
             schemas: schemas.into(),
-            tool: server.tool.clone(),
+            tool: outer.clone(),
             arguments,
         })
     }
@@ -145,11 +105,40 @@ impl Study {
     }
 }
 
-/// The first request or response in `events`.
-fn message(events: &[Event]) -> Value {
-    let mut messages = events.iter().filter_map(|event| match event {
-        Event::Line(line) => serde_json::from_str::<Value>(line).ok(),
-        _ => None,
-    });
-    messages.find(|message| message.get("id").is_some()).unwrap_or_default()
+/// Uses each tool once. Some played and some not would look like results that are made up.
+fn uses_played_tools(
+    server: &AsyncServer,
+    revision: Revision,
+    call: &Value,
+    offered: &[Value],
+) -> anyhow::Result<bool> {
+    let (mut is_any_played, mut own) = (false, Vec::new());
+    for tool in offered {
+        let inputs = Inputs::of(&tool["inputSchema"]).valid;
+        let input = inputs.first().and_then(|input| serde_json::from_str::<Value>(input).ok());
+        let mut visit = Visit::open(server, revision)?;
+        visit.call(call);
+        visit.offered()?;
+        let used = json!({ "type": "tool_use", "id": "a", "name": tool["name"], "input": input });
+        visit.reply("toolUse", json!([used]));
+        is_any_played |= visit.has_played;
+        let messages = visit.request()["params"]["messages"].as_array();
+        let content = messages.and_then(|all| all.last()).map(|last| &last["content"]);
+        let result = content.map(|content| content.get(0).unwrap_or(content));
+        if result.is_some_and(|it| it["type"] == "tool_result" && it["isError"] != true) {
+            own.extend(tool["name"].as_str().filter(|_| !visit.has_played));
+        }
+    }
+    ensure!(
+        !is_any_played || own.is_empty(),
+        "the loop sends some tools to `tools.run`, but not {}; send all of them, or none",
+        own.join(", ")
+    );
+    Ok(is_any_played)
+}
+
+/// A call that waits for a lock would later be taken for the call that held it.
+fn runs_at_once(server: &AsyncServer, revision: Revision, call: &Value) -> anyhow::Result<usize> {
+    let mut visit = Visit::open(server, revision)?;
+    Ok((0..Profile::swarm().max_runs).take_while(|_| visit.call(call)).count())
 }
