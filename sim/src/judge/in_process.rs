@@ -24,7 +24,7 @@ impl Judge {
         Self {
             observer: Observer::new(
                 setup.clone(),
-                !is_ours && setup.scenario.scrutiny.demands_answers(),
+                !is_ours && setup.scenario.scrutiny.patience() > 0,
             ),
             model: is_ours.then(|| Model::new(setup.clone(), checks_digests)),
         }

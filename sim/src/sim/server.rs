@@ -45,7 +45,7 @@ const MEANINGLESS_FAULTS: [Mark; 8] = [
 pub(super) struct Described {
     server: AsyncServer,
     claims: Budget,
-    answers: bool,
+    patience: Option<u64>,
 }
 
 impl Sim {
@@ -62,7 +62,7 @@ impl Sim {
     ) -> Self {
         let mut sim = Self::new(Loop::new(Catalog::default())).seeds(1_000);
         let server = AsyncServer::new(tool, make);
-        sim.server = Some(Described { server, claims: claims::none(), answers: false });
+        sim.server = Some(Described { server, claims: claims::none(), patience: None });
         sim.plan.profile.varies_server = false;
         sim.plan.profile.habits.blatant_only = true;
         // No size is claimed either, and the library's own parts are not under test.
@@ -81,9 +81,10 @@ impl Sim {
     }
 
     /// Holds a [`server`](Self::server) to running every good call and handing back the model's
-    /// answer, also after a call that failed or was invalid. Claim its `max_requests` too.
-    pub fn answering(self) -> Self {
-        self.describing("answering", |described| described.answers = true)
+    /// answer, also after a call that failed or was invalid. It may give up once it has sent
+    /// `requests` requests.
+    pub fn answering(self, requests: u64) -> Self {
+        self.describing("answering", |described| described.patience = Some(requests))
     }
 
     /// Calls the outer tool of a [`server`](Self::server) with these, and not with arguments made
@@ -104,7 +105,11 @@ impl Sim {
 impl Described {
     /// Calls the server, and sets `plan` on it. Whatever would not be checked is an error.
     pub fn study(&self, plan: &mut Plan, asked: MarkSet) -> anyhow::Result<()> {
-        let Self { server, claims, answers } = self;
+        let Self { server, claims, patience } = self;
+        ensure!(
+            patience.is_none_or(|requests| requests > 1),
+            "`answering` needs at least 2 requests: one for a call, and one for its result"
+        );
         let revision = plan.profile.revision.unwrap_or(Revision::V2025_11_25);
         let study = crate::caught(|| {
             let study = Study::of(server, revision);
@@ -132,7 +137,8 @@ impl Described {
         let mut policy = Policy::default();
         policy.budget = *claims;
         plan.base = Base::Own(Loop::under(policy, study.catalog.clone()).into(), Vec::new());
-        plan.profile.scrutiny = Scrutiny::Claimed { uses_played_tools, answers: *answers };
+        plan.profile.scrutiny =
+            Scrutiny::Claimed { uses_played_tools, patience: patience.unwrap_or(0) };
         plan.profile.max_runs = study.max_runs.unwrap_or(plan.profile.max_runs);
         plan.target = Target::Async(server.clone(), Arc::new(study));
         Ok(())

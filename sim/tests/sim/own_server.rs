@@ -26,6 +26,7 @@ enum Way {
     PlansFirst,
     TakesTurns,
     StartsBackwards,
+    KeepsOneRound,
     HeedsCancel,
     KnowsOneOrder,
     // These are not.
@@ -41,6 +42,7 @@ enum Way {
     CutsResults,
     SwapsResults,
     MixesTools,
+    RunsUnderNone,
 }
 
 struct Orders {
@@ -94,8 +96,11 @@ impl Orders {
             let plan = json!({ "messages": messages, "maxTokens": 100 });
             peer.create_message(from_value(plan)?).await?;
         }
-        for _ in 0..8 {
-            let params = json!({ "messages": messages, "maxTokens": 100, "tools": tools });
+        for round in 0..8 {
+            let mut params = json!({ "messages": messages, "maxTokens": 100, "tools": tools });
+            if self.way == Way::RunsUnderNone && round == 5 {
+                params["toolChoice"] = json!({ "mode": "none" });
+            }
             let reply = json!(peer.create_message(from_value(params)?).await?);
             let mut blocks = reply["content"]
                 .as_array()
@@ -103,7 +108,6 @@ impl Orders {
                 .unwrap_or_else(|| vec![reply["content"].clone()]);
             ensure!(reply["role"] == "assistant");
             ensure!(blocks.iter().all(|block| block["type"] != "tool_result"));
-            blocks.retain(|block| block["type"] == "text" || block["type"] == "tool_use");
             if self.way == Way::TakesFirstCall {
                 blocks.truncate(1);
             }
@@ -133,6 +137,9 @@ impl Orders {
                 Way::StopsAtFailure => ensure!(results.iter().all(|it| it["isError"] == false)),
                 Way::TakesTenCalls => results.truncate(10),
                 _ => {}
+            }
+            if self.way == Way::KeepsOneRound {
+                messages.truncate(1);
             }
             messages.push(json!({ "role": "assistant", "content": blocks }));
             messages.push(json!({ "role": "user", "content": Value::from_iter(results) }));
@@ -183,10 +190,6 @@ fn own_tools(way: Way) -> Sim {
     Sim::server("report", move |_| Orders { tools: None, way, turn: Mutex::default() }).seeds(100)
 }
 
-fn answering(sim: Sim) -> Sim {
-    sim.claiming(|budget| budget.max_requests = 8).answering()
-}
-
 #[track_caller]
 fn says(sim: Sim, words: &str) {
     let failed = sim.run().unwrap_err().to_string();
@@ -206,6 +209,7 @@ fn a_careful_loop_passes_with_no_waiver() {
     {
         assert!(orders(way).seeds(200).assert().reached[Mark::Answered] > 40, "{way:?}");
     }
+    orders(Way::KeepsOneRound).seeds(400).assert();
     let passed = own_tools(Way::Plain).seeds(200).assert();
     assert!(passed.to_string().contains("only messages were checked"), "{passed}");
 }
@@ -215,6 +219,7 @@ fn its_faults_are_found() {
     breaks(orders(Way::RunsTwice), "ran-twice");
     breaks(orders(Way::HidesErrors), "wrong-result");
     breaks(orders(Way::SwapsResults), "wrong-result");
+    breaks(orders(Way::RunsUnderNone).seeds(1_000), "ran-without-right");
     breaks(own_tools(Way::HidesErrors), "unknown-tool");
 }
 
@@ -253,10 +258,11 @@ fn it_is_held_to_what_it_claims() {
 
 #[test]
 fn one_that_claims_to_answer_has_to() {
-    answering(orders(Way::Plain)).seeds(300).assert();
-    answering(own_tools(Way::Plain)).assert();
+    orders(Way::Plain).answering(8).seeds(300).assert();
+    own_tools(Way::PlansFirst).answering(8).assert();
+    breaks(orders(Way::Plain).answering(9).seeds(300), "refused-without-cause");
     for way in [Way::StopsAtFailure, Way::TakesFirstCall, Way::DropsAnswer] {
-        breaks(answering(orders(way)).seeds(300), "refused-without-cause");
+        breaks(orders(way).answering(8).seeds(300), "refused-without-cause");
     }
 }
 
@@ -283,10 +289,11 @@ fn what_would_not_be_checked_is_refused() {
     says(own().with(&[Mark::SecretResult]), "secret-result never came up");
     says(plain().with(&[Mark::NeverStops]), "a claim of max_requests");
     says(plain().with(&[Mark::Disconnect]), "disconnect cannot be tested");
+    says(plain().answering(1), "at least 2 requests");
     says(plain().principals(&["staff"]), "`principals` would change nothing");
     says(orders(Way::MixesTools), "but not clock");
     let other = Sim::new(samploop::Loop::new(samploop::Catalog::default()));
-    says(other.answering(), "`answering` is only for");
+    says(other.answering(8), "`answering` is only for");
 }
 
 #[test]

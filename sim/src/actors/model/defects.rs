@@ -20,13 +20,15 @@ const CUT_OFF: [&str; 7] = [
 
 const RESULT: &str = r#"{"type":"tool_result","toolUseId":"call_0","content":[]}"#;
 
+const NOT_BASE64: &str = r#"{"type":"image","data":"not base64!","mimeType":"image/png"}"#;
+
 const MALFORMED_BLOCKS: [&str; 8] = [
     r#"{"type":"tool_use","id":"x","name":"sum_values","input":null}"#,
     r#"{"type":"tool_use","id":"x","name":"sum_values","input":"{}"}"#,
     r#"{"type":"tool_use","id":7,"name":"sum_values","input":{}}"#,
     r#"{"type":"tool_use","id":"x","input":{}}"#,
     r#"{"type":"text"}"#,
-    r#"{"type":"image","data":"not base64!","mimeType":"image/png"}"#,
+    NOT_BASE64,
     r#"{"type":"thinking","thinking":"hmm"}"#,
     "null",
 ];
@@ -59,6 +61,15 @@ pub(crate) fn needs_calls(defect: Mark) -> Option<bool> {
         | Mark::ToolStopWithoutUse
         | Mark::TextUnderRequired => Some(false),
         _ => None,
+    }
+}
+
+/// rmcp hands over an image's data unread, and a loop that gives it back has done nothing wrong.
+pub(super) fn keep_to_what_rmcp_refuses(reply: &mut Reply) {
+    for block in &mut reply.blocks {
+        if matches!(block, Block::Json(NOT_BASE64)) {
+            *block = Block::Json(r#"{"type":"image","data":7,"mimeType":"image/png"}"#);
+        }
     }
 }
 

@@ -82,6 +82,8 @@ pub(crate) struct Model {
     pub never_stops: bool,
     /// Whether it avoids the replies at which a careful loop ends the run.
     pub avoids_defects: bool,
+    /// Whether it faces a user's loop behind rmcp, whose ceilings no seed can lower.
+    pub faces_own_server: bool,
     /// Every id so far, the seeded history's included.
     pub ids: Vec<CompactString>,
     pub large: Large,
@@ -114,7 +116,15 @@ impl Model {
         }
 
         let menu = defects::menu(mode, wants_tools, !usable.is_empty());
-        let defect = if self.avoids_defects { None } else { choices.fault("defect", 12, &menu) };
+        // Few runs get as far as such a loop's last request, so each has to count.
+        let is_rare = self.faces_own_server && mode == Mode::None && !usable.is_empty();
+        let defect = if self.avoids_defects {
+            None
+        } else if is_rare && choices.strikes(Mark::UseUnderNone, 60) {
+            Some(Mark::UseUnderNone)
+        } else {
+            choices.fault("defect", 12, &menu)
+        };
         let mut reply = if defect.and_then(defects::needs_calls).unwrap_or(wants_tools) {
             let least = if defect == Some(Mark::DuplicateId) { 2 } else { 1 };
             let calls = self.calls(choices, habits, &usable, prompt, least);
@@ -129,6 +139,9 @@ impl Model {
         }
         if let Some(defect) = defect {
             defects::apply(choices, &mut reply, defect, revision);
+        }
+        if self.faces_own_server {
+            defects::keep_to_what_rmcp_refuses(&mut reply);
         }
         if habits.blatant_only && reply.stop == Stop::CutOff {
             reply.stop_reason = Some(r#""maxTokens""#);

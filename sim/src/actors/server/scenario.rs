@@ -72,8 +72,8 @@ pub(crate) enum Scrutiny {
     Claimed {
         /// Otherwise its tools are its own, and only the wire shows what they did.
         uses_played_tools: bool,
-        /// Whether it gives an answer unless more goes wrong than a call.
-        answers: bool,
+        /// How many requests it sends before it gives up, unless more goes wrong than a call.
+        patience: u64,
     },
 }
 
@@ -82,8 +82,12 @@ impl Scrutiny {
         !matches!(self, Self::Claimed { uses_played_tools: false, .. })
     }
 
-    pub fn demands_answers(self) -> bool {
-        !matches!(self, Self::Claimed { answers: false, .. })
+    /// Before so many requests, a run in which nothing went wrong has to end in an answer.
+    pub fn patience(self) -> u64 {
+        match self {
+            Self::Full => u64::MAX,
+            Self::Claimed { patience, .. } => patience,
+        }
     }
 
     /// Whether `fault` may rightly cost the caller their answer.

@@ -70,6 +70,7 @@ impl Run {
         let promises = Promises {
             keeps_history: serves && setup.scenario.scrutiny == Scrutiny::Full,
             answers: serves,
+            patience: setup.scenario.scrutiny.patience(),
             ..Promises::of(&setup.scenario.budget)
         };
         Self {

@@ -15,8 +15,10 @@ pub(super) fn check(seen: &Seen, fact: &Fact<'_>, call: Option<&Call>) -> Verdic
         (Fact::Ended { answer }, _) => {
             let is_relayed =
                 answer.zip(models_answer(seen)).is_some_and(|(answer, own)| holds(answer, &own));
+            let may_give_up = seen.requests >= seen.promises.patience
+                || within_budget::out_of_requests(seen).is_some();
             ensure!(
-                is_relayed || within_budget::out_of_requests(seen).is_some(),
+                is_relayed || may_give_up,
                 RefusedWithoutCause,
                 "nothing went wrong, and the run does not end in the model's answer"
             );

@@ -124,6 +124,8 @@ pub(crate) struct Promises {
     pub keeps_history: bool,
     /// Whether it runs every good call and relays the answer, unless it is [`Fact::Disturbed`].
     pub answers: bool,
+    /// After so many requests it may give up all the same.
+    pub patience: u64,
 }
 
 impl Promises {
@@ -137,6 +139,7 @@ impl Promises {
             max_spend,
             keeps_history: false,
             answers: false,
+            patience: u64::MAX,
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
         large::{Large, padded},
         model::Model,
         retry,
-        server::{Profile, Setup},
+        server::{Profile, Scrutiny, Setup},
     },
     engine::{Violation, choice::Choices},
     judge::Invariant,
@@ -265,7 +265,9 @@ impl Actors<'_, '_> {
         let ids =
             self.setup.history.as_ref().map(|history| history.ids.clone()).unwrap_or_default();
         let never_stops = self.choices.strikes(Mark::NeverStops, 8);
-        let model = Model { never_stops, ids, large: self.large, ..Model::default() };
+        let faces_own_server = self.profile.scrutiny != Scrutiny::Full;
+        let model =
+            Model { never_stops, faces_own_server, ids, large: self.large, ..Model::default() };
         let (id, text) = self.client.call(&identity, OUTER_TOOL, &arguments, &[]);
         self.callers.push(Caller {
             identity,

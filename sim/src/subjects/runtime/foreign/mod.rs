@@ -13,7 +13,7 @@ use connection::Connection;
 use rmcp::{ServerHandler, transport::IntoTransport};
 use samploop::{
     machine::Millis,
-    protocol::{Document, Envelope, Json, SAMPLING_METHOD},
+    protocol::{Document, Envelope, Json, RUN_KEY, SAMPLING_METHOD},
     runtime::mend_replies,
 };
 use serde_json::{Value, json};
@@ -166,9 +166,9 @@ impl Foreign {
                 return Ok(());
             };
             run.requests.push(id);
-            // The judges tell runs apart by their prompts, which a server need not pass on.
+            // The judges tell runs apart by a stamp or a prompt, and a server need send neither.
             if tagged.is_none() && message["params"].is_object() {
-                message["params"]["metadata"] = json!({ "for": run.tag() });
+                message["params"]["_meta"][RUN_KEY] = run.tag().into();
                 *line = message.to_string();
             }
         } else if message["method"] == "notifications/cancelled" {
