@@ -87,13 +87,17 @@ impl Session {
 
     /// `tasks/result` has to wait for the task. Some clients answer with an error until they have
     /// been polled to the end, so an error counts only once the task is known to be over.
+    /// A denial counts at once: a lost connection must not lead to asking again.
     async fn fetch(&self, task: String) -> Response {
         let first = self.exchange(FETCH_METHOD, task.clone()).await;
-        let Response::Failed(failure) = first else { return first };
+        if !matches!(first, Response::Failed(failure) if failure != Failure::Denied) {
+            return first;
+        }
         loop {
             match self.exchange("tasks/get", task.clone()).await {
+                denial @ Response::Failed(Failure::Denied) => return denial,
                 // A client that has restarted has forgotten its tasks, so it is asked again.
-                Response::Failed(_) if failure != Failure::Denied && self.has_moved() => {
+                Response::Failed(_) if self.has_moved() => {
                     return Response::Failed(Failure::Busy { retry_after_ms: 0 });
                 }
                 Response::Failed(_) => return first,

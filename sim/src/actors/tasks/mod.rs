@@ -288,6 +288,7 @@ fn reply(choices: &mut Choices<'_>, need: Need, call: &CallView) -> Reply {
     match need {
         Need::Approval if choices.strikes(Mark::ApprovalRefused, 25) => return Reply::Decline,
         Need::Approval => return Reply::Approve,
+        Need::Poll if choices.strikes(Mark::Deny, 10) => return Reply::Deny,
         Need::Poll => {
             let interval = choices.one_of("interval", [None, Some(0), Some(70), Some(90_000)]);
             let statuses = [Reply::Over, Reply::Working(interval), Reply::Error];

@@ -67,8 +67,7 @@ struct Run {
     client_task: Option<String>,
     /// The connection on which it was made.
     client_task_on: usize,
-    /// How the first fetch of that failed, and when it is next polled.
-    fetch_error: &'static str,
+    /// When it is next polled.
     poll_at: Option<Millis>,
     outcome: Option<Outcome>,
 }

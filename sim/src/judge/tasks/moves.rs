@@ -142,7 +142,6 @@ impl Model {
             handle: None,
             client_task: None,
             client_task_on: on,
-            fetch_error: "",
             poll_at: None,
             outcome,
         });

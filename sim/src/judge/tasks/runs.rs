@@ -63,7 +63,6 @@ impl Model {
     /// `task` is the id in it, if it names a task.
     pub(super) fn reply(&mut self, run: usize, reply: Reply, task: String) {
         let known = &mut self.runs[run];
-        let error = if reply == Reply::Deny { "denied" } else { "provider-error" };
         match (known.need, reply) {
             (Some(Need::Approval), Reply::Approve) => self.need(run, Need::Tool),
             (Some(Need::Approval), _) => self.next_round(run),
@@ -72,27 +71,23 @@ impl Model {
                 known.client_task_on = known.last_connection;
                 self.need(run, Need::Fetch);
             }
-            (Some(Need::Fetch), Reply::Deny | Reply::Error) => {
-                known.fetch_error = error;
-                self.need(run, Need::Poll);
-            }
+            (Some(Need::Fetch), Reply::Error) => self.need(run, Need::Poll),
             (Some(Need::Poll), Reply::Working(interval)) => {
                 known.poll_at = Some(self.now + interval.unwrap_or(250).clamp(10, 60_000));
             }
             (Some(Need::Poll), Reply::Over) => self.need(run, Need::LastFetch),
-            (Some(Need::Poll), _) if known.may_have_been_forgotten() => {
+            (Some(Need::Poll), Reply::Error) if known.may_have_been_forgotten() => {
                 known.client_task = None;
                 self.sample(run);
             }
-            (need, _) => {
+            _ => {
                 known.client_task = None;
-                let error = if need == Some(Need::Poll) { known.fetch_error } else { error };
-                self.sampled(run, reply, error);
+                self.sampled(run, reply);
             }
         }
     }
 
-    fn sampled(&mut self, run: usize, reply: Reply, error: &'static str) {
+    fn sampled(&mut self, run: usize, reply: Reply) {
         match reply {
             Reply::Answer => self.end(run, "answered"),
             Reply::Read => self.need(run, Need::Tool),
@@ -100,7 +95,8 @@ impl Model {
                 self.runs[run].asks = 0;
                 self.ask_approval(run);
             }
-            Reply::Deny | Reply::Error => self.end(run, error),
+            Reply::Deny => self.end(run, "denied"),
+            Reply::Error => self.end(run, "provider-error"),
             _ => self.end(run, "rejected"),
         }
     }
@@ -217,9 +213,7 @@ impl Run {
 
     /// Whether its client may have restarted since it made its task, and can be asked again.
     fn may_have_been_forgotten(&self) -> bool {
-        self.client_task_on != self.last_connection
-            && self.fetch_error != "denied"
-            && self.requests < MAX_REQUESTS
+        self.client_task_on != self.last_connection && self.requests < MAX_REQUESTS
     }
 
     fn next_timeout(&self) -> Option<Millis> {
