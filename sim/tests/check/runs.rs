@@ -208,6 +208,24 @@ fn a_resent_retry_goes_on_with_its_run() {
 }
 
 #[test]
+fn a_run_goes_on_while_one_attempt_is_not_cancelled() {
+    let (first, second) = ([tool_use("a")], [tool_use("b")]);
+    let send = |id: i32| retry(id, "x", json!(first));
+    let rest = [
+        input_required(2, "y", params(&history(&first))),
+        retry(3, "y", json!(second)),
+        input_required(3, "z", params(&history(&[tool_use("a"), tool_use("b")]))),
+        retry(4, "z", text("5")),
+        complete(4),
+    ];
+    let others = [
+        vec![send(9), cancel(9), cancel(9)],
+        vec![send(8), send(9), cancel(8), error(8, -32603), cancel(9)],
+    ];
+    expect("ready", &others.map(|others| modern(&[&[send(2)], &others[..], &rest].concat())));
+}
+
+#[test]
 fn a_retry_without_meta_is_malformed_and_the_next_is_not_blamed() {
     let uses = [tool_use("a")];
     let mut bare = retry(2, "x", json!(uses));

@@ -59,6 +59,7 @@ impl Audit {
         let of_client =
             self.session.pending.get_mut(&(CLIENT, id)).filter(|_| from != Some(Party::Server));
         let asker = match (of_client, asked) {
+            (Some(Pending::Stateless(call)), _) if call.withdrawn => return,
             (Some(Pending::Stateless(call)), _) => {
                 if let Some((run, digest)) = call.withdraw() {
                     self.cancel_attempt(run, digest);

@@ -22,11 +22,21 @@ impl Retry {
         self.digest.is_some() && !self.answered
     }
 
-    /// Ends an attempt. Returns false if another has been answered before it.
-    pub fn settle(&mut self, digest: u64, answered: bool) -> bool {
-        let counts = self.digest == Some(digest) && !self.answered;
-        if counts {
+    fn awaits(&self, digest: u64) -> bool {
+        self.digest == Some(digest) && !self.answered
+    }
+
+    /// Call it once for each attempt: at its cancel or at its response, whichever is first.
+    pub fn end_attempt(&mut self, digest: u64) {
+        if self.awaits(digest) {
             self.live = self.live.saturating_sub(1);
+        }
+    }
+
+    /// Takes an attempt's response. Returns false if another has been answered before it.
+    pub fn settle(&mut self, digest: u64, answered: bool) -> bool {
+        let counts = self.awaits(digest);
+        if counts {
             self.answered = answered;
         }
         counts
@@ -59,7 +69,8 @@ impl Audit {
 
     pub(super) fn cancel_attempt(&mut self, key: RunKey, digest: u64) {
         let Some(run) = self.runs.get_mut(&key) else { return };
-        if run.retry.settle(digest, false) && run.retry.live == 0 {
+        run.retry.end_attempt(digest);
+        if run.retry.awaits(digest) && run.retry.live == 0 {
             self.cancel_run(key);
         }
     }

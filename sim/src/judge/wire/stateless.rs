@@ -274,7 +274,9 @@ impl Audit {
             );
         }
         if let Some(run) = call.run.and_then(|key| self.runs.get_mut(&key)) {
-            // A withdrawn attempt is settled twice, which only makes a later cancel count sooner.
+            if !call.withdrawn {
+                run.retry.end_attempt(call.digest);
+            }
             call.replay = !run.retry.settle(call.digest, !is_failure(result));
             run.failed &= call.replay;
         } else {
