@@ -190,7 +190,7 @@ impl Retry {
             Change::WrongKey => new.responses = r#"{"sample-":{}}"#.into(),
             Change::Extra => {
                 let members = self.responses.strip_suffix('}')?;
-                new.responses = format!(r#"{members},"other":{STRAY_ANSWER}}}"#);
+                new.responses = [members, &extra_answer()].concat();
             }
             Change::Malformed => new.responses = "[]".into(),
             Change::NullAnswer => new.responses = format!("{{{key}:null}}"),
@@ -211,8 +211,12 @@ impl Retry {
             Change::OtherTool => new.tool.push('2'),
             Change::Nearly(how) => new.change_slightly(how)?,
             Change::NearFork => {
-                let (before, after) = self.responses.split_once(r#""model":"sim""#)?;
-                new.responses = format!(r#"{before}"model":"sin"{after}"#);
+                // An answer that nobody asked for makes no difference to a server.
+                let extra = extra_answer();
+                let asked = self.responses.strip_suffix(&extra).unwrap_or(&self.responses);
+                let model = r#""model":"sim""#;
+                let at = asked.find(model)?;
+                new.responses.replace_range(at..at + model.len(), r#""model":"sin""#);
             }
             Change::Twice => {}
             Change::Reserialised => {
@@ -248,6 +252,11 @@ impl Retry {
         }
         Some(())
     }
+}
+
+/// The end of `inputResponses` after [`Change::Extra`].
+fn extra_answer() -> String {
+    format!(r#","other":{STRAY_ANSWER}}}"#)
 }
 
 /// The JSON string `state`, after an `edit` at or after `thousandths` of the way through.
@@ -287,6 +296,16 @@ mod tests {
         let (principal, tool, arguments, key, responses) = Default::default();
         let (identity, state) = (Declared::Tools.on(Revision::V2026_07_28), format!("{state:?}"));
         Retry { identity, principal, tool, arguments, state, key, responses }
+    }
+
+    #[test]
+    fn a_near_fork_changes_the_answer_that_was_asked_for() {
+        let fork = |answer: &str| {
+            let retry = Retry { responses: format!(r#"{{"a":{answer}}}"#), ..with_state("") };
+            retry.changed(&Change::Extra)?.changed(&Change::NearFork).map(|fork| fork.responses)
+        };
+        assert!(fork(r#"{"model":"sim"}"#).unwrap().starts_with(r#"{"a":{"model":"sin"},"#));
+        assert_eq!(fork("{}"), None);
     }
 
     #[test]
