@@ -15,7 +15,7 @@ use super::{
 use crate::{
     admit::{self, Finding, Rule},
     machine::Usage,
-    protocol::{Json, Kind, Mode},
+    protocol::{Document, Json, Kind, Mode},
 };
 
 /// An agent's request to a provider.
@@ -86,18 +86,8 @@ impl Incoming {
     /// A model may misbehave: ids may be empty or collide, and the tool choice is not enforced. For
     /// OpenAI's formats, an `input` that is a string is sent as the arguments' text, valid or not.
     pub fn respond(&self, result: Json<'_>, usage: Usage) -> Result<String, Error> {
-        let [content, model, reason] = result.fields(["content", "model", "stopReason"]);
-        let inputs = content.one_or_many().map(|block| block.get("input"));
-        let texts =
-            inputs.filter(|input| input.kind() == Kind::String && self.api != Api::Anthropic);
-        let texts: Vec<_> = texts.map(Json::offset).collect();
-        let unsayable = |finding: &Finding| match finding.rule {
-            Rule::DuplicateToolUseId | Rule::EmptyToolUseId | Rule::ToolStopWithoutUse => false,
-            _ => texts.binary_search(&finding.offset).is_err(),
-        };
-        if let Some(finding) = admit::reply(result, Mode::Auto, None).into_iter().find(unsayable) {
-            return Err(Error::Malformed(finding));
-        }
+        let [model, reason] = result.fields(["model", "stopReason"]);
+        self.admit(result)?;
         // A response wraps its content in more levels than a result does.
         if result.deeper_than(MAX_NESTING - 4) {
             return Err(Unsupported::Nesting.at(result.offset()));
@@ -129,5 +119,28 @@ impl Incoming {
             return Ok(answer.body(self.api));
         }
         Ok(answer.frames(self.api, &answer.events(halves), self.streams_usage).concat())
+    }
+
+    /// Refuses a `result` that is malformed in a way that this API cannot express.
+    fn admit(&self, result: Json<'_>) -> Result<(), Error> {
+        // OpenAI's formats send any text as arguments. Such inputs are blanked out rather than
+        // excused afterwards, since the findings for one rule are capped and they could hide another.
+        let mut blanked = result.raw().to_owned();
+        let inputs = result.get("content").one_or_many().map(|block| block.get("input"));
+        let is_text = |input: &Json<'_>| input.kind() == Kind::String;
+        for input in inputs.filter(is_text).filter(|_| self.api != Api::Anthropic) {
+            let (start, length) = (input.offset() - result.offset(), input.raw().len());
+            let blank = ["{}", &" ".repeat(length - 2)].concat();
+            blanked.replace_range(start..start + length, &blank);
+        }
+        let blanked = Document::parse(&blanked);
+        let root = blanked.as_ref().map_or(Json::ABSENT, Document::root);
+        let sayable = [Rule::DuplicateToolUseId, Rule::EmptyToolUseId, Rule::ToolStopWithoutUse];
+        let mut findings = admit::reply(root, Mode::Auto, None).into_iter();
+        let Some(mut finding) = findings.find(|it| !sayable.contains(&it.rule)) else {
+            return Ok(());
+        };
+        finding.offset += result.offset();
+        Err(Error::Malformed(finding))
     }
 }

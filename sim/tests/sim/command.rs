@@ -40,7 +40,7 @@ fn the_digest_depends_on_the_seeds_alone() {
         [1, 3].map(|jobs| passing(&format!("sim --seeds 1500 --jobs {jobs}"))["digest"].clone());
     assert_eq!(digests[0], digests[1]);
     assert_ne!(digests[0], passing("sim --seeds 1500 --start 1")["digest"]);
-    assert_eq!(digests[0], "b9f0a2837425ec274c6b3bea8e9c3d891d0fb00331367e682f0ce6aca2301ccb");
+    assert_eq!(digests[0], "8f22d0a5ff1c6088c1098fb8464028f276dbc784ce5dcb23a314aa51ea63e13a");
 }
 
 #[test]
